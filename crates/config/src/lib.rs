@@ -1,0 +1,1 @@
+//! The configuration grammar and typed options. Internal to gannet, with no stable API.

@@ -1,0 +1,1 @@
+//! A NATS and JetStream server whose acknowledgement means on disk.

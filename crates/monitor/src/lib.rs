@@ -1,0 +1,1 @@
+//! HTTP monitoring routes. Internal to gannet, with no stable API.

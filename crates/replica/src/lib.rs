@@ -1,0 +1,1 @@
+//! Drives Raft over the shared journal. Internal to gannet, with no stable API.

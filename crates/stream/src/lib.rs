@@ -1,0 +1,1 @@
+//! Stream and consumer rules as state machines. Internal to gannet, with no stable API.

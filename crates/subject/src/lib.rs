@@ -1,0 +1,1 @@
+//! Subjects, filters and matching. Internal to gannet, with no stable API.

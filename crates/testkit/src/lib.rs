@@ -1,0 +1,1 @@
+//! Starts servers for the tests. Internal to gannet, with no stable API.

@@ -1,0 +1,1 @@
+//! Parsers and encoders for the NATS protocol. Internal to gannet, with no stable API.
