@@ -1,1 +1,3 @@
 //! Parsers and encoders for the NATS protocol. Internal to gannet, with no stable API.
+
+pub mod headers;
