@@ -1,1 +1,24 @@
 //! Starts servers for the tests. Internal to gannet, with no stable API.
+//!
+//! Everything here panics on failure, with what a reader of the test's output needs.
+//!
+//! ```no_run
+//! use gannet_testkit::Server;
+//!
+//! // In a test, pass `env!("CARGO_BIN_EXE_gannet")`.
+//! let server = Server::builder("target/debug/gannet").config("max_payload: 1024").start();
+//! let mut client = server.client();
+//! client.send("SUB greet 1\r\nPUB greet 2\r\nhi\r\n");
+//! assert_eq!(client.next_message().text(), "hi");
+//! ```
+
+mod client;
+mod http;
+mod server;
+mod wait;
+
+pub use client::{Message, RawClient};
+pub use http::{HttpResponse, http_get};
+pub use rustix::process::Signal;
+pub use server::{Builder, Server, binary, is_overridden};
+pub use wait::{PATIENCE, wait_for, wait_until, wait_until_async};
