@@ -3,6 +3,10 @@
 //! A subject is tokens between dots. A filter is a subject in which a whole token may be `*` (any one
 //! token) or, at the end, `>` (one or more tokens).
 
+mod trie;
+
+pub use trie::{Reach, Rest, Trie};
+
 /// The tokens of a subject or filter, empty ones included.
 pub fn tokens(subject: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     subject.split(|&byte| byte == b'.')
