@@ -1,1 +1,25 @@
 //! Refusals: code, wire text, cause and fix. Internal to gannet, with no stable API.
+//!
+//! Clients match on nats-server's codes and texts, and strict ones reject unknown JSON fields. So a
+//! [`Refusal`] has two faces made from one value: the `error` object, exactly as nats-server writes it, and
+//! one line of explanation, for the `Gannet-Reason` header and the log.
+//!
+//! ```
+//! use gannet_reason::{Code, Refusal};
+//!
+//! let refusal = Refusal::new(Code::StreamMessageExceedsMaximum).limit("max_msg_size", 1024, 2000);
+//! assert_eq!(refusal.description(), "message size exceeds maximum allowed");
+//! assert_eq!(
+//!     refusal.reason(),
+//!     "headers and payload together are larger than the stream takes; \
+//!      limit max_msg_size=1024, present 2000; fix: send a smaller message, or raise max_msg_size"
+//! );
+//! ```
+
+mod code;
+mod refusal;
+mod throttle;
+
+pub use code::Code;
+pub use refusal::{HEADER_NAME, Limit, MAX_REASON_BYTES, Refusal};
+pub use throttle::Throttle;

@@ -1,0 +1,250 @@
+//! One refused request, and the ways to say so.
+
+use std::fmt::{self, Display};
+
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use crate::Code;
+
+/// The header that carries [`Refusal::reason`].
+pub const HEADER_NAME: &str = "Gannet-Reason";
+
+/// The longest [`Refusal::reason`].
+pub const MAX_REASON_BYTES: usize = 1024;
+
+// Each part has its own bound, so that a user's long text in the cause cannot push out the fix.
+const MAX_CAUSE_BYTES: usize = 520;
+const MAX_LIMIT_NAME_BYTES: usize = 80;
+const MAX_FIX_BYTES: usize = 320;
+const MAX_STATUS_TEXT_BYTES: usize = 256;
+
+/// The limit that a request ran into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    /// The option's name, as the user writes it.
+    pub name: &'static str,
+    /// What the option allows.
+    pub value: u64,
+    /// The figure that was compared with it.
+    pub present: u64,
+}
+
+/// Why JetStream refuses a request. It serializes as the reply's `error` object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(Box<Parts>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Parts {
+    code: Code,
+    details: Vec<String>,
+    cause: Option<String>,
+    limit: Option<Limit>,
+    fix: Option<String>,
+}
+
+impl Refusal {
+    /// A refusal with the table's cause and fix.
+    #[cold]
+    pub fn new(code: Code) -> Self {
+        Self(Box::new(Parts { code, details: Vec::new(), cause: None, limit: None, fix: None }))
+    }
+
+    /// Refuses an option that nats-server has and gannet does not. With a code whose text is a
+    /// placeholder, the description names the option too.
+    pub fn not_built(code: Code, option: impl Display) -> Self {
+        Self::new(code)
+            .detail(format_args!("{option} is not supported by this version of gannet"))
+            .cause(format_args!("this version of gannet does not have {option}"))
+            .fix(format_args!("do without {option}"))
+    }
+
+    /// Fills the next placeholder of the wire text.
+    #[must_use]
+    pub fn detail(mut self, detail: impl Display) -> Self {
+        self.0.details.push(detail.to_string());
+        self
+    }
+
+    /// Says what is wrong, in place of the table's cause.
+    #[must_use]
+    pub fn cause(mut self, cause: impl Display) -> Self {
+        self.0.cause = Some(cause.to_string());
+        self
+    }
+
+    /// Names the limit, its value, and the figure that was compared with it.
+    #[must_use]
+    pub fn limit(mut self, name: &'static str, value: u64, present: u64) -> Self {
+        self.0.limit = Some(Limit { name, value, present });
+        self
+    }
+
+    /// Says what to do, in place of the table's fix.
+    #[must_use]
+    pub fn fix(mut self, fix: impl Display) -> Self {
+        self.0.fix = Some(fix.to_string());
+        self
+    }
+
+    /// The kind of refusal.
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    /// The limit that was hit, if one was.
+    pub fn limit_hit(&self) -> Option<Limit> {
+        self.0.limit
+    }
+
+    /// nats-server's text. A placeholder that was given no detail shows the cause.
+    pub fn description(&self) -> String {
+        let mut details = self.0.details.iter().map(String::as_str);
+        let mut description = String::new();
+        let mut rest = self.0.code.text();
+        while let Some((before, placeholder)) = rest.split_once('{') {
+            description.push_str(before);
+            description.push_str(details.next().unwrap_or(self.cause_text()));
+            rest = placeholder.split_once('}').map_or("", |(_, after)| after);
+        }
+        description + rest
+    }
+
+    /// `CAUSE; limit NAME=VALUE, present FIGURE; fix: FIX`, as one line of printable ASCII of at most
+    /// [`MAX_REASON_BYTES`]. Some clients' header readers fail on anything else.
+    pub fn reason(&self) -> String {
+        let mut line = printable(self.cause_text(), MAX_CAUSE_BYTES);
+        if let Some(Limit { name, value, present }) = self.0.limit {
+            line += &format!("; limit {}={value}, present {present}", printable(name, MAX_LIMIT_NAME_BYTES));
+        }
+        let fix = self.0.fix.as_deref().unwrap_or(self.0.code.entry().fix);
+        line + "; fix: " + &printable(fix, MAX_FIX_BYTES)
+    }
+
+    /// The header block of a reply that carries this refusal in its body.
+    pub fn header_block(&self) -> Vec<u8> {
+        format!("NATS/1.0\r\n{HEADER_NAME}: {}\r\n\r\n", self.reason()).into_bytes()
+    }
+
+    /// The header block of a reply that is only a status, such as `409 Exceeded MaxWaiting`.
+    pub fn status_block(&self, status: u16, text: &str) -> Vec<u8> {
+        let text = printable(text, MAX_STATUS_TEXT_BYTES);
+        format!("NATS/1.0 {status} {text}\r\n{HEADER_NAME}: {}\r\n\r\n", self.reason()).into_bytes()
+    }
+
+    fn cause_text(&self) -> &str {
+        self.0.cause.as_deref().unwrap_or(self.0.code.entry().cause)
+    }
+}
+
+/// Escapes all but printable ASCII, and cuts the result to `max_bytes`, never inside an escape.
+fn printable(text: &str, max_bytes: usize) -> String {
+    const ELLIPSIS: &str = "...";
+    let mut line = String::new();
+    for character in text.chars() {
+        let before = line.len();
+        match character {
+            ' '..='~' => line.push(character),
+            _ => line.extend(character.escape_default()),
+        }
+        if line.len() > max_bytes - ELLIPSIS.len() {
+            line.truncate(before);
+            return line + ELLIPSIS;
+        }
+    }
+    line
+}
+
+impl From<Code> for Refusal {
+    fn from(code: Code) -> Self {
+        Self::new(code)
+    }
+}
+
+/// Safe for a log line: the description, the `err_code` and the reason.
+impl Display for Refusal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let description = printable(&self.description(), MAX_CAUSE_BYTES);
+        write!(formatter, "{description} ({}): {}", self.code().err_code(), self.reason())
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl Serialize for Refusal {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_struct("Refusal", 3)?;
+        object.serialize_field("code", &self.code().status())?;
+        object.serialize_field("err_code", &self.code().err_code())?;
+        object.serialize_field("description", &self.description())?;
+        object.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_result_pays_one_pointer_for_it() {
+        assert_eq!(size_of::<Result<(), Refusal>>(), size_of::<usize>());
+    }
+
+    #[test]
+    fn every_code_is_distinct_and_explains_itself() {
+        let mut seen = HashSet::new();
+        for &code in Code::ALL {
+            assert!(seen.insert(code.err_code()), "{code:?}");
+            assert!(!code.entry().cause.is_empty() && !code.entry().fix.is_empty(), "{code:?}");
+            assert!(!Refusal::new(code).description().contains('{'), "{code:?}");
+        }
+    }
+
+    #[test]
+    fn the_error_object_has_only_the_fields_that_clients_know() {
+        let refusal = Refusal::new(Code::StreamWrongLastSequence).detail(7).cause("secret").fix("secret");
+        assert_eq!(
+            serde_json::to_string(&refusal).unwrap(),
+            r#"{"code":400,"err_code":10071,"description":"wrong last sequence: 7"}"#
+        );
+    }
+
+    #[test]
+    fn details_fill_placeholders_in_order_and_are_not_read_as_placeholders() {
+        let refusal = Refusal::new(Code::StreamExternalApiOverlap).detail("{subject}").detail("b");
+        assert_eq!(refusal.description(), "stream external api prefix {subject} must not overlap with b");
+    }
+
+    #[test]
+    fn blocks_are_whole_and_a_users_text_cannot_add_a_header() {
+        let refusal = Refusal::new(Code::BadRequest).cause("\u{e9}\r\nX: 1").limit("max", 1, 2).fix("stop");
+        let line = "Gannet-Reason: \\u{e9}\\r\\nX: 1; limit max=1, present 2; fix: stop\r\n\r\n";
+        assert_eq!(refusal.header_block(), format!("NATS/1.0\r\n{line}").as_bytes());
+        assert_eq!(refusal.status_block(400, "Bad\n"), format!("NATS/1.0 400 Bad\\n\r\n{line}").as_bytes());
+    }
+
+    #[test]
+    fn an_unbuilt_option_is_named_in_both_faces() {
+        let refusal = Refusal::not_built(Code::StreamInvalidConfig, "mirror");
+        assert_eq!(refusal.description(), "mirror is not supported by this version of gannet");
+        assert_eq!(refusal.reason(), "this version of gannet does not have mirror; fix: do without mirror");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_reason_is_one_bounded_printable_line(text in prop::collection::vec(any::<char>(), 0..900)) {
+            let text: String = text.into_iter().collect();
+            let refusal = Refusal::new(Code::BadRequest).cause(&text).limit("max", u64::MAX, u64::MAX);
+            let reason = refusal.fix(format_args!("mend {text}")).reason();
+            prop_assert!(reason.len() <= MAX_REASON_BYTES);
+            prop_assert!(reason.bytes().all(|byte| matches!(byte, b' '..=b'~')));
+            prop_assert!(reason.contains("; fix: mend "));
+        }
+    }
+}
