@@ -1,5 +1,17 @@
 //! The configuration grammar and typed options. Internal to gannet, with no stable API.
+//!
+//! `syntax` turns text into a tree, `keys` reads the tree into a [`Draft`], flags change the draft,
+//! and [`Draft::finish`] checks it as a whole and gives the [`Options`].
 
+mod diagnostic;
+mod draft;
+mod duration;
+mod excerpt;
+mod keys;
 mod options;
+mod syntax;
 
+pub use diagnostic::Diagnostics;
+pub use draft::{Draft, port_number};
+pub use duration::parse_duration;
 pub use options::*;

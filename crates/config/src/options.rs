@@ -81,6 +81,9 @@ pub struct Options {
 
     /// JetStream's settings, if it is on.
     pub jetstream: Option<JetStreamOptions>,
+
+    /// `sha256:` and the hash of the configuration's content; empty without a configuration.
+    pub config_digest: String,
 }
 
 impl Default for Options {
@@ -116,6 +119,7 @@ impl Default for Options {
             system_account: None,
             no_system_account: false,
             jetstream: None,
+            config_digest: String::new(),
         }
     }
 }
@@ -225,11 +229,20 @@ pub struct Authorization {
     pub users: Vec<User>,
     /// How long a client has to log in. Never zero.
     pub timeout: Duration,
+    /// The file has this block, even an empty one. Without it, a server whose only configured account
+    /// is the system account lets clients without credentials into the global account.
+    pub block_defined: bool,
 }
 
 impl Default for Authorization {
     fn default() -> Self {
-        Self { token: None, user: None, users: Vec::new(), timeout: Duration::from_secs(2) }
+        Self {
+            token: None,
+            user: None,
+            users: Vec::new(),
+            timeout: Duration::from_secs(2),
+            block_defined: false,
+        }
     }
 }
 

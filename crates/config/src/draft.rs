@@ -1,0 +1,202 @@
+//! Options on their way from a file, through the flags that override it, to the checks that span keys.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use crate::diagnostic::{Diagnostic, Diagnostics, Position};
+use crate::keys::{self, Checked, Report};
+use crate::syntax::{self, Map};
+use crate::{DEFAULT_SYSTEM_ACCOUNT, JetStreamOptions, MonitorOptions, Options, User};
+
+/// Settings that [`Draft::finish`] may have to point at.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Setting {
+    Advertise,
+    Authorization,
+    GracePeriod,
+    Name,
+    NoAuthUser,
+    Payload,
+    SystemAccount,
+}
+
+/// Options that flags may still change. The other fields take their place in `options` at the finish.
+#[derive(Clone, Default)]
+pub struct Draft {
+    /// Everything but monitoring, JetStream and the single login.
+    pub options: Options,
+    /// The single user and password; empty when not given.
+    pub login: User,
+    /// The monitoring port, which switches monitoring on.
+    pub http_port: Option<u16>,
+    /// Whether JetStream is on.
+    pub jetstream_enabled: bool,
+    /// JetStream's folder.
+    pub store_dir: Option<PathBuf>,
+    /// What the file does that works, but is probably not meant.
+    pub warnings: Diagnostics,
+    pub(crate) http_host: Option<String>,
+    pub(crate) http_base_path: String,
+    pub(crate) jetstream: JetStreamOptions,
+    pub(crate) user_names: Vec<(String, Position)>,
+    positions: HashMap<Setting, Position>,
+}
+
+impl Draft {
+    /// Reads a configuration file and those that it includes.
+    pub fn from_file(path: &Path) -> Result<Self, Diagnostics> {
+        let map = syntax::parse_file(path)?;
+        let mut draft = Self::from_map(&map)?;
+        if map.is_empty() {
+            let message = format!("{}: config has no values or is empty", path.display());
+            draft.warnings.push(Diagnostic::new(None, message));
+        }
+        Ok(draft)
+    }
+
+    /// Reads a configuration that is in no file, and so cannot include one.
+    pub fn from_text(text: &str) -> Result<Self, Diagnostics> {
+        Self::from_map(&syntax::parse_text(text)?)
+    }
+
+    fn from_map(map: &Map) -> Result<Self, Diagnostics> {
+        let mut draft = Self::default();
+        let report = Report::default();
+        keys::read(&mut draft, map, &report);
+        draft.options.config_digest = map.digest();
+        draft.warnings = report.warnings.into_inner();
+        let errors = report.errors.into_inner();
+        if errors.is_empty() { Ok(draft) } else { Err(errors) }
+    }
+
+    /// Checks the settings against each other, and gives the options.
+    pub fn finish(self) -> Result<Options, Diagnostics> {
+        let report = Report::default();
+        report.record(self.check_identity());
+        report.record(self.check_limits());
+        report.record(self.check_logins());
+        report.record(self.check_users());
+        report.record(self.check_system_account());
+        let errors = report.errors.into_inner();
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+        let Self { mut options, mut jetstream, http_host, http_base_path: base_path, .. } = self;
+        options.authorization.user = Some(self.login).filter(|login| !login.name.is_empty());
+        let host = http_host.unwrap_or_else(|| options.host.clone());
+        options.monitor = self.http_port.map(|port| MonitorOptions { host, port, base_path });
+        jetstream.store_dir = self.store_dir.unwrap_or(jetstream.store_dir);
+        options.jetstream = self.jetstream_enabled.then_some(jetstream);
+        Ok(options)
+    }
+
+    /// Remembers where a setting is made, and gives the options to make it in.
+    pub(crate) fn mark(&mut self, setting: Setting, at: Position) -> &mut Options {
+        self.positions.insert(setting, at);
+        &mut self.options
+    }
+
+    fn refuse(&self, setting: Setting, message: impl Into<String>) -> Checked<()> {
+        Err(Diagnostic::new(self.positions.get(&setting), message))
+    }
+
+    fn check_identity(&self) -> Checked<()> {
+        let is_blank = |c: char| c.is_whitespace() || c.is_control();
+        if self.options.server_name.as_ref().is_some_and(|name| name.contains(is_blank)) {
+            return self.refuse(Setting::Name, "server name cannot contain spaces or control characters");
+        }
+        let is_address = |address: &str| match split_host_port(address) {
+            Some((_, port)) => port_number(port).is_ok(),
+            None => !address.contains(':') || address.starts_with('[') && address.ends_with(']'),
+        };
+        if self.options.client_advertise.as_deref().is_some_and(|address| !is_address(address.trim())) {
+            return self.refuse(Setting::Advertise, "client_advertise must be host or host:port, not a URL");
+        }
+        Ok(())
+    }
+
+    fn check_limits(&self) -> Checked<()> {
+        let Options { max_payload, max_pending, .. } = self.options;
+        if max_payload > max_pending {
+            let message =
+                format!("max_payload ({max_payload}) cannot be higher than max_pending ({max_pending})");
+            return self.refuse(Setting::Payload, message);
+        }
+        let (grace, duration) = (self.options.lame_duck_grace_period, self.options.lame_duck_duration);
+        if grace >= duration {
+            let message = format!(
+                "lame duck grace period ({grace:?}) should be strictly lower than lame duck duration ({duration:?})"
+            );
+            return self.refuse(Setting::GracePeriod, message);
+        }
+        Ok(())
+    }
+
+    /// Only one way to log in can be in force, so a second would be ignored.
+    fn check_logins(&self) -> Checked<()> {
+        let has_user = !self.login.name.is_empty();
+        let has_password = !self.login.password.expose().is_empty();
+        let has_token = self.options.authorization.token.is_some();
+        let has_users = !self.user_names.is_empty();
+        let message = match () {
+            () if has_token && (has_user || has_password) => "Cannot have a user/pass and token: keep one",
+            () if has_user && has_users => "Can not have a single user/pass and a users array: move it there",
+            () if has_token && has_users => "Can not have a token and a users array: keep one",
+            () if has_password && !has_user => {
+                "a password without a user would let everyone in: add the user"
+            }
+            () => return Ok(()),
+        };
+        self.refuse(Setting::Authorization, message)
+    }
+
+    fn check_users(&self) -> Checked<()> {
+        let mut names = HashSet::new();
+        if let Some((name, at)) = self.user_names.iter().find(|(name, _)| !names.insert(name)) {
+            let message =
+                format!("Duplicate user {name:?} detected: a name can be used once in all accounts");
+            return Err(Diagnostic::new(Some(at), message));
+        }
+        match &self.options.no_auth_user {
+            Some(name) if !names.contains(name) => self.refuse(
+                Setting::NoAuthUser,
+                format!("no_auth_user: {name:?} is not in the users of authorization or of an account"),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_system_account(&self) -> Checked<()> {
+        let Some(name) = self.options.system_account_name() else { return Ok(()) };
+        let message = match self.options.accounts.iter().find(|account| account.name == name) {
+            None if name != DEFAULT_SYSTEM_ACCOUNT => format!("system account {name:?} is not in accounts"),
+            Some(account) if account.jetstream.is_some() && self.jetstream_enabled => {
+                format!("Not allowed to enable JetStream on the system account {name:?}: use another account")
+            }
+            _ => return Ok(()),
+        };
+        self.refuse(Setting::SystemAccount, message)
+    }
+}
+
+/// A port as users write it: -1 picks a free one, which is 0 here, and 0 is no setting at all.
+pub fn port_number(number: i64) -> Result<Option<u16>, String> {
+    match number {
+        0 => Ok(None),
+        -1 => Ok(Some(0)),
+        _ => u16::try_from(number)
+            .map(Some)
+            .map_err(|_| format!("a port is from 1 to 65535, or -1 for any free one, but this is {number}")),
+    }
+}
+
+/// Splits `host:port` or `[host]:port`.
+pub(crate) fn split_host_port(address: &str) -> Option<(&str, i64)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let host = match host.strip_prefix('[') {
+        Some(bracketed) => bracketed.strip_suffix(']')?,
+        None if host.contains(':') => return None,
+        None => host,
+    };
+    Some((host, port.parse().ok()?))
+}

@@ -1,0 +1,121 @@
+//! The server's and the accounts' `jetstream` blocks.
+
+use super::{Block, Checked, Field, set, set_some};
+use crate::draft::Draft;
+use crate::syntax::Value;
+use crate::{AccountJetStreamLimits, JetStreamLimits, SyncInterval};
+
+pub(super) const JETSTREAM: Block<Draft> = Block {
+    keys: &[
+        ("enabled enable", |d, f| set(&mut d.jetstream_enabled, f.bool()?)),
+        ("store_dir store storedir", store_dir),
+        ("max_memory_store max_mem_store max_mem", |d, f| {
+            set(&mut d.jetstream.max_memory_store, f.storage_size()?)
+        }),
+        ("max_file_store max_file", |d, f| set(&mut d.jetstream.max_file_store, f.storage_size()?)),
+        ("strict", |d, f| set(&mut d.jetstream.strict, f.bool()?)),
+        ("sync_interval sync", |d, f| set(&mut d.jetstream.sync_interval, sync_interval(f)?)),
+        ("domain", |d, f| set(&mut d.jetstream.domain, domain(f)?)),
+        ("max_buffered_msgs", |d, f| set_some(&mut d.jetstream.max_buffered_msgs, f.positive_limit()?)),
+        ("max_buffered_size", |d, f| {
+            set_some(&mut d.jetstream.max_buffered_size, f.storage_size()?.filter(|size| *size > 0))
+        }),
+        ("request_queue_limit", |d, f| set_some(&mut d.jetstream.request_queue_limit, f.positive_limit()?)),
+        ("limits", |d, f| LIMITS.read(&mut d.jetstream.limits, f)),
+        ("max_cache", |d, f| {
+            set(&mut d.jetstream.max_cache, f.storage_size()?.ok_or_else(|| f.must_be("0 or more bytes"))?)
+        }),
+        ("stream_threads", |d, f| set(&mut d.jetstream.stream_threads, Some(f.within(1..=64)?))),
+    ],
+    not_built: "key ek encryption_key prev_key prev_ek prev_encryption_key cipher tpm unique_tag \
+        extension_hint max_outstanding_catchup info_queue_limit meta_compact meta_compact_size \
+        meta_compact_sync max_concurrent_io",
+};
+
+pub(super) const LIMITS: Block<JetStreamLimits> = Block {
+    keys: &[
+        ("default_max_consumers", |l, f| match f.integer()? {
+            0 => Ok(()),
+            _ => set(&mut l.default_max_consumers, f.limit()?),
+        }),
+        ("max_ack_pending", |l, f| set(&mut l.max_ack_pending, f.positive_limit()?)),
+        ("max_request_batch", |l, f| set(&mut l.max_request_batch, f.positive_limit()?)),
+        ("duplicate_window", |l, f| set(&mut l.duplicate_window, f.duration()?)),
+    ],
+    not_built: "max_ha_assets batch",
+};
+
+pub(super) const ACCOUNT: Block<AccountJetStreamLimits> = Block {
+    keys: &[
+        ("max_memory max_mem mem memory", |l, f| set(&mut l.max_memory, f.storage_size()?)),
+        ("max_store max_file max_disk store disk", |l, f| set(&mut l.max_store, f.storage_size()?)),
+        ("max_streams streams", |l, f| set(&mut l.max_streams, f.positive_limit()?)),
+        ("max_consumers consumers", |l, f| set(&mut l.max_consumers, f.positive_limit()?)),
+        ("max_ack_pending", |l, f| set(&mut l.max_ack_pending, f.positive_limit()?)),
+        ("max_bytes_required max_stream_bytes max_bytes", |l, f| set(&mut l.max_bytes_required, f.bool()?)),
+        ("mem_max_stream_bytes memory_max_stream_bytes", |l, f| {
+            set(&mut l.mem_max_stream_bytes, f.positive_limit()?)
+        }),
+        ("disk_max_stream_bytes store_max_stream_bytes", |l, f| {
+            set(&mut l.disk_max_stream_bytes, f.positive_limit()?)
+        }),
+    ],
+    not_built: "cluster_traffic",
+};
+
+/// Whether the value switches JetStream on, as a block does.
+fn is_enabled(field: Field) -> Checked<bool> {
+    const WANTED: &str = "enabled, disabled, a boolean or a block in { }";
+    match field.value() {
+        Value::Map(_) => Ok(true),
+        Value::Bool(enabled) => Ok(*enabled),
+        Value::Text(text) => match text.to_ascii_lowercase().as_str() {
+            "enabled" | "enable" => Ok(true),
+            "disabled" | "disable" => Ok(false),
+            _ => Err(field.must_be(WANTED)),
+        },
+        _ => Err(field.mismatch(WANTED)),
+    }
+}
+
+pub(super) fn server(draft: &mut Draft, field: Field) -> Checked<()> {
+    draft.jetstream_enabled = is_enabled(field)?;
+    if let Value::Map(_) = field.value() {
+        JETSTREAM.read(draft, field)?;
+    }
+    Ok(())
+}
+
+pub(super) fn account(field: Field) -> Checked<Option<AccountJetStreamLimits>> {
+    let mut limits = AccountJetStreamLimits::default();
+    if let Value::Map(_) = field.value() {
+        ACCOUNT.read(&mut limits, field)?;
+    }
+    Ok(is_enabled(field)?.then_some(limits))
+}
+
+pub(super) fn store_dir(draft: &mut Draft, field: Field) -> Checked<()> {
+    if draft.store_dir.is_some() {
+        return Err(field.error("Duplicate 'store_dir' configuration: keep one"));
+    }
+    set(&mut draft.store_dir, field.path()?)
+}
+
+fn sync_interval(field: Field) -> Checked<SyncInterval> {
+    if field.text().is_ok_and(|text| text.eq_ignore_ascii_case("always")) {
+        return Ok(SyncInterval::Always);
+    }
+    let interval =
+        field.interval().map_err(|_| field.must_be("always, or a duration in quotes such as \"2m\""))?;
+    Ok(interval.map_or(SyncInterval::Always, SyncInterval::Every))
+}
+
+fn domain(field: Field) -> Checked<Option<String>> {
+    if field.text()?.contains(|c: char| c.is_whitespace() || c.is_control() || ".*>".contains(c)) {
+        return Err(field.must_be("a name without spaces, '.', '*' or '>'"));
+    }
+    if ["ACK", "FC", "SNAPSHOT", "EVENT"].contains(&field.text()?) {
+        return Err(field.must_be("another name: JetStream's own subjects use ACK, FC, SNAPSHOT and EVENT"));
+    }
+    field.optional_text()
+}

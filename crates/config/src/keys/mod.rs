@@ -1,0 +1,98 @@
+//! The keys of each block, as tables that serve both reading and suggesting.
+
+mod accounts;
+mod field;
+mod jetstream;
+mod server;
+
+use crate::Draft;
+use crate::diagnostic::Diagnostic;
+use crate::syntax::Map;
+use field::Field;
+pub(crate) use field::{Checked, Report};
+
+/// Only so many characters of an unknown key are compared with the known ones.
+const MAX_COMPARED: usize = 64;
+
+/// A key's spellings, separated by spaces, and what it does to the `T` being filled.
+type Key<T> = (&'static str, fn(&mut T, Field) -> Checked<()>);
+
+/// The keys that one kind of block takes.
+struct Block<T: 'static> {
+    keys: &'static [Key<T>],
+    /// nats-server's other keys, separated by spaces.
+    not_built: &'static str,
+}
+
+/// Applies a whole configuration to `draft`.
+pub(crate) fn read(draft: &mut Draft, map: &Map, report: &Report) {
+    server::SERVER.read_map(draft, map, report);
+}
+
+fn set<T>(slot: &mut T, value: T) -> Checked<()> {
+    *slot = value;
+    Ok(())
+}
+
+/// Leaves the default in place when there is no value.
+fn set_some<T>(slot: &mut T, value: Option<T>) -> Checked<()> {
+    value.map_or(Ok(()), |value| set(slot, value))
+}
+
+fn lists(names: &str, key: &str) -> bool {
+    names.split_whitespace().any(|name| name.eq_ignore_ascii_case(key))
+}
+
+impl<T> Block<T> {
+    fn read(&self, target: &mut T, block: Field) -> Checked<()> {
+        self.read_map(target, block.map()?, block.report);
+        Ok(())
+    }
+
+    fn read_map(&self, target: &mut T, map: &Map, report: &Report) {
+        for (key, entry) in map.in_order() {
+            let field = Field { key, node: &entry.node, report };
+            report.record(match self.find(key) {
+                Some((_, apply)) => apply(target, field),
+                None if lists(self.not_built, key) => Err(field.not_built()),
+                None if entry.is_variable.get() => Ok(()),
+                None => Err(self.unknown(field)),
+            });
+        }
+    }
+
+    fn find(&self, key: &str) -> Option<&Key<T>> {
+        self.keys.iter().find(|(names, _)| lists(names, key))
+    }
+
+    fn unknown(&self, field: Field) -> Diagnostic {
+        if field.report.errors.borrow().is_full() {
+            return field.error("unknown field");
+        }
+        let key: String = field.key.chars().take(MAX_COMPARED).collect();
+        let nearest = self.nearest(&key.to_lowercase());
+        let caveat = if lists(self.not_built, nearest) { ", which is not built yet" } else { "" };
+        let elsewhere = home_of(&key).map(|home| format!("; {key:?} belongs {home}")).unwrap_or_default();
+        field.error(format!("unknown field {key:?}; the nearest valid key is {nearest:?}{caveat}{elsewhere}"))
+    }
+
+    /// The key that is fewest edits away; of several, the one that starts most alike.
+    fn nearest(&self, key: &str) -> &'static str {
+        let names = self.keys.iter().map(|(names, _)| *names).chain([self.not_built]);
+        let shared = |name: &str| key.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
+        let distance = |name: &&str| (strsim::osa_distance(key, name), std::cmp::Reverse(shared(name)));
+        names.flat_map(str::split_whitespace).min_by_key(distance).expect("every block has keys")
+    }
+}
+
+/// Where a key that is out of place is valid.
+fn home_of(key: &str) -> Option<&'static str> {
+    let homes = [
+        (server::SERVER.find(key).is_some(), "at the top level"),
+        (jetstream::JETSTREAM.find(key).is_some(), "in jetstream { }"),
+        (jetstream::LIMITS.find(key).is_some(), "in jetstream { limits { } }"),
+        (accounts::AUTHORIZATION.find(key).is_some(), "in authorization { }"),
+        (jetstream::ACCOUNT.find(key).is_some(), "in an account's jetstream { }"),
+    ];
+    homes.into_iter().find_map(|(is_home, home)| is_home.then_some(home))
+}
