@@ -1,0 +1,238 @@
+//! The background work of a store: checkpoints, spare journal files and the reserve.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::log::{CheckpointLog, Commit};
+use super::{FileChanges, Round, Unsynced};
+use crate::disk::Duty;
+use crate::fs::{self, Mode};
+use crate::header::HEADER_LEN;
+use crate::journal::{FreeFile, Journal, Ticket};
+use crate::name::Name;
+use crate::{Disk, GroupId, record};
+
+const SMALLEST_RESERVE: u64 = 256 << 10;
+const LARGEST_RESERVE: u64 = 32 << 20;
+
+/// Does a store's slow work, one step at a time. Its owner calls `begin`, has the groups add to the
+/// round, and calls `commit` until that succeeds; and `tidy` in between.
+pub struct Keeper {
+    disk: Arc<Disk>,
+    journal: Arc<Journal>,
+    log: CheckpointLog,
+    /// Deleted groups, each with a ticket behind which the journal has nothing of it.
+    deleted: Vec<(GroupId, Ticket)>,
+    copies: Copies,
+    /// A failed rewrite may have left files that recovery would prefer to the log.
+    may_have_successor: bool,
+    reserve: u64,
+}
+
+#[derive(PartialEq)]
+enum Copies {
+    Unchecked,
+    Differ,
+    Agree,
+}
+
+impl Keeper {
+    pub(crate) fn new(disk: Arc<Disk>, journal: Arc<Journal>, log: CheckpointLog) -> Self {
+        let deleted = log.commit.deleted.iter().map(|&group| (group, Ticket::default())).collect();
+        Self { disk, journal, log, deleted, copies: Copies::Unchecked, may_have_successor: false, reserve: 0 }
+    }
+
+    /// Waits until there may be work, and says whether a checkpoint is wanted.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        self.disk.await_chores(timeout).checkpoint
+    }
+
+    /// Begins a checkpoint at the journal's head.
+    pub fn begin(&self) -> Round {
+        let files = self.journal.files.lock();
+        Round {
+            position: files.head(),
+            ticket: files.head_ticket(),
+            erases: false,
+            groups: Vec::new(),
+            deleted: Vec::new(),
+            files: FileChanges::default(),
+            needs: Ticket::default(),
+        }
+    }
+
+    /// Begins a checkpoint after which no journal file holds anything that was written before now.
+    pub fn begin_erasing(&mut self) -> io::Result<Round> {
+        // Free files first: the journal may move into one at any moment.
+        let soiled = self.journal.files.lock().take_soiled();
+        self.free_files(soiled, true)?;
+        self.journal.seal();
+        Ok(Round { erases: true, ..self.begin() })
+    }
+
+    /// Makes the round the store's checkpoint, and frees what only earlier ones needed.
+    /// `WouldBlock` means that the journal has yet to write what the round waits for.
+    pub fn commit(&mut self, round: &mut Round) -> io::Result<()> {
+        if self.journal.durable() < round.needs {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        self.deleted.retain(|&(_, ticket)| ticket > round.ticket);
+        let mut result = self.write(round);
+        if result.as_ref().is_err_and(fs::is_full) {
+            self.spend_reserve();
+            result = self.write(round);
+        }
+        let result = result.and_then(|()| self.release(round));
+        self.disk.report(Duty::Checkpoint, result.as_ref().err());
+        result
+    }
+
+    fn write(&mut self, round: &mut Round) -> io::Result<()> {
+        if self.may_have_successor {
+            self.log.remove_successor(&self.disk)?;
+            self.may_have_successor = false;
+        }
+        while let Some(segment) = round.files.unsynced.last_mut() {
+            sync_segment(&self.disk, segment)?;
+            round.files.unsynced.pop();
+        }
+        self.disk.folder.sync()?;
+        let deleted =
+            self.deleted.iter().map(|&(group, _)| group).chain(round.deleted.iter().copied()).collect();
+        self.log.append(&round.groups, &Commit { position: round.position, deleted, ..self.log.commit })?;
+        round.groups.clear();
+        let appended = self.journal.appended();
+        self.deleted.extend(round.deleted.drain(..).map(|group| (group, appended)));
+        Ok(())
+    }
+
+    fn release(&mut self, round: &mut Round) -> io::Result<()> {
+        let freed = self.journal.files.lock().take_before(round.position);
+        self.free_files(freed, round.erases)?;
+        if round.erases {
+            let soiled = self.journal.files.lock().take_soiled();
+            self.free_files(soiled, true)?;
+        }
+        self.journal.wake();
+        while let Some(&name) = round.files.erased.last() {
+            if let Some(file) = self.disk.open_if_present(name)? {
+                fs::write_zeroes(&*file, file.size()?)?;
+            }
+            round.files.obsolete.extend(round.files.erased.pop());
+        }
+        round.files.obsolete.drain(..).for_each(|name| self.disk.discard(name));
+        Ok(())
+    }
+
+    /// Offers files to the journal, zeroed if asked. One that cannot be zeroed is removed.
+    fn free_files(&self, files: Vec<FreeFile>, zeroed: bool) -> io::Result<()> {
+        let mut outcome = Ok(());
+        for file in files {
+            let zero = || fs::write_zeroes(&*self.disk.open(file.name, Mode::Direct)?, file.soiled);
+            if !zeroed {
+                self.journal.files.lock().put_back(file);
+            } else if zero().is_ok() {
+                self.journal.files.lock().put_back(FreeFile { soiled: 0, ..file });
+            } else {
+                outcome = outcome.and(self.disk.remove(file.name));
+            }
+        }
+        outcome
+    }
+
+    /// Keeps the reserve, a spare journal file and two good copies of the checkpoints. What fails
+    /// here is tried again at the next call.
+    pub fn tidy(&mut self) {
+        let reserved = self.keep_reserve();
+        self.disk.report(Duty::Reserve, reserved.as_ref().err());
+        let surplus = self.journal.files.lock().take_surplus(reserved.is_err());
+        surplus.into_iter().for_each(|file| self.disk.discard(file.name));
+        let wanted = self.journal.files.lock().spare_wanted();
+        if let Some(Err(error)) = wanted.filter(|_| reserved.is_ok()).map(|size| self.fill_spare(size)) {
+            log::debug!("JetStream could not fill a journal file ahead: {error}");
+        }
+        if self.copies == Copies::Unchecked {
+            self.copies = if self.log.copies_agree() { Copies::Agree } else { Copies::Differ };
+            if self.copies == Copies::Differ {
+                log::warn!(
+                    "JetStream is mending a damaged or unfinished copy of its checkpoints from the other"
+                );
+            }
+        }
+        if (self.copies == Copies::Differ || self.log.is_mostly_garbage()) && !self.may_have_successor {
+            self.rewrite_log();
+        }
+    }
+
+    fn rewrite_log(&mut self) {
+        if self.disk.free_bytes().is_ok_and(|free| free < 2 * self.log.needed_bytes() + SMALLEST_RESERVE / 4)
+        {
+            return;
+        }
+        match self.log.rewrite(&self.disk) {
+            Ok(()) => self.copies = Copies::Agree,
+            Err(error) => {
+                log::warn!("JetStream could not rewrite its checkpoints: {error}");
+                self.may_have_successor = true;
+            }
+        }
+    }
+
+    fn fill_spare(&self, size: u64) -> io::Result<()> {
+        if self.disk.free_bytes()? < 2 * size {
+            return Ok(());
+        }
+        let name = Name::Spare(self.disk.random()?);
+        let file = self.disk.open(name, Mode::Direct)?;
+        file.allocate(0, size)
+            .and_then(|()| fs::write_zeroes(&*file, size))
+            .inspect_err(|_| self.disk.discard(name))?;
+        self.journal.files.lock().put_back(FreeFile { name, size, soiled: 0 });
+        Ok(())
+    }
+
+    /// A checkpoint may be as large as everything that the log holds, and is written twice.
+    fn keep_reserve(&mut self) -> io::Result<()> {
+        let wanted =
+            (2 * self.log.needed_bytes()).next_power_of_two().clamp(SMALLEST_RESERVE, LARGEST_RESERVE);
+        if self.reserve >= wanted {
+            return Ok(());
+        }
+        let file = self.disk.open(Name::Reserve, Mode::Create)?;
+        file.allocate(self.reserve, wanted).inspect_err(|_| drop(file.truncate(self.reserve)))?;
+        self.reserve = wanted;
+        Ok(())
+    }
+
+    fn spend_reserve(&mut self) {
+        // Reported first, so that publishers are turned away before the space is there to take.
+        self.disk.report(Duty::Reserve, Some(&io::ErrorKind::StorageFull.into()));
+        self.reserve = 0;
+        self.disk.discard(Name::Reserve);
+        let surplus = self.journal.files.lock().take_surplus(true);
+        surplus.into_iter().for_each(|file| self.disk.discard(file.name));
+        // Some file systems hand freed blocks out again only after a sync. The retry tells if it failed.
+        let _ = self.disk.folder.sync();
+    }
+}
+
+/// After a failed sync the kernel may have dropped the pages or marked them clean, and a second sync
+/// would succeed without writing them. So they are written again, if their checksums still hold.
+fn sync_segment(disk: &Disk, segment: &mut Unsynced) -> io::Result<()> {
+    let name = Name::Segment { group: segment.group, file: segment.file };
+    // A segment that someone has deleted is found and reported by its first reader.
+    let Some(file) = disk.open_if_present(name)? else { return Ok(()) };
+    if segment.sync_failed {
+        let len = (segment.bytes.end - segment.bytes.start) as usize;
+        let bytes = file.read(segment.bytes.start, len)?;
+        let header = if segment.bytes.start == 0 { HEADER_LEN } else { 0 };
+        let whole = record::scan(&bytes, segment.group).filter(|(_, found)| found.is_whole(segment.group));
+        if header + whole.map(|(_, found)| found.bytes.len()).sum::<usize>() != len {
+            let text = format!("{name} lost data in a failed sync. The journal has it: restart the server");
+            return Err(io::Error::other(text));
+        }
+        file.write_all_at(&bytes, segment.bytes.start)?;
+    }
+    file.sync().inspect_err(|_| segment.sync_failed = true)
+}

@@ -1,0 +1,302 @@
+//! The checkpoint log: frames appended to two identical files. Frames count once a commit follows them.
+//!
+//! A frame is its length, a checksum seeded by the file and the offset, a kind, a group and a body.
+//! The first copy is synced before the second is written, so a torn append shows in one copy only.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+
+use super::GroupCheckpoint;
+use crate::fs::{File, Mode};
+use crate::header::{HEADER_LEN, Header};
+use crate::journal::Position;
+use crate::name::Name;
+use crate::{Disk, GroupId, OpenError, checksum, decode, encode};
+
+const FRAME_HEAD: usize = 4 + 4 + 1 + 8;
+const HEAD: u8 = 1;
+const PART: u8 = 2;
+const CLEAR_PARTS: u8 = 3;
+const COMMIT: u8 = 4;
+/// The log is rewritten when it is twice what it needs to be, and this much more.
+const SLACK: u64 = 128 << 10;
+const BUFFER: usize = 1 << 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Commit {
+    #[serde(with = "postcard::fixint::le")]
+    pub store_id: u64,
+    /// Recovery replays the journal from here.
+    pub position: Position,
+    /// Groups that are gone, but may still have entries behind that position.
+    pub deleted: Vec<GroupId>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    offset: u64,
+    len: u64,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Places {
+    pub head: Option<Place>,
+    pub parts: Vec<Place>,
+}
+
+type Listed = (u8, GroupId, Place);
+
+pub(crate) struct CheckpointLog {
+    generation: u64,
+    seed: u64,
+    copies: [Option<Box<dyn File>>; 2],
+    end: u64,
+    pub groups: BTreeMap<GroupId, Places>,
+    pub commit: Commit,
+}
+
+fn name(generation: u64, copy: usize) -> Name {
+    Name::Checkpoints { generation, copy: copy as u64 }
+}
+
+impl CheckpointLog {
+    /// Reads a generation and changes nothing. `None` if it has no commit.
+    pub fn open(disk: &Disk, generation: u64) -> Result<Option<Self>, OpenError> {
+        let copies = [disk.open_if_present(name(generation, 0))?, disk.open_if_present(name(generation, 1))?];
+        let mut header = None;
+        for file in copies.iter().flatten() {
+            header = header.or(Header::decode(&file.read(0, HEADER_LEN)?, name(generation, 0))?);
+        }
+        let Some(header) = header else { return Ok(None) };
+        let mut log = Self { seed: header.seed, copies, ..Self::blank(generation, 0) };
+        let (mut offset, mut listed, mut frame) = (log.end, Vec::new(), Vec::new());
+        while log.read_frame(offset, &mut frame)? {
+            let (kind, group) = (frame[8], GroupId((&frame[9..]).get_u64_le()));
+            listed.push((kind, group, Place { offset, len: frame.len() as u64 }));
+            offset += frame.len() as u64;
+            if kind == COMMIT {
+                log.adopt(std::mem::take(&mut listed), decode(&frame[FRAME_HEAD..])?, offset);
+            }
+        }
+        let mut goes_on = Vec::new();
+        for file in log.copies.iter().flatten() {
+            goes_on.push(file.size()? > log.end);
+        }
+        match (log.end > HEADER_LEN as u64, goes_on.contains(&false)) {
+            (false, _) => Ok(None),
+            (true, true) => Ok(Some(log)),
+            (true, false) => Err(OpenError::CheckpointsDamaged(format!(
+                "no copy of {} can be read at byte {offset}",
+                name(generation, 0)
+            ))),
+        }
+    }
+
+    /// A log without files. [`CheckpointLog::rewrite`] makes them.
+    pub fn blank(generation: u64, store_id: u64) -> Self {
+        let commit =
+            Commit { store_id, position: Position { file: 1, offset: 0, write: 1 }, deleted: Vec::new() };
+        Self {
+            generation,
+            seed: 0,
+            copies: [None, None],
+            end: HEADER_LEN as u64,
+            groups: BTreeMap::new(),
+            commit,
+        }
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    fn adopt(&mut self, listed: Vec<Listed>, commit: Commit, end: u64) {
+        for (kind, group, place) in listed {
+            match kind {
+                HEAD => self.groups.entry(group).or_default().head = Some(place),
+                PART => self.groups.entry(group).or_default().parts.push(place),
+                CLEAR_PARTS => self.groups.entry(group).or_default().parts.clear(),
+                _ => {}
+            }
+        }
+        for group in &commit.deleted {
+            self.groups.remove(group);
+        }
+        (self.commit, self.end) = (commit, end);
+    }
+
+    /// Reads the frame at `offset` from whichever copy has it whole.
+    fn read_frame(&self, offset: u64, frame: &mut Vec<u8>) -> io::Result<bool> {
+        let mut outcome = Ok(false);
+        for file in self.copies.iter().flatten() {
+            match self.read_copy(&**file, offset, frame) {
+                Ok(true) => return Ok(true),
+                Ok(false) => {}
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    fn read_copy(&self, file: &dyn File, offset: u64, frame: &mut Vec<u8>) -> io::Result<bool> {
+        file.read_into(frame, offset, 4)?;
+        let len = frame.as_slice().try_get_u32_le().unwrap_or(0) as usize;
+        if len < FRAME_HEAD || offset + len as u64 > file.size()? {
+            return Ok(false);
+        }
+        file.read_into(frame, offset, len)?;
+        Ok(frame.len() == len && (&frame[4..]).get_u32_le() == checksum(&frame[8..], self.seed ^ offset))
+    }
+
+    /// The body of a head or a part.
+    pub fn read(&self, place: Place) -> io::Result<Vec<u8>> {
+        let mut frame = Vec::new();
+        if !self.read_frame(place.offset, &mut frame)? {
+            let text =
+                format!("no copy of {} can be read at byte {}", name(self.generation, 0), place.offset);
+            return Err(io::Error::new(io::ErrorKind::InvalidData, text));
+        }
+        frame.drain(..FRAME_HEAD);
+        Ok(frame)
+    }
+
+    /// Cuts off a torn append, and syncs what was read.
+    pub fn settle(&self) -> io::Result<()> {
+        for file in self.copies.iter().flatten() {
+            if file.size()? > self.end {
+                file.truncate(self.end)?;
+            }
+            file.sync()?;
+        }
+        Ok(())
+    }
+
+    /// Whether both copies are there, and the same.
+    pub fn copies_agree(&self) -> bool {
+        let [Some(first), Some(second)] = &self.copies else { return false };
+        (0..self.end).step_by(BUFFER).all(|offset| {
+            let len = BUFFER.min((self.end - offset) as usize);
+            matches!((first.read(offset, len), second.read(offset, len)), (Ok(a), Ok(b)) if a == b)
+        })
+    }
+
+    /// The bytes that a rewrite would keep.
+    pub fn needed_bytes(&self) -> u64 {
+        self.groups
+            .values()
+            .flat_map(|group| group.head.iter().chain(&group.parts))
+            .map(|place| place.len)
+            .sum()
+    }
+
+    pub fn is_mostly_garbage(&self) -> bool {
+        self.end > 2 * self.needed_bytes() + SLACK
+    }
+
+    /// Appends a checkpoint to both copies. After an error, call it again with the same checkpoint:
+    /// everything is written anew, so no failed sync is trusted.
+    pub fn append(&mut self, groups: &[GroupCheckpoint], commit: &Commit) -> io::Result<()> {
+        let mut written = None;
+        for file in self.copies.iter().flatten() {
+            let mut out = Appender::new(&**file, self.seed, self.end);
+            for checkpoint in groups {
+                if checkpoint.replaces_parts {
+                    out.frame(CLEAR_PARTS, checkpoint.group, &[])?;
+                }
+                checkpoint.parts.iter().try_for_each(|part| out.frame(PART, checkpoint.group, part))?;
+                out.frame(HEAD, checkpoint.group, &checkpoint.head)?;
+            }
+            written = Some(out.commit(commit)?);
+        }
+        let (listed, end) = written.ok_or_else(|| io::Error::other("the checkpoint log has no files"))?;
+        self.adopt(listed, commit.clone(), end);
+        Ok(())
+    }
+
+    /// Copies what is still needed into the next generation, and removes this one.
+    pub fn rewrite(&mut self, disk: &Disk) -> io::Result<()> {
+        let mut next =
+            Self { seed: disk.random()?, ..Self::blank(self.generation + 1, self.commit.store_id) };
+        if let Err(error) = self.copy_into(&mut next, disk) {
+            // Recovery prefers the newer generation, so it must be gone before this one grows again.
+            return next.remove(disk).and_then(|()| disk.folder.sync()).and(Err(error));
+        }
+        std::mem::replace(self, next).remove(disk)
+    }
+
+    /// Removes what a failed [`CheckpointLog::rewrite`] may have left.
+    pub fn remove_successor(&self, disk: &Disk) -> io::Result<()> {
+        Self::blank(self.generation + 1, 0).remove(disk)?;
+        disk.folder.sync()
+    }
+
+    fn remove(&self, disk: &Disk) -> io::Result<()> {
+        (0..2).rev().try_for_each(|copy| disk.remove(name(self.generation, copy)))
+    }
+
+    fn copy_into(&self, next: &mut Self, disk: &Disk) -> io::Result<()> {
+        let mut written = (Vec::new(), 0);
+        for copy in 0..2 {
+            let name = name(next.generation, copy);
+            let file = disk.open(name, Mode::Create)?;
+            let mut out = Appender::new(&*file, next.seed, 0);
+            out.buffer.extend(Header { seed: next.seed, size: 0 }.encode(name));
+            for (&group, places) in &self.groups {
+                places.parts.iter().try_for_each(|&part| out.frame(PART, group, &self.read(part)?))?;
+                places.head.iter().try_for_each(|&head| out.frame(HEAD, group, &self.read(head)?))?;
+            }
+            written = out.commit(&self.commit)?;
+            disk.folder.sync()?;
+            next.copies[copy] = Some(file);
+        }
+        next.adopt(written.0, self.commit.clone(), written.1);
+        Ok(())
+    }
+}
+
+struct Appender<'a> {
+    file: &'a dyn File,
+    seed: u64,
+    /// Where the buffer goes.
+    offset: u64,
+    buffer: Vec<u8>,
+    listed: Vec<Listed>,
+}
+
+impl<'a> Appender<'a> {
+    fn new(file: &'a dyn File, seed: u64, offset: u64) -> Self {
+        Self { file, seed, offset, buffer: Vec::new(), listed: Vec::new() }
+    }
+
+    fn frame(&mut self, kind: u8, group: GroupId, body: &[u8]) -> io::Result<()> {
+        let len = u32::try_from(FRAME_HEAD + body.len()).map_err(|_| io::ErrorKind::FileTooLarge)?;
+        let (start, buffer) = (self.buffer.len(), &mut self.buffer);
+        let offset = self.offset + start as u64;
+        buffer.put_u32_le(len);
+        buffer.put_u32_le(0);
+        buffer.put_u8(kind);
+        buffer.put_u64_le(group.0);
+        buffer.put_slice(body);
+        let sum = checksum(&buffer[start + 8..], self.seed ^ offset);
+        buffer[start + 4..start + 8].copy_from_slice(&sum.to_le_bytes());
+        self.listed.push((kind, group, Place { offset, len: len.into() }));
+        if self.buffer.len() >= BUFFER { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.write_all_at(&self.buffer, self.offset)?;
+        self.offset += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    fn commit(mut self, commit: &Commit) -> io::Result<(Vec<Listed>, u64)> {
+        self.frame(COMMIT, GroupId(0), &encode(commit))?;
+        self.flush()?;
+        self.file.sync()?;
+        Ok((self.listed, self.offset))
+    }
+}

@@ -1,0 +1,172 @@
+//! What all parts of a store share: its folder, its faults and the budget of its caches.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+use std::{fmt, io};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::fs::{self, File, Folder, Mode};
+use crate::name::Name;
+
+/// The work that a fault stops.
+#[derive(Clone, Copy)]
+pub(crate) enum Duty {
+    Journal,
+    Checkpoint,
+    Reserve,
+}
+
+/// Why the store takes no new messages for now.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    /// The disk is full, rather than failing.
+    pub is_full: bool,
+    text: String,
+}
+
+impl Fault {
+    /// Describes a failure to do `what`.
+    pub fn new(what: &str, error: &io::Error) -> Self {
+        Self { is_full: fs::is_full(error), text: format!("cannot {what}: {error}") }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+/// A store's folder, and the state that its threads share.
+pub struct Disk {
+    pub(crate) folder: Arc<dyn Folder>,
+    faults: Mutex<[Option<Fault>; 3]>,
+    has_fault: AtomicBool,
+    cache_budget: u64,
+    cache_used: AtomicU64,
+    cache_clock: AtomicU64,
+    chores: Mutex<Chores>,
+    chore_added: Condvar,
+}
+
+/// What the keeper has been asked to do.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Chores {
+    pub checkpoint: bool,
+    pub look_around: bool,
+}
+
+impl Disk {
+    /// `cache_budget` is in bytes, for all streams together.
+    pub fn new(folder: Arc<dyn Folder>, cache_budget: u64) -> Arc<Self> {
+        Arc::new(Self {
+            folder,
+            faults: Mutex::default(),
+            has_fault: AtomicBool::new(false),
+            cache_budget,
+            cache_used: AtomicU64::new(0),
+            cache_clock: AtomicU64::new(0),
+            chores: Mutex::default(),
+            chore_added: Condvar::new(),
+        })
+    }
+
+    pub(crate) fn open(&self, name: Name, mode: Mode) -> io::Result<Box<dyn File>> {
+        self.folder.open(&name.to_string(), mode)
+    }
+
+    pub(crate) fn open_if_present(&self, name: Name) -> io::Result<Option<Box<dyn File>>> {
+        match self.open(name, Mode::Existing) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub(crate) fn remove(&self, name: Name) -> io::Result<()> {
+        self.folder.remove(&name.to_string())
+    }
+
+    /// Removes a file that nothing names. If that fails, the next start removes it.
+    pub(crate) fn discard(&self, name: Name) {
+        if let Err(error) = self.remove(name) {
+            log::warn!("JetStream could not remove the unused file {name}: {error}");
+        }
+    }
+
+    /// What the file system has left.
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        self.folder.free_bytes()
+    }
+
+    /// A number that no client can guess.
+    pub fn random(&self) -> io::Result<u64> {
+        self.folder.random()
+    }
+
+    /// What keeps the store from taking messages, if anything does.
+    pub fn fault(&self) -> Option<Fault> {
+        if !self.has_fault.load(Ordering::Relaxed) {
+            return None;
+        }
+        self.faults.lock().iter().flatten().next().cloned()
+    }
+
+    /// Records how a duty went, and logs the start and the end of a fault.
+    pub(crate) fn report(&self, duty: Duty, error: Option<&io::Error>) {
+        if error.is_none() && !self.has_fault.load(Ordering::Relaxed) {
+            return;
+        }
+        let what = ["write the journal", "write a checkpoint", "keep space for checkpoints"][duty as usize];
+        let fault = error.map(|error| Fault::new(what, error));
+        let mut faults = self.faults.lock();
+        match (&faults[duty as usize], &fault) {
+            (None, Some(fault)) => log::error!("JetStream {fault}. New messages are refused until it can"),
+            (Some(_), None) => log::info!("JetStream can {what} again"),
+            _ => {}
+        }
+        faults[duty as usize] = fault;
+        self.has_fault.store(faults.iter().any(Option::is_some), Ordering::Relaxed);
+    }
+
+    /// By how many bytes the caches exceed their budget.
+    pub fn cache_excess(&self) -> u64 {
+        self.cache_used.load(Ordering::Relaxed).saturating_sub(self.cache_budget)
+    }
+
+    pub(crate) fn cache_grew(&self, bytes: u64) {
+        self.cache_used.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn cache_shrank(&self, bytes: u64) {
+        self.cache_used.fetch_sub(bytes, Ordering::Relaxed);
+    }
+
+    /// A rising number, by which caches tell what was used longest ago.
+    pub(crate) fn cache_stamp(&self) -> u64 {
+        self.cache_clock.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Asks the keeper for a checkpoint.
+    pub fn request_checkpoint(&self) {
+        self.chores.lock().checkpoint = true;
+        self.chore_added.notify_one();
+    }
+
+    /// Ends the keeper's wait without asking for a checkpoint.
+    pub fn wake_keeper(&self) {
+        self.chores.lock().look_around = true;
+        self.chore_added.notify_one();
+    }
+
+    pub(crate) fn await_chores(&self, timeout: Duration) -> Chores {
+        let mut chores = self.chores.lock();
+        self.chore_added.wait_while_for(
+            &mut chores,
+            |chores| !chores.checkpoint && !chores.look_around,
+            timeout,
+        );
+        std::mem::take(&mut chores)
+    }
+}

@@ -1,0 +1,209 @@
+//! One log for all groups. Whatever has gathered is written at once and shares one sync.
+
+mod files;
+mod format;
+pub(crate) mod replay;
+mod writer;
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Duty;
+use crate::{Disk, GroupId};
+pub(crate) use files::{Files, FreeFile};
+use writer::Writer;
+
+/// After this long without work an empty write follows, which proves that the one before was not torn.
+const IDLE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(100);
+
+/// One fact about one group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Item {
+    pub group: GroupId,
+    /// The group's commit index when the item was appended.
+    pub commit: u64,
+    pub body: Body,
+}
+
+/// What an [`Item`] records.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    Vote { term: u64, vote: u64 },
+    Entry(Entry),
+}
+
+/// An entry of a group's log.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub term: u64,
+    pub index: u64,
+    /// Raft's entry type.
+    pub kind: u8,
+    /// Commands. They are stored twice, so that no single flaw loses one.
+    pub control: Bytes,
+    /// Message records, which carry their own checksums and are stored once.
+    pub bulk: Bytes,
+}
+
+/// Counts items. All those appended before a ticket was given are on disk once the ticket is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// Where a write is, or will be.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub file: u64,
+    /// 0 if the file has not been started.
+    pub offset: u64,
+    pub write: u64,
+}
+
+#[derive(Default)]
+struct Queue {
+    items: Vec<Item>,
+    appended: Ticket,
+    waiters: VecDeque<(Ticket, Waker)>,
+    closing: bool,
+}
+
+/// The journal. Its queue is bounded by those who append: each limits what it has in flight.
+pub struct Journal {
+    disk: Arc<Disk>,
+    queue: Mutex<Queue>,
+    has_work: Condvar,
+    /// Held for the whole of a write, so that one is in flight at a time.
+    writer: Mutex<Writer>,
+    pub(crate) files: Mutex<Files>,
+    durable: AtomicU64,
+}
+
+impl Journal {
+    pub(crate) fn new(disk: Arc<Disk>, files: Files) -> Arc<Self> {
+        Arc::new(Self {
+            writer: Mutex::new(Writer::new(files.head())),
+            files: Mutex::new(files),
+            disk,
+            queue: Mutex::default(),
+            has_work: Condvar::new(),
+            durable: AtomicU64::new(0),
+        })
+    }
+
+    /// Queues the items, leaving the vector empty. `waker` is woken when they are on disk.
+    /// Call [`Journal::wake`] after the last of a batch of appends, so that they share a write.
+    pub fn append(&self, items: &mut Vec<Item>, waker: &Waker) -> Ticket {
+        let mut queue = self.queue.lock();
+        let ticket = Ticket(queue.appended.0 + items.len() as u64);
+        if !items.is_empty() {
+            queue.appended = ticket;
+            queue.items.append(items);
+            queue.waiters.push_back((ticket, waker.clone()));
+        }
+        ticket
+    }
+
+    /// The ticket of the last item that was appended.
+    pub fn appended(&self) -> Ticket {
+        self.queue.lock().appended
+    }
+
+    /// The ticket of the last item that is on disk.
+    pub fn durable(&self) -> Ticket {
+        Ticket(self.durable.load(Ordering::Acquire))
+    }
+
+    /// Checks that the journal could take a message of `len` bytes, even if it needs a larger file.
+    pub fn check_room(&self, len: usize) -> io::Result<()> {
+        let len = len as u64;
+        if len > files::SMALLEST_FILE / 2 && self.disk.free_bytes()? < 2 * len + files::SMALLEST_FILE {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        Ok(())
+    }
+
+    /// Writes and syncs all that has gathered. After an error nothing is lost, and a later call goes on.
+    /// `WouldBlock` means that a checkpoint must free files first.
+    pub fn write_gathered(&self) -> io::Result<()> {
+        let mut writer = self.writer.lock();
+        writer.take(&mut self.queue.lock().items);
+        while writer.has_items() {
+            self.write_once(&mut writer)?;
+        }
+        Ok(())
+    }
+
+    fn write_once(&self, writer: &mut Writer) -> io::Result<()> {
+        let result = writer.write(&self.disk, &self.files);
+        self.disk
+            .report(Duty::Journal, result.as_ref().err().filter(|e| e.kind() != io::ErrorKind::WouldBlock));
+        let durable = Ticket(self.durable().0 + result? as u64);
+        // A checkpoint reads the head and then asks the groups, which must by then see this ticket.
+        self.durable.store(durable.0, Ordering::Release);
+        self.files.lock().advance(writer.position(), durable);
+        loop {
+            let Some((_, waker)) = self.queue.lock().waiters.pop_front_if(|(ticket, _)| *ticket <= durable)
+            else {
+                return Ok(());
+            };
+            waker.wake();
+        }
+    }
+
+    /// Follows the last write with an empty one, so that damage to it is not taken for a torn write.
+    pub fn vouch(&self) -> io::Result<()> {
+        let mut writer = self.writer.lock();
+        if writer.rest() { self.write_once(&mut writer) } else { Ok(()) }
+    }
+
+    /// Ends the present file, so that a checkpoint can free it.
+    pub fn seal(&self) {
+        let mut writer = self.writer.lock();
+        writer.leave_file();
+        self.files.lock().advance(writer.position(), self.durable());
+    }
+
+    /// The body of the journal's thread. It returns after [`Journal::close`].
+    pub fn run(&self) {
+        let mut failed = false;
+        loop {
+            let mut queue = self.queue.lock();
+            let idle = if failed {
+                self.has_work.wait_for(&mut queue, RETRY);
+                false
+            } else {
+                let no_work = |queue: &mut Queue| queue.items.is_empty() && !queue.closing;
+                self.has_work.wait_while_for(&mut queue, no_work, IDLE).timed_out()
+            };
+            let closing = queue.closing;
+            drop(queue);
+            failed = self.write_gathered().is_err();
+            if idle || closing {
+                // A failure is reported as the disk's fault, and costs only this proof.
+                let _ = self.vouch();
+            }
+            if closing {
+                return self.seal();
+            }
+        }
+    }
+
+    /// Has the journal's thread look for work.
+    pub fn wake(&self) {
+        self.has_work.notify_one();
+    }
+
+    /// Makes [`Journal::run`] write what is queued, and return.
+    pub fn close(&self) {
+        self.queue.lock().closing = true;
+        self.wake();
+    }
+}

@@ -1,0 +1,180 @@
+//! Reads the journal from a checkpoint's position, and decides where it ends.
+//!
+//! | A write that is | and is followed by | is |
+//! |---|---|---|
+//! | whole | anything with a higher number, or nothing | replayed |
+//! | anything | a write with the same number | a failed attempt, passed over |
+//! | bad in its bulk | a higher number | replayed; its messages' own checksums tell which are lost |
+//! | bad in both directories, or not found | a higher number | lost, and reported |
+//! | bad | nothing | torn: it was never acknowledged, and is dropped |
+
+use std::io;
+
+use bytes::Bytes;
+
+use super::files::SMALLEST_FILE;
+use super::format::{self, FIRST_WRITE, Write};
+use super::{Item, Position};
+use crate::fs::{BLOCK, Mode};
+use crate::header::Header;
+use crate::name::Name;
+use crate::{Disk, OpenError};
+
+/// A journal file that recovery needs.
+pub(crate) struct LiveFile {
+    pub number: u64,
+    pub size: u64,
+    header: Option<Header>,
+}
+
+impl LiveFile {
+    pub fn inspect(disk: &Disk, number: u64) -> Result<Self, OpenError> {
+        let name = Name::Journal(number);
+        let file = disk.open(name, Mode::Existing)?;
+        let blocks = file.read(0, FIRST_WRITE as usize)?;
+        let mut header = None;
+        for block in blocks.chunks(BLOCK) {
+            header = header.or(Header::decode(block, name)?);
+        }
+        Ok(Self { number, size: file.size()?, header })
+    }
+}
+
+pub(crate) struct Replayed {
+    pub head: Position,
+    /// At most this many bytes of acknowledged writes could not be read.
+    pub lost_bytes: u64,
+}
+
+struct Reader<F> {
+    deliver: F,
+    /// The last write found. What it is depends on what follows.
+    undecided: Option<(u64, Write)>,
+    next_number: u64,
+    /// Unreadable bytes since the last write found. They held writes only if numbers are missing.
+    skipped: u64,
+    /// Whether some of those bytes are gone for certain, rather than perhaps never written.
+    file_is_broken: bool,
+    lost_bytes: u64,
+}
+
+pub(crate) fn replay(
+    disk: &Disk,
+    files: &[LiveFile],
+    from: Position,
+    deliver: impl FnMut(Item) -> io::Result<()>,
+) -> io::Result<Replayed> {
+    let mut reader = Reader {
+        deliver,
+        undecided: None,
+        next_number: from.write,
+        skipped: 0,
+        file_is_broken: false,
+        lost_bytes: 0,
+    };
+    let mut next_file = from.file;
+    let largest = files.iter().map(|file| file.size).fold(SMALLEST_FILE, u64::max);
+    for file in files {
+        reader.skipped += (file.number - next_file).saturating_mul(largest);
+        reader.read_file(disk, file, if file.number == from.file { from.offset } else { 0 })?;
+        next_file = file.number + 1;
+    }
+    if files.is_empty() && from.offset > 0 {
+        reader.broken(from.file, "is missing", largest);
+        next_file += 1;
+    }
+    reader.finish()?;
+    Ok(Replayed {
+        head: Position { file: next_file, offset: 0, write: reader.next_number },
+        lost_bytes: reader.lost_bytes,
+    })
+}
+
+impl<F: FnMut(Item) -> io::Result<()>> Reader<F> {
+    fn broken(&mut self, file: u64, how: &str, bytes: u64) {
+        log::error!("JetStream journal damage: {} {how}", Name::Journal(file));
+        self.skipped += bytes;
+        self.file_is_broken = true;
+    }
+
+    fn read_file(&mut self, disk: &Disk, live: &LiveFile, from: u64) -> io::Result<()> {
+        let Some(header) = live.header else {
+            self.broken(live.number, "has no readable header", live.size.max(SMALLEST_FILE));
+            return Ok(());
+        };
+        let file = disk.open(Name::Journal(live.number), Mode::Existing)?;
+        // After a kill, what is read here may be only in the page cache, and it is about to be served.
+        file.sync()?;
+        let from = from.max(FIRST_WRITE);
+        let bytes = Bytes::from(file.read(from, live.size.min(header.size).saturating_sub(from) as usize)?);
+        let mut offset = 0;
+        while let Some(write) = format::find(&bytes, offset, header.seed) {
+            self.skipped += (write.start - offset) as u64;
+            offset = write.end;
+            self.found(live.number, write)?;
+        }
+        self.skipped += bytes.len().saturating_sub(offset) as u64;
+        if live.size < header.size {
+            self.broken(
+                live.number,
+                &format!("has {} of its {} bytes", live.size, header.size),
+                header.size - live.size,
+            );
+        }
+        Ok(())
+    }
+
+    fn found(&mut self, file: u64, write: Write) -> io::Result<()> {
+        if let Some((its_file, earlier)) =
+            self.undecided.take().filter(|(_, earlier)| earlier.number < write.number)
+        {
+            self.accept(its_file, earlier)?;
+        }
+        if write.number > self.next_number {
+            let (first, last) = (self.next_number, write.number - 1);
+            log::error!(
+                "JetStream journal damage: writes {first} to {last}, in or before {}, are lost",
+                Name::Journal(file)
+            );
+            self.lost_bytes += self.skipped.max(BLOCK as u64);
+        }
+        (self.skipped, self.file_is_broken) = (0, false);
+        self.next_number = write.number;
+        self.undecided = Some((file, write));
+        Ok(())
+    }
+
+    fn accept(&mut self, file: u64, write: Write) -> io::Result<()> {
+        self.next_number = write.number + 1;
+        let Some(items) = write.items else {
+            log::error!(
+                "JetStream journal damage: write {} in {} is lost",
+                write.number,
+                Name::Journal(file)
+            );
+            self.lost_bytes += (write.end - write.start) as u64;
+            return Ok(());
+        };
+        items.into_iter().try_for_each(&mut self.deliver)
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        if self.file_is_broken {
+            self.lost_bytes += self.skipped;
+        }
+        match self.undecided.take() {
+            Some((file, write)) if self.file_is_broken || (write.items.is_some() && write.bulk_is_whole) => {
+                self.accept(file, write)
+            }
+            Some((file, write)) => {
+                let name = Name::Journal(file);
+                log::warn!(
+                    "JetStream dropped the unfinished last write of its journal, number {} in {name}",
+                    write.number
+                );
+                Ok(())
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Puts writes into journal files, and moves on to the next file.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::files::{Files, FreeFile, SMALLEST_FILE};
+use super::format::{FIRST_WRITE, Plan};
+use super::{Item, Position};
+use crate::Disk;
+use crate::fs::{AlignedBuffer, BLOCK, File, Mode};
+use crate::header::{HEADER_LEN, Header};
+use crate::name::Name;
+
+/// Larger writes gain nothing, and their first items would wait for their last.
+const LARGEST_WRITE: u64 = 2 << 20;
+/// A file that fills within this time was too small.
+const QUICK_FILL: Duration = Duration::from_secs(5);
+const SMALL_WRITE: u64 = 32 << 10;
+
+struct Present {
+    file: Box<dyn File>,
+    header: Header,
+    offset: u64,
+    started: Instant,
+    writes: u64,
+}
+
+pub(super) struct Writer {
+    present: Option<Present>,
+    /// The number of the present file, or of the next if there is none.
+    file_number: u64,
+    write_number: u64,
+    /// Kept until they are synced: after a failure they are written again from here.
+    items: VecDeque<Item>,
+    plan: Plan,
+    buffer: AlignedBuffer,
+    last_had_items: bool,
+}
+
+impl Writer {
+    pub fn new(head: Position) -> Self {
+        Self {
+            present: None,
+            file_number: head.file,
+            write_number: head.write,
+            items: VecDeque::new(),
+            plan: Plan::default(),
+            buffer: AlignedBuffer::default(),
+            last_had_items: false,
+        }
+    }
+
+    pub fn take(&mut self, items: &mut Vec<Item>) {
+        self.items.extend(items.drain(..));
+    }
+
+    pub fn has_items(&self) -> bool {
+        !self.items.is_empty()
+    }
+
+    /// Gives back the buffers, and says whether the last write still needs an empty one behind it.
+    pub fn rest(&mut self) -> bool {
+        (self.plan, self.buffer) = Default::default();
+        self.last_had_items
+    }
+
+    pub fn position(&self) -> Position {
+        let offset = self.present.as_ref().map_or(0, |present| present.offset);
+        Position { file: self.file_number, offset, write: self.write_number }
+    }
+
+    pub fn leave_file(&mut self) {
+        if self.present.take().is_some() {
+            self.file_number += 1;
+        }
+    }
+
+    fn room(&self) -> u64 {
+        self.present.as_ref().map_or(0, |present| present.header.size - present.offset)
+    }
+
+    /// Makes one write, and says how many items it held.
+    pub fn write(&mut self, disk: &Disk, files: &Mutex<Files>) -> io::Result<usize> {
+        self.plan.fill(self.items.iter(), self.room().min(LARGEST_WRITE) as usize);
+        if self.plan.len() as u64 > self.room() {
+            self.next_file(disk, files)?;
+            self.plan.fill(self.items.iter(), self.room().min(LARGEST_WRITE) as usize);
+        }
+        let present = self.present.as_mut().expect("there is room, so there is a file");
+        let bytes = self.buffer.get(self.plan.len());
+        self.plan.encode(self.items.iter(), self.write_number, present.header.seed, bytes);
+        if let Err(error) =
+            present.file.write_all_at(bytes, present.offset).and_then(|()| present.file.sync())
+        {
+            // Nothing is known about this part of the file now. The same items go to the next file
+            // under the same number, which tells recovery to pass over this attempt.
+            files.lock().soil_present();
+            self.abandon_file(files);
+            return Err(error);
+        }
+        present.offset += bytes.len() as u64;
+        present.writes += 1;
+        self.write_number += 1;
+        self.last_had_items = self.plan.items > 0;
+        self.items.drain(..self.plan.items);
+        Ok(self.plan.items)
+    }
+
+    fn abandon_file(&mut self, files: &Mutex<Files>) {
+        self.leave_file();
+        let mut files = files.lock();
+        let ticket = files.head_ticket();
+        files.advance(self.position(), ticket);
+    }
+
+    fn next_file(&mut self, disk: &Disk, files: &Mutex<Files>) -> io::Result<()> {
+        if let Some(full) = &self.present {
+            let small = full.offset < full.writes * SMALL_WRITE;
+            let free_bytes = disk.free_bytes().unwrap_or(0);
+            files.lock().adapt(full.started.elapsed() < QUICK_FILL, small, free_bytes);
+        }
+        self.abandon_file(files);
+        let result = self.start_file(disk, files);
+        if result.is_err() || files.lock().wants_checkpoint() {
+            disk.request_checkpoint();
+        } else {
+            disk.wake_keeper();
+        }
+        result
+    }
+
+    fn start_file(&mut self, disk: &Disk, files: &Mutex<Files>) -> io::Result<()> {
+        if files.lock().is_at_limit() {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        let seed = disk.random()?;
+        let free = files.lock().take_largest();
+        let mut free = free.unwrap_or(FreeFile { name: Name::Spare(seed), size: 0, soiled: 0 });
+        let wanted = files.lock().wanted_size();
+        match self.claim(disk, &mut free, wanted, seed) {
+            Ok(file) => {
+                let header = Header { seed, size: free.size };
+                self.present =
+                    Some(Present { file, header, offset: FIRST_WRITE, started: Instant::now(), writes: 0 });
+                files.lock().start(self.file_number, free);
+                // The name must be on disk before any write in the file is acknowledged.
+                disk.folder.sync().inspect_err(|_| self.abandon_file(files))
+            }
+            Err(error) => {
+                files.lock().put_back(free);
+                Err(error)
+            }
+        }
+    }
+
+    /// Gives a free file its size, its new header and then its new name. In the other order, a crash
+    /// would leave a live name on an old header, which looks like damage.
+    fn claim(
+        &mut self,
+        disk: &Disk,
+        free: &mut FreeFile,
+        wanted: u64,
+        seed: u64,
+    ) -> io::Result<Box<dyn File>> {
+        let name = Name::Journal(self.file_number);
+        let file = disk.open(free.name, Mode::Direct)?;
+        let needed = (FIRST_WRITE + self.plan.len() as u64).max(SMALLEST_FILE);
+        let mut grow_to = |size: u64| {
+            if size > free.size {
+                file.allocate(free.size, size).inspect_err(|_| drop(file.truncate(free.size)))?;
+                free.size = size;
+            }
+            io::Result::Ok(())
+        };
+        grow_to(wanted.max(needed)).or_else(|_| grow_to(needed))?;
+
+        let header = Header { seed, size: free.size }.encode(name);
+        let blocks = self.buffer.get(FIRST_WRITE as usize);
+        blocks.fill(0);
+        for block in blocks.chunks_mut(BLOCK) {
+            block[..HEADER_LEN].copy_from_slice(&header);
+        }
+        file.write_all_at(blocks, 0)?;
+        file.sync()?;
+        disk.folder.rename(&free.name.to_string(), &name.to_string())?;
+        free.name = name;
+        Ok(file)
+    }
+}

@@ -1,0 +1,112 @@
+//! Gives space back by copying what is left of mostly dead segments into new files.
+
+use std::io;
+use std::ops::Range;
+
+use roaring::RoaringBitmap;
+
+use super::segment::Segment;
+use super::tail::{LARGEST_SEGMENT, SMALLEST_SEGMENT};
+use super::{Located, MessageLog};
+use crate::header::HEADER_LEN;
+
+/// One rewrite reads at most this much, which bounds the pause that it causes.
+const MOST_READ: u64 = 4 * LARGEST_SEGMENT;
+/// An empty last segment below this size is cheaper to keep than to make again.
+const WORTH_DROPPING: u64 = 64 << 10;
+
+impl MessageLog {
+    /// Rewrites one run of sparse or tiny segments. True if it did, and there may be more to do.
+    pub fn compact(&mut self) -> io::Result<bool> {
+        if self.tail.as_ref().is_some_and(|tail| tail.len() >= WORTH_DROPPING) {
+            self.drop_empty_tail();
+        }
+        let Some(run) = self.run_to_compact() else { return Ok(false) };
+        self.rewrite(run, None)?.iter().for_each(|old| self.retire(old));
+        Ok(true)
+    }
+
+    fn run_to_compact(&self) -> Option<Range<usize>> {
+        let sealed = self.segments.len() - usize::from(self.tail.is_some());
+        let is_sparse = |segment: &Segment| 3 * segment.live_bytes < segment.len - HEADER_LEN as u64;
+        let is_wasteful = |segment: &Segment| is_sparse(segment) || segment.len < SMALLEST_SEGMENT / 2;
+        (0..sealed).find_map(|start| {
+            let (first, mut read, mut kept) = (&self.segments[start], 0, 0);
+            let run = self.segments.range(start..sealed).take_while(|segment| {
+                let fits = read == 0
+                    || (read + segment.len <= MOST_READ && kept + segment.live_bytes <= LARGEST_SEGMENT);
+                (read, kept) = (read + segment.len, kept + segment.live_bytes);
+                fits && is_wasteful(segment)
+                    && first.reaches(segment.absolute(segment.live.max().unwrap_or(0)))
+            });
+            let count = run.count();
+            (count > 1 || (count == 1 && is_sparse(first))).then_some(start..start + count)
+        })
+    }
+
+    /// Removes a message, and has the next checkpoint zero the file that held it.
+    pub fn erase(&mut self, seq: u64) -> io::Result<()> {
+        while let Some(index) = self.slot_of(seq)?.map(|(index, _)| index) {
+            if self.is_tail(index) {
+                self.seal()?;
+            }
+            let message = self.locate(seq)?;
+            for old in self.rewrite(index..index + 1, message)? {
+                self.files.erased.push(self.name(old.file));
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces sealed segments by one, and returns them. If it finds damage instead, it deals with
+    /// that and returns none.
+    fn rewrite(&mut self, run: Range<usize>, without: Option<Located>) -> io::Result<Vec<Segment>> {
+        let mut file = self.new_file();
+        let (base, last_time) = (self.segments[run.start].base, self.segments[run.end - 1].last_time);
+        let (mut live, mut found, mut damaged) = (RoaringBitmap::new(), 0_u64, Vec::new());
+        for index in run.clone() {
+            for (_, record) in self.live_records(index, &self.read_segment(index)?) {
+                found += 1;
+                if without.is_some_and(|message| message.seq == record.record.seq) {
+                    continue;
+                } else if !record.is_whole(self.group) {
+                    damaged.push(record.record.seq);
+                }
+                live.insert((record.record.seq - base) as u32);
+                file.buffer.extend_from_slice(record.bytes);
+            }
+        }
+        if found < self.segments.range(run.clone()).map(|segment| segment.live.len()).sum() {
+            return self.recount().map(|()| Vec::new());
+        }
+        for &seq in &damaged {
+            self.locate(seq)?.into_iter().for_each(|message| self.lose(message));
+        }
+        if !damaged.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let len = file.len();
+        if !live.is_empty() {
+            file.flush(&self.disk).inspect_err(|_| self.disk.discard(self.name(file.file)))?;
+        }
+        let old = self.segments.drain(run.clone()).collect();
+        without.into_iter().for_each(|message| self.uncount(message));
+        if !live.is_empty() {
+            live.optimize();
+            let live_bytes = len - HEADER_LEN as u64;
+            let segment = Segment {
+                file: file.file,
+                base,
+                live,
+                live_bytes,
+                len,
+                last_time,
+                saved_len: 0,
+                table: None,
+            };
+            self.segments.insert(run.start, segment);
+        }
+        Ok(old)
+    }
+}

@@ -1,0 +1,103 @@
+//! A message log's share of its group's checkpoint.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::MessageLog;
+use super::segment::Segment;
+use super::tail::Growing;
+use crate::checkpoint::Unsynced;
+use crate::{Disk, FileChanges, GroupId, Recovery, decode, encode};
+
+/// The first byte of the checkpoint parts that hold the subject index. Other values are the owner's.
+pub const SUBJECTS_PART: u8 = 0;
+
+#[derive(Serialize, Deserialize)]
+struct Head<S> {
+    segments: S,
+    /// The last segment still grows.
+    has_tail: bool,
+    last_file: u64,
+    last_seq: u64,
+    last_time: i64,
+}
+
+/// What a checkpoint must hold of a message log.
+pub struct SavedMessages {
+    pub head: Bytes,
+    pub parts: Vec<Vec<u8>>,
+    /// The parts are the whole index, and replace the earlier ones.
+    pub is_whole: bool,
+    pub files: FileChanges,
+}
+
+impl MessageLog {
+    /// Roughly the size of the parts, if all were saved.
+    pub fn saved_size(&self) -> usize {
+        self.subjects.saved_size()
+    }
+
+    /// Hands over what changed since the last call, or everything. It must reach a checkpoint.
+    pub fn save(&mut self, everything: bool) -> io::Result<SavedMessages> {
+        self.flush()?;
+        let mut files = std::mem::take(&mut self.files);
+        for segment in &mut self.segments {
+            if segment.saved_len < segment.len {
+                let bytes = segment.saved_len..segment.len;
+                files.unsynced.push(Unsynced {
+                    group: self.group,
+                    file: segment.file,
+                    bytes,
+                    sync_failed: false,
+                });
+                segment.saved_len = segment.len;
+            }
+            segment.live.optimize();
+        }
+        let Self { last_file, last_seq, last_time, .. } = *self;
+        let head =
+            Head { segments: &self.segments, has_tail: self.tail.is_some(), last_file, last_seq, last_time };
+        let is_whole = std::mem::take(&mut self.subjects_replaced) || everything;
+        Ok(SavedMessages {
+            head: encode(&head).into(),
+            parts: self.subjects.save(is_whole, SUBJECTS_PART),
+            is_whole,
+            files,
+        })
+    }
+
+    /// The log as its checkpoint has it. `each_part` is shown every part, since some are its owner's.
+    pub fn restore(
+        disk: Arc<Disk>,
+        recovery: &mut Recovery,
+        group: GroupId,
+        head: &[u8],
+        mut each_part: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let Head::<VecDeque<Segment>> { segments, has_tail, last_file, last_seq, last_time } = decode(head)?;
+        let mut log = Self { segments, last_file, last_seq, last_time, ..Self::new(disk, group) };
+        for segment in &mut log.segments {
+            segment.saved_len = segment.len;
+            log.count += segment.live.len();
+            log.bytes += segment.live_bytes;
+        }
+        let last = log.segments.back().filter(|_| has_tail);
+        log.tail = last.map(|last| Growing::resume(log.name(last.file), last.file, last.len));
+        for part in recovery.parts(group) {
+            let part = part?;
+            if let [SUBJECTS_PART, piece @ ..] = &part[..] {
+                log.subjects.load(piece)?;
+            }
+            each_part(&part)?;
+        }
+        log.subjects.finish_loading();
+        let mut named: Vec<u64> = log.segments.iter().map(|segment| segment.file).collect();
+        named.sort_unstable();
+        recovery.keep_only(group, |file| named.binary_search(&file).is_ok())?;
+        Ok(log)
+    }
+}

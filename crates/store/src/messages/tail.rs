@@ -1,0 +1,223 @@
+//! Writing to the last segment, and taking disk space for it ahead.
+
+use std::io;
+
+use super::segment::{Segment, Slot, Table};
+use super::{MessageLog, SubjectId, SubjectIndex};
+use crate::Disk;
+use crate::fs::{File, Mode};
+use crate::header::{HEADER_LEN, Header};
+use crate::name::Name;
+use crate::record::Found;
+
+/// A segment is ended at about the size of its stream, within these bounds: space comes back a
+/// segment at a time, and a small stream should not sit on much more than it holds.
+pub(super) const SMALLEST_SEGMENT: u64 = 512 << 10;
+pub(super) const LARGEST_SEGMENT: u64 = 8 << 20;
+/// Records gather up to this size before they go to the page cache. The journal has them meanwhile.
+const BUFFERED: usize = 32 << 10;
+const SMALLEST_STEP: u64 = 16 << 10;
+const LARGEST_STEP: u64 = 2 << 20;
+
+/// A segment file that is being written, or is about to be.
+pub(super) struct Growing {
+    pub file: u64,
+    name: Name,
+    pub handle: Option<Box<dyn File>>,
+    /// How much disk space the file has taken. `None` until it has been cut back to `written`.
+    allocated: Option<u64>,
+    /// The file's length once every message that has a reservation in it has come.
+    promised: u64,
+    pub written: u64,
+    /// The bytes behind `written`.
+    pub buffer: Vec<u8>,
+}
+
+impl Growing {
+    /// Goes on with a file that has `len` good bytes.
+    pub fn resume(name: Name, file: u64, len: u64) -> Self {
+        Self { file, name, handle: None, allocated: None, promised: len, written: len, buffer: Vec::new() }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.written + self.buffer.len() as u64
+    }
+
+    fn open(&mut self, disk: &Disk) -> io::Result<&dyn File> {
+        let handle = match self.handle.take() {
+            Some(handle) => handle,
+            None => disk.open(self.name, Mode::Create)?,
+        };
+        if self.allocated.is_none() {
+            // What lies behind was written after the checkpoint, and replay may lay it out differently.
+            handle.truncate(self.written)?;
+            self.allocated = Some(self.written);
+        }
+        Ok(&**self.handle.insert(handle))
+    }
+
+    fn promise(&mut self, disk: &Disk, bytes: u64) -> io::Result<()> {
+        let needed = self.promised.max(self.len()) + bytes;
+        let has = self.allocated.unwrap_or(self.written);
+        if needed > has {
+            let ample = needed + has.clamp(SMALLEST_STEP, LARGEST_STEP);
+            let file = self.open(disk)?;
+            // A failed attempt may have taken part of the space, which others need more.
+            let take = |end| file.allocate(has, end).map(|()| end).inspect_err(|_| drop(file.truncate(has)));
+            self.allocated = Some(take(ample).or_else(|_| take(needed))?);
+        }
+        self.promised = needed;
+        Ok(())
+    }
+
+    fn write(&mut self, disk: &Disk, bytes: &[u8]) -> io::Result<()> {
+        let offset = self.written;
+        self.open(disk)?.write_all_at(bytes, offset)?;
+        self.written += bytes.len() as u64;
+        self.allocated = self.allocated.max(Some(self.written));
+        Ok(())
+    }
+
+    pub fn flush(&mut self, disk: &Disk) -> io::Result<()> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let result = self.write(disk, &buffer);
+        if result.is_ok() {
+            buffer.clear();
+            buffer.shrink_to(2 * BUFFERED);
+        }
+        self.buffer = buffer;
+        result
+    }
+
+    /// Writes what is buffered, and gives back the space that was taken ahead.
+    fn finish(&mut self, disk: &Disk) -> io::Result<()> {
+        self.flush(disk)?;
+        let len = self.written;
+        self.open(disk)?.truncate(len)
+    }
+
+    pub fn has_promises(&self) -> bool {
+        self.promised > self.len()
+    }
+}
+
+impl MessageLog {
+    /// Takes disk space for a record that will be appended, in turn, after those reserved before it.
+    pub fn reserve(&mut self, len: usize) -> io::Result<()> {
+        if self.write_failed {
+            self.flush()?;
+        }
+        let full = self.segment_size();
+        if let Some(tail) =
+            self.tail.as_mut().filter(|tail| self.next.is_none() && tail.promised.max(tail.len()) < full)
+        {
+            return tail.promise(&self.disk, len as u64);
+        }
+        let next = self.next.take().unwrap_or_else(|| self.new_file());
+        self.next.insert(next).promise(&self.disk, len as u64)
+    }
+
+    fn segment_size(&self) -> u64 {
+        self.bytes.clamp(SMALLEST_SEGMENT, LARGEST_SEGMENT)
+    }
+
+    pub(super) fn new_file(&mut self) -> Growing {
+        self.last_file += 1;
+        let name = self.name(self.last_file);
+        let buffer = Header { seed: 0, size: 0 }.encode(name).to_vec();
+        Growing { buffer, ..Growing::resume(name, self.last_file, 0) }
+    }
+
+    /// Adds a committed message. Its sequence is above all before it; those between count as removed.
+    /// A write that fails is kept in memory and tried again, and refuses reservations meanwhile.
+    pub fn append(&mut self, found: &Found<'_>) -> io::Result<SubjectId> {
+        let (record, len) = (found.record, found.bytes.len() as u64);
+        assert!(record.seq > self.last_seq);
+        if self.needs_new_segment(record.seq) {
+            self.start_segment(record.seq)?;
+        }
+        let (Some(tail), Some(segment)) = (&mut self.tail, self.segments.back_mut()) else {
+            unreachable!("a segment was started if there was none");
+        };
+        let subject = self.subjects.add(record.subject, record.seq);
+        let relative = segment.relative(record.seq);
+        if let Some(table) = &mut segment.table {
+            table.push(Slot {
+                time: record.time,
+                relative,
+                offset: segment.len as u32,
+                len: len as u32,
+                subject,
+            });
+        }
+        // As a range, so that the set starts as one run and stays one.
+        segment.live.insert_range(relative..=relative);
+        segment.live_bytes += len;
+        segment.len += len;
+        segment.last_time = record.time;
+        self.count += 1;
+        self.bytes += len;
+        (self.last_seq, self.last_time) = (record.seq, record.time);
+
+        tail.buffer.extend_from_slice(found.bytes);
+        if tail.buffer.len() >= BUFFERED && !self.write_failed {
+            self.write_failed = tail.flush(&self.disk).is_err();
+        }
+        Ok(subject)
+    }
+
+    fn needs_new_segment(&self, seq: u64) -> bool {
+        let (Some(tail), Some(segment)) = (&self.tail, self.segments.back()) else { return true };
+        let is_full = self.next.is_some() || tail.len() >= self.segment_size();
+        !segment.reaches(seq) || (is_full && !tail.has_promises() && !self.write_failed)
+    }
+
+    fn start_segment(&mut self, base: u64) -> io::Result<()> {
+        if let Err(error) = self.seal() {
+            self.write_failed = true;
+            return if self.segments.back().is_some_and(|last| last.reaches(base)) {
+                Ok(())
+            } else {
+                Err(error)
+            };
+        }
+        let tail = self.next.take().unwrap_or_else(|| self.new_file());
+        self.segments.push_back(Segment {
+            file: tail.file,
+            base,
+            live: Default::default(),
+            live_bytes: 0,
+            len: HEADER_LEN as u64,
+            last_time: 0,
+            saved_len: 0,
+            table: Some(Table::new(&self.disk, Vec::new())),
+        });
+        self.tail = Some(tail);
+        Ok(())
+    }
+
+    /// Ends the last segment.
+    pub(super) fn seal(&mut self) -> io::Result<()> {
+        let (Some(tail), Some(segment)) = (&mut self.tail, self.segments.back_mut()) else { return Ok(()) };
+        tail.finish(&self.disk)?;
+        segment.table.iter_mut().for_each(Table::shrink);
+        self.tail = None;
+        self.drop_if_empty(self.segments.len() - 1);
+        Ok(())
+    }
+
+    /// Hands buffered records to the page cache.
+    pub fn flush(&mut self) -> io::Result<()> {
+        let result = self.tail.as_mut().map_or(Ok(()), |tail| tail.flush(&self.disk));
+        self.write_failed = result.is_err();
+        result
+    }
+
+    /// Forgets all reservations, when their messages will not come.
+    pub fn cancel_reservations(&mut self) {
+        self.tail.iter_mut().chain(&mut self.next).for_each(|file| file.promised = 0);
+    }
+}

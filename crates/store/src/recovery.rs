@@ -1,0 +1,191 @@
+//! Opens a store: the last checkpoint first, then the journal behind it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+
+use crate::checkpoint::log::CheckpointLog;
+use crate::fs::{BLOCK, Mode};
+use crate::header::FORMAT_VERSION;
+use crate::journal::replay::{LiveFile, replay};
+use crate::journal::{Files, FreeFile};
+use crate::name::Name;
+use crate::{Disk, GroupId, Item, Journal, Keeper};
+
+/// Why a store cannot be opened. But for `Io`, nothing in it has been changed.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "it is in use: another server holds its lock. Stop that server, or give this one its own store_dir"
+    )]
+    Locked,
+    #[error(
+        "{file} has format version {version}, and this release reads up to {FORMAT_VERSION}. Run the newer release that wrote it"
+    )]
+    NewerFormat { file: String, version: u16 },
+    #[error(
+        "{file} is encrypted or compressed in a way that this release does not know. Run the release that wrote it"
+    )]
+    UnknownEncoding { file: String },
+    #[error(
+        "its checkpoints are damaged: {0}. Nothing was changed. Restore the folder from a backup, or move it away to start empty"
+    )]
+    CheckpointsDamaged(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A store being opened. Restore each of its `groups`, then `replay`.
+pub struct Recovery {
+    disk: Arc<Disk>,
+    log: CheckpointLog,
+    live: Vec<LiveFile>,
+    free: Vec<FreeFile>,
+    segments: BTreeMap<GroupId, Vec<u64>>,
+}
+
+/// An open store.
+pub struct Recovered {
+    pub journal: Arc<Journal>,
+    pub keeper: Keeper,
+    /// At most this many bytes of acknowledged journal writes were too damaged to tell whose they were.
+    pub lost_bytes: u64,
+}
+
+impl Recovery {
+    /// Opens the store in a folder, or founds one if the folder has none.
+    pub fn begin(disk: &Arc<Disk>) -> Result<Self, OpenError> {
+        let mut names: Vec<Name> = disk.folder.list()?.iter().filter_map(|name| Name::parse(name)).collect();
+        names.sort_unstable();
+        let log = find_log(disk, &names)?;
+        let first_live = log.as_ref().map_or(0, |log| log.commit.position.file);
+        let (mut live, mut free, mut segments) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for &name in &names {
+            match name {
+                Name::Journal(number) if number >= first_live => live.push(LiveFile::inspect(disk, number)?),
+                Name::Journal(_) | Name::Spare(_) => {
+                    let size = disk.open(name, Mode::Existing)?.size()? / BLOCK as u64 * BLOCK as u64;
+                    free.push(FreeFile { name, size, soiled: size });
+                }
+                Name::Segment { group, file } => segments.entry(group).or_default().push(file),
+                Name::Checkpoints { .. } | Name::Reserve => {}
+            }
+        }
+
+        // Every version has been checked, so from here on files may change. After a kill, the names
+        // that were listed may not be on disk yet, and the removals below rely on them.
+        log.as_ref().map_or(Ok(()), CheckpointLog::settle)?;
+        disk.folder.sync()?;
+        let kept = log.as_ref().map(CheckpointLog::generation);
+        for &name in names.iter().rev() {
+            if matches!(name, Name::Checkpoints { generation, .. } if Some(generation) != kept) {
+                disk.remove(name)?;
+                disk.folder.sync()?;
+            }
+        }
+        let log = match log {
+            Some(log) => log,
+            None => {
+                let mut log = CheckpointLog::blank(0, disk.random()?);
+                log.rewrite(disk)?;
+                log
+            }
+        };
+        let mut recovery = Self { disk: disk.clone(), log, live, free, segments };
+        for group in recovery.log.commit.deleted.clone() {
+            recovery.keep_only(group, |_| false)?;
+        }
+        Ok(recovery)
+    }
+
+    /// A random number that was chosen when the store was founded.
+    pub fn store_id(&self) -> u64 {
+        self.log.commit.store_id
+    }
+
+    /// The groups that have a checkpoint.
+    pub fn groups(&self) -> Vec<GroupId> {
+        self.log.groups.keys().copied().collect()
+    }
+
+    /// Whether the checkpoint records a group's deletion.
+    pub fn is_deleted(&self, group: GroupId) -> bool {
+        self.log.commit.deleted.contains(&group)
+    }
+
+    /// The head of a group's checkpoint.
+    pub fn head(&self, group: GroupId) -> io::Result<Vec<u8>> {
+        self.log
+            .read(self.log.groups.get(&group).and_then(|places| places.head).ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    /// The parts of a group's checkpoint, oldest first.
+    pub fn parts(&self, group: GroupId) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+        self.log
+            .groups
+            .get(&group)
+            .into_iter()
+            .flat_map(|places| &places.parts)
+            .map(|&part| self.log.read(part))
+    }
+
+    /// Removes the group's segments that its checkpoint does not name. The journal has their messages;
+    /// if its first file is gone, they may be the only copy, and are set aside.
+    pub(crate) fn keep_only(&mut self, group: GroupId, is_named: impl Fn(u64) -> bool) -> io::Result<()> {
+        let from = self.log.commit.position;
+        let journal_is_there = self.live.first().is_some_and(|file| file.number == from.file);
+        let files = self.segments.remove(&group).unwrap_or_default();
+        for name in
+            files.into_iter().filter(|&file| !is_named(file)).map(|file| Name::Segment { group, file })
+        {
+            if journal_is_there || self.is_deleted(group) {
+                self.disk.remove(name)?;
+            } else {
+                log::warn!(
+                    "JetStream keeps {name} as {name}.unclaimed: neither a checkpoint nor the journal accounts for it"
+                );
+                self.disk.folder.rename(&name.to_string(), &format!("{name}.unclaimed"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands over every item behind the checkpoint, in order.
+    pub fn replay(mut self, mut deliver: impl FnMut(Item) -> io::Result<()>) -> Result<Recovered, OpenError> {
+        let from = self.log.commit.position;
+        let unsaved: Vec<_> =
+            self.segments.keys().filter(|group| !self.log.groups.contains_key(group)).copied().collect();
+        unsaved.into_iter().try_for_each(|group| self.keep_only(group, |_| false))?;
+
+        let deleted = &self.log.commit.deleted;
+        let replayed = replay(&self.disk, &self.live, from, |item| {
+            if deleted.contains(&item.group) { Ok(()) } else { deliver(item) }
+        })?;
+        let as_live = |file: &LiveFile| {
+            let size = file.size / BLOCK as u64 * BLOCK as u64;
+            (file.number, FreeFile { name: Name::Journal(file.number), size, soiled: size })
+        };
+        let live: VecDeque<_> = self.live.iter().map(as_live).collect();
+        if !live.is_empty() {
+            self.disk.request_checkpoint();
+        }
+        let journal = Journal::new(self.disk.clone(), Files::new(live, self.free, replayed.head));
+        let keeper = Keeper::new(self.disk, journal.clone(), self.log);
+        Ok(Recovered { journal, keeper, lost_bytes: replayed.lost_bytes })
+    }
+}
+
+/// The newest generation that has a commit. `None` for a store that has never held anything.
+fn find_log(disk: &Disk, names: &[Name]) -> Result<Option<CheckpointLog>, OpenError> {
+    for name in names.iter().rev() {
+        if let &Name::Checkpoints { generation, .. } = name
+            && let Some(log) = CheckpointLog::open(disk, generation)?
+        {
+            return Ok(Some(log));
+        }
+    }
+    if names.iter().any(|name| matches!(name, Name::Journal(_) | Name::Segment { .. })) {
+        return Err(OpenError::CheckpointsDamaged("no checkpoints file can be read".into()));
+    }
+    Ok(None)
+}
