@@ -1,1 +1,72 @@
 //! HTTP monitoring routes. Internal to gannet, with no stable API.
+
+mod healthz;
+mod http;
+mod jetstream;
+mod routes;
+mod usage;
+mod varz;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use gannet_config::{MonitorOptions, Options};
+use gannet_router::Router;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+pub use jetstream::{Answer, Fault, JetStreamProbe, JetStreamSnapshot, Scope};
+use usage::CpuMeter;
+
+/// Where a server is in its life. Only a ready one is healthy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Recovering its streams; clients wait.
+    Starting,
+    /// Serving clients.
+    Ready,
+    /// In lame duck mode, or shutting down.
+    Leaving,
+}
+
+/// Answers monitoring requests from the snapshots of a server's parts.
+pub struct Monitor {
+    options: Arc<Options>,
+    listener: MonitorOptions,
+    router: Arc<Router>,
+    jetstream: OnceLock<Arc<dyn JetStreamProbe>>,
+    phase: Mutex<Phase>,
+    start: Timestamp,
+    started: Instant,
+    cpu: Mutex<CpuMeter>,
+    /// How often each route was asked for.
+    requests: Mutex<BTreeMap<&'static str, u64>>,
+}
+
+impl Monitor {
+    /// Watches a server that is starting. Both options hold the ports that were really bound.
+    pub fn new(options: Arc<Options>, listener: MonitorOptions, router: Arc<Router>) -> Arc<Self> {
+        Arc::new(Self {
+            options,
+            listener,
+            router,
+            jetstream: OnceLock::new(),
+            phase: Mutex::new(Phase::Starting),
+            start: Timestamp::now(),
+            started: Instant::now(),
+            cpu: Mutex::new(CpuMeter::new()),
+            requests: Mutex::default(),
+        })
+    }
+
+    /// Notes that the server has moved on.
+    pub fn set_phase(&self, phase: Phase) {
+        *self.phase.lock() = phase;
+    }
+
+    /// Includes JetStream in the answers, once it has started. Only the first call counts.
+    pub fn watch_jetstream(&self, probe: Arc<dyn JetStreamProbe>) {
+        self.jetstream.get_or_init(|| probe);
+    }
+}

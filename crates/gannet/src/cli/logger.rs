@@ -1,0 +1,131 @@
+//! Log lines in nats-server's shape: `[pid] date time [INF] text`.
+
+use std::fmt::{self, Write as _};
+use std::io::{Write as _, stderr};
+
+use gannet_config::LogOptions;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use log::{Level, LevelFilter, Log, Metadata, Record};
+use parking_lot::Mutex;
+
+use super::log_file::LogFile;
+use crate::Error;
+
+pub(super) struct Logger {
+    pid: u32,
+    /// `None` when lines have no time.
+    zone: Option<TimeZone>,
+    /// `-V` does not imply `-D`, though the `log` crate's levels would have it so.
+    debug: bool,
+    /// `None` for standard error.
+    file: Option<Mutex<LogFile>>,
+}
+
+impl Logger {
+    /// Makes this the process's logger.
+    pub fn install(options: &LogOptions) -> Result<&'static Self, Error> {
+        let open = |path| {
+            LogFile::open(path, options.size_limit, options.max_files)
+                .map_err(|error| Error::new(format!("error opening log file {path:?}: {error}")))
+        };
+        let logger = Box::leak(Box::new(Self {
+            pid: std::process::id(),
+            zone: options.time.then(|| if options.utc { TimeZone::UTC } else { TimeZone::system() }),
+            debug: options.debug,
+            file: options.file.as_deref().map(open).transpose()?.map(Mutex::new),
+        }));
+        log::set_logger(logger).map_err(Error::new)?;
+        log::set_max_level(match options {
+            LogOptions { trace: true, .. } => LevelFilter::Trace,
+            LogOptions { debug: true, .. } => LevelFilter::Debug,
+            _ => LevelFilter::Info,
+        });
+        Ok(logger)
+    }
+
+    /// Says why the server ends, on standard error too: that is where its starter is looking.
+    pub fn fatal(&self, error: &Error) {
+        let line = self.line("FTL", error);
+        self.write(&line);
+        if self.file.is_some() {
+            to_stderr(&line);
+        }
+    }
+
+    /// Opens the log file again, after another program has moved it.
+    pub fn reopen(&self) {
+        match self.file.as_ref().map(|file| file.lock().reopen()) {
+            None => log::info!("File log re-open ignored, not a file logger"),
+            Some(Ok(())) => log::info!("File log re-opened"),
+            Some(Err(error)) => log::error!("Unable to re-open the log file, so it stays as it was: {error}"),
+        }
+    }
+
+    fn line(&self, label: &str, text: impl fmt::Display) -> String {
+        let mut line = format!("[{}] ", self.pid);
+        if let Some(zone) = &self.zone {
+            let _ = write!(line, "{} ", zone.to_datetime(Timestamp::now()).strftime("%Y/%m/%d %H:%M:%S%.6f"));
+        }
+        let _ = write!(OneLine(&mut line), "[{label}] {text}");
+        line + "\n"
+    }
+
+    fn write(&self, line: &str) {
+        let Some(file) = &self.file else { return to_stderr(line) };
+        let mut file = file.lock();
+        let mut append = |line: &str| file.append(line).unwrap_or_else(|_| to_stderr(line));
+        append(line);
+        let note = match file.rotate_if_full() {
+            Ok(None) => return,
+            Ok(Some(backup)) => self.line("INF", format_args!("Rotated log, backup saved as {backup:?}")),
+            Err(error) => self.line("ERR", format_args!("Unable to rotate the log, will try again: {error}")),
+        };
+        file.append(&note).unwrap_or_else(|_| to_stderr(&note));
+    }
+}
+
+/// A log that cannot be written must not stop the server.
+fn to_stderr(line: &str) {
+    let _ = stderr().write_all(line.as_bytes());
+}
+
+impl Log for Logger {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        let level = metadata.level();
+        (level != Level::Debug || self.debug)
+            && (level <= Level::Warn || metadata.target().starts_with("gannet"))
+    }
+
+    fn log(&self, record: &Record) {
+        let label = match record.level() {
+            Level::Error => "ERR",
+            Level::Warn => "WRN",
+            Level::Info => "INF",
+            Level::Debug => "DBG",
+            Level::Trace => "TRC",
+        };
+        if self.enabled(record.metadata()) {
+            self.write(&self.line(label, record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+/// Escapes what would let a client's text forge a line or steer a terminal.
+struct OneLine<'a>(&'a mut String);
+
+impl fmt::Write for OneLine<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for c in text.chars() {
+            // Besides controls: Unicode's line separators and changes of writing direction.
+            if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+                self.0.extend(c.escape_default());
+            } else {
+                self.0.push(c);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! The `gannet` command: flags, the log, signals and the process's limits.
+
+mod flags;
+mod log_file;
+mod logger;
+mod signals;
+
+use std::io::{Write, stderr, stdout};
+use std::process::ExitCode;
+
+use gannet_config::{Draft, Options};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::process_files::program_name;
+use crate::{Config, Error, Server};
+use flags::CommandLine;
+use logger::Logger;
+use signals::Signals;
+
+/// The status that Go programs give for a bad command line.
+const USAGE_ERROR: u8 = 2;
+
+/// The binary's `main`. Not part of the stable API.
+pub fn run() -> ExitCode {
+    let program = program_name().to_string_lossy().into_owned();
+    let (error, status) = match CommandLine::parse(std::env::args_os().skip(1)) {
+        Ok(line) => match execute(&line, &program) {
+            Ok(status) => return status,
+            Err(error) => (error, ExitCode::FAILURE),
+        },
+        Err(error) => (Error::new(error), ExitCode::from(USAGE_ERROR)),
+    };
+    say(stderr(), &format!("{program}: {error}\n"));
+    status
+}
+
+/// Unlike `print!`, this does not panic when the reader has gone.
+fn say(mut output: impl Write, text: &str) {
+    let _ = output.write_all(text.as_bytes());
+}
+
+fn execute(line: &CommandLine, program: &str) -> Result<ExitCode, Error> {
+    if line.version {
+        say(stdout(), &format!("nats-server: v{}\n", gannet_router::NATS_VERSION));
+    } else if line.help {
+        say(stdout(), &flags::help(program));
+    } else if let Some(request) = &line.signal {
+        signals::send(request, program)?;
+    } else if line.check {
+        check(line, program)?;
+    } else {
+        let draft = load(line)?;
+        if !draft.warnings.is_empty() {
+            say(stderr(), &format!("{}\n", draft.warnings));
+        }
+        return serve(draft.finish().map_err(Error::new)?);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn load(line: &CommandLine) -> Result<Draft, Error> {
+    let from_file = line.config.as_deref().map(Draft::from_file).transpose().map_err(Error::new)?;
+    let mut draft = from_file.unwrap_or_default();
+    line.apply(&mut draft).map_err(Error::new)?;
+    Ok(draft)
+}
+
+/// As in nats-server, a warning fails the check, though the server would start.
+fn check(line: &CommandLine, program: &str) -> Result<(), Error> {
+    let missing = || Error::new("must specify [-c, --config] option to check configuration file syntax");
+    let path = line.config.as_ref().ok_or_else(missing)?.display();
+    let draft = load(line)?;
+    let warnings = draft.warnings.clone();
+    let digest = draft.finish().map_err(Error::new)?.config_digest;
+    if !warnings.is_empty() {
+        return Err(Error::new(warnings));
+    }
+    say(stderr(), &format!("{program}: configuration file {path} is valid ({digest})\n"));
+    Ok(())
+}
+
+fn serve(options: Options) -> Result<ExitCode, Error> {
+    let logger = Logger::install(&options.log)?;
+    raise_open_files_limit();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("gannet-net").build();
+    let runtime = runtime.map_err(|error| Error::new(format!("cannot start threads: {error}")))?;
+    let outcome = runtime.block_on(async {
+        // First, so that no signal finds a server that is ready but would die of it.
+        let signals = Signals::listen()?;
+        signals.run(Server::start(Config(options)).await?, logger).await;
+        Ok(())
+    });
+    runtime.shutdown_background();
+    Ok(outcome.map_or_else(
+        |error: Error| {
+            logger.fatal(&error);
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+/// Each client is a descriptor, and the usual soft limit is 1024. Go programs raise it too.
+fn raise_open_files_limit() {
+    /// What macOS grants when the hard limit is infinite.
+    const OPEN_MAX: u64 = 10240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(OPEN_MAX);
+    if let Some(current) = current.filter(|current| *current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+    {
+        log::warn!("Cannot raise the limit on open files from {current} to {wanted}: {error}");
+    }
+}

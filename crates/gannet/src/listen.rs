@@ -1,0 +1,52 @@
+//! Opening listening sockets.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
+
+use tokio::net::{TcpListener, TcpSocket};
+
+/// The kernel lowers this to its own limit. After a restart, all clients come back at once.
+const BACKLOG: u32 = 65535;
+
+/// `host:port`, with brackets around an IPv6 address.
+pub(crate) fn host_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// Listens on `host`. The error has the address, the cause and, where there is one, the fix.
+pub(crate) fn listen(host: &str, port: u16) -> Result<(TcpListener, SocketAddr), String> {
+    let bound = bind(host, port).and_then(|listener| listener.local_addr().map(|addr| (listener, addr)));
+    bound.map_err(|error| {
+        let advice = match error.kind() {
+            ErrorKind::AddrInUse => "; stop the program that has this port, or choose another",
+            ErrorKind::AddrNotAvailable => "; use one of this machine's addresses, or 0.0.0.0 for all",
+            ErrorKind::PermissionDenied => "; a port below 1024 needs privileges",
+            _ => "",
+        };
+        format!("{}, {error}{advice}", host_port(host, port))
+    })
+}
+
+fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
+    let resolved = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let mut addr = resolved.ok_or_else(|| io::Error::other("the name has no address"))?;
+    // As in nats-server, 0.0.0.0 takes IPv6 too where the machine has it: `localhost` may be ::1.
+    let dual_stack = addr.ip().is_unspecified().then(dual_stack_socket).and_then(Result::ok);
+    let socket = match dual_stack {
+        Some(socket) => {
+            addr.set_ip(Ipv6Addr::UNSPECIFIED.into());
+            socket
+        }
+        None if addr.is_ipv4() => TcpSocket::new_v4()?,
+        None => TcpSocket::new_v6()?,
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(addr)?;
+    socket.listen(BACKLOG)
+}
+
+fn dual_stack_socket() -> io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v6()?;
+    rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    Ok(socket)
+}

@@ -1,0 +1,127 @@
+//! Starting a server's parts in order, and stopping them in reverse.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use gannet_config::Options;
+use gannet_monitor::{Monitor, Phase};
+use gannet_router::{NATS_VERSION, Router};
+use tokio::task::JoinSet;
+
+use crate::listen::{host_port, listen};
+use crate::process_files::{PortsFile, write_pid_file};
+use crate::{Config, Error};
+
+/// Beyond this, one message holds up a connection for long.
+const ADVISED_MAX_PAYLOAD: usize = 8 << 20;
+
+/// A running server.
+///
+/// End it with [`Server::shutdown`]. Dropping it only closes its ports to new connections.
+pub struct Server {
+    router: Arc<Router>,
+    monitor: Option<Arc<Monitor>>,
+    client_addr: SocketAddr,
+    monitor_addr: Option<SocketAddr>,
+    /// The accept loops, which end when this is dropped.
+    listeners: JoinSet<()>,
+    ports_file: Option<PortsFile>,
+}
+
+impl Server {
+    /// Starts a server on the current tokio runtime, and returns once clients can use it.
+    pub async fn start(Config(mut options): Config) -> Result<Self, Error> {
+        let router = Router::new(&options);
+        log_identity(&router, &options);
+        // Ports come first: a second server started by mistake fails before it touches any file.
+        let (clients, client_addr) = listen(&options.host, options.port)
+            .map_err(|error| Error::new(format!("Error listening on port: {error}")))?;
+        options.port = client_addr.port();
+        let listeners = JoinSet::new();
+        let mut server =
+            Self { router, monitor: None, client_addr, monitor_addr: None, listeners, ports_file: None };
+        server.start_monitor(&options)?;
+        options.pid_file.as_deref().map(write_pid_file).transpose()?;
+
+        // JetStream starts here, and is given to `Monitor::watch_jetstream`. Clients that connect
+        // meanwhile wait in the listener's backlog, and /healthz says that the server is starting.
+
+        server.listeners.spawn(server.router.clone().serve(clients));
+        log::info!("Listening for client connections on {}", host_port(&options.host, options.port));
+        server.enter(Phase::Ready);
+        server.write_ports_file(&options);
+        log::info!("Server is ready");
+        Ok(server)
+    }
+
+    /// The address that the client port is bound to.
+    pub fn client_addr(&self) -> SocketAddr {
+        self.client_addr
+    }
+
+    /// Closes the clients and the ports, and returns when all has stopped.
+    pub async fn shutdown(mut self) {
+        log::info!("Initiating Shutdown...");
+        self.enter(Phase::Leaving);
+
+        // JetStream stops here, while its last replies can still reach their clients.
+
+        self.router.shutdown().await;
+        self.listeners.shutdown().await;
+        self.ports_file = None;
+        log::info!("Server Exiting..");
+    }
+
+    /// Sends the clients away gradually, and returns when none is left.
+    pub(crate) async fn lame_duck(&self) {
+        log::info!("Entering lame duck mode, stop accepting new clients");
+        self.enter(Phase::Leaving);
+        self.router.lame_duck().await;
+    }
+
+    fn start_monitor(&mut self, options: &Options) -> Result<(), Error> {
+        let Some(mut bound) = options.monitor.clone() else { return Ok(()) };
+        let (listener, addr) = listen(&bound.host, bound.port).map_err(|error| {
+            Error::new(format!("Can't start monitoring: can't listen to the monitor port: {error}"))
+        })?;
+        bound.port = addr.port();
+        log::info!("Starting http monitor on {}", host_port(&bound.host, bound.port));
+        let monitor = Monitor::new(Arc::new(options.clone()), bound, self.router.clone());
+        self.listeners.spawn(monitor.clone().serve(listener));
+        (self.monitor, self.monitor_addr) = (Some(monitor), Some(addr));
+        Ok(())
+    }
+
+    fn write_ports_file(&mut self, options: &Options) {
+        let Some(folder) = &options.ports_file_dir else { return };
+        match PortsFile::write(folder, self.client_addr, self.monitor_addr) {
+            Ok(file) => self.ports_file = Some(file),
+            Err(error) => log::error!("Error writing ports file in {folder:?}: {error}"),
+        }
+    }
+
+    fn enter(&self, phase: Phase) {
+        if let Some(monitor) = &self.monitor {
+            monitor.set_phase(phase);
+        }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("client_addr", &self.client_addr).finish_non_exhaustive()
+    }
+}
+
+fn log_identity(router: &Router, options: &Options) {
+    log::info!("Starting gannet {}", env!("CARGO_PKG_VERSION"));
+    log::info!("  Version:  {NATS_VERSION}");
+    log::info!("  Name:     {}", router.server_name());
+    log::info!("  ID:       {}", router.server_id());
+    if options.max_payload > ADVISED_MAX_PAYLOAD {
+        log::warn!(
+            "Maximum payloads over 8.00 MB are generally discouraged and could lead to poor performance"
+        );
+    }
+}

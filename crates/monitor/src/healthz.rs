@@ -1,0 +1,182 @@
+//! `/healthz`.
+
+use hyper::StatusCode;
+use serde::Serialize;
+
+use crate::routes::{PROBE_TIMEOUT, Response, json_response, text_response};
+use crate::{Fault, Monitor, Phase, Scope};
+
+/// How far a check goes.
+enum Depth {
+    Server,
+    JetStreamEnabled,
+    Streams,
+}
+
+struct Query {
+    depth: Depth,
+    scope: Scope,
+    details: bool,
+}
+
+impl Query {
+    fn parse(query: &str) -> Result<Self, String> {
+        let text = |name: &str| {
+            let (_, value) = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?;
+            (!value.is_empty()).then(|| value.into_owned())
+        };
+        let flag = |name: &str| match text(name).as_deref() {
+            Some("1" | "t" | "T" | "true" | "TRUE" | "True") => Ok(true),
+            None | Some("0" | "f" | "F" | "false" | "FALSE" | "False") => Ok(false),
+            Some(other) => {
+                Err(format!("Error decoding boolean for '{name}': {other:?} is not true or false"))
+            }
+        };
+        // These two ask about a cluster and leaf links, so a lone server has nothing more to check.
+        flag("js-meta-only")?;
+        flag("leaf-remotes-connected")?;
+        let depth = match (flag("js-server-only")?, flag("js-enabled-only")? | flag("js-enabled")?) {
+            (true, _) => Depth::Server,
+            (false, true) => Depth::JetStreamEnabled,
+            (false, false) => Depth::Streams,
+        };
+        let scope = Scope { account: text("account"), stream: text("stream"), consumer: text("consumer") };
+        Ok(Self { depth, scope, details: flag("details")? })
+    }
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum Kind {
+    Connection,
+    BadRequest,
+    Jetstream,
+    Account,
+    Stream,
+    Consumer,
+}
+
+#[derive(Serialize)]
+struct Problem {
+    #[serde(skip)]
+    status: StatusCode,
+    #[serde(rename = "type")]
+    kind: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    account: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    consumer: Option<String>,
+    error: String,
+}
+
+impl Problem {
+    fn new(status: StatusCode, kind: Kind, error: impl Into<String>) -> Self {
+        Self { status, kind, account: None, stream: None, consumer: None, error: error.into() }
+    }
+
+    fn unavailable(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, Kind::Jetstream, error)
+    }
+
+    fn from_fault(fault: Fault, scope: &Scope) -> Self {
+        let Scope { account, stream, consumer } = scope.clone();
+        let [a, s, c] =
+            [&account, &stream, &consumer].map(|name| format!("{:?}", name.as_deref().unwrap_or("")));
+        let missing = |kind, error| Self::new(StatusCode::NOT_FOUND, kind, error);
+        match fault {
+            Fault::AccountNotFound => {
+                Self { account, ..missing(Kind::Account, format!("JetStream account {a} not found")) }
+            }
+            Fault::StreamNotFound => {
+                let error = format!("JetStream stream {s} not found on account {a}");
+                Self { account, stream, ..missing(Kind::Stream, error) }
+            }
+            Fault::ConsumerNotFound => {
+                let error = format!("JetStream consumer {c} not found for stream {s} on account {a}");
+                Self { account, stream, consumer, ..missing(Kind::Consumer, error) }
+            }
+            Fault::Stream { account, stream, error } => {
+                let problem = Self::unavailable(format!("JetStream stream '{account} > {stream}' {error}"));
+                Self { kind: Kind::Stream, account: Some(account), stream: Some(stream), ..problem }
+            }
+            Fault::Unavailable(error) => Self::unavailable(error),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Health<'a> {
+    status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    errors: &'a [Problem],
+}
+
+impl Monitor {
+    pub(crate) async fn healthz(&self, query: &str) -> Response {
+        let query = match Query::parse(query) {
+            Ok(query) => query,
+            Err(error) => return text_response(StatusCode::BAD_REQUEST, error),
+        };
+        let problems = self.problems(&query).await.unwrap_or_else(|problem| vec![*problem]);
+        let health = match problems.first() {
+            None => Health { status: "ok", error: None, errors: &[] },
+            Some(_) if query.details => Health { status: "error", error: None, errors: &problems },
+            Some(first) => {
+                let is_ours = matches!(first.kind, Kind::Connection | Kind::BadRequest);
+                Health {
+                    status: if is_ours { "error" } else { "unavailable" },
+                    error: Some(&first.error),
+                    errors: &[],
+                }
+            }
+        };
+        if let Some(first) = problems.first() {
+            log::warn!("Healthcheck failed: {:.500}", format!("{:?}", first.error));
+        }
+        let status = problems.first().map_or(StatusCode::OK, |first| first.status);
+        json_response(status, serde_json::to_string(&health).expect("plain data"))
+    }
+
+    async fn problems(&self, Query { depth, scope, .. }: &Query) -> Result<Vec<Problem>, Box<Problem>> {
+        check_scope(scope)?;
+        self.check_phase()?;
+        if matches!(depth, Depth::Server) || self.options.jetstream.is_none() {
+            return Ok(Vec::new());
+        }
+        let probe =
+            self.jetstream.get().ok_or_else(|| Problem::unavailable("JetStream not enabled (10076)"))?;
+        if matches!(depth, Depth::JetStreamEnabled) {
+            return Ok(Vec::new());
+        }
+        let silent = |_| Problem::unavailable(format!("JetStream did not answer within {PROBE_TIMEOUT:?}"));
+        let faults = tokio::time::timeout(PROBE_TIMEOUT, probe.faults(scope)).await.map_err(silent)?;
+        Ok(faults.into_iter().map(|fault| Problem::from_fault(fault, scope)).collect())
+    }
+
+    fn check_phase(&self) -> Result<(), Box<Problem>> {
+        let cause = match *self.phase.lock() {
+            Phase::Ready => return Ok(()),
+            Phase::Starting => "startup did not complete",
+            Phase::Leaving => "the server is shutting down",
+        };
+        let error = format!("failed to be ready for connections: {cause}");
+        Err(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, Kind::Connection, error).into())
+    }
+}
+
+fn check_scope(scope: &Scope) -> Result<(), Box<Problem>> {
+    let error = match scope {
+        Scope { account: None, stream: Some(_), .. } => {
+            "\"account\" must not be empty when checking stream health"
+        }
+        Scope { stream: None, consumer: Some(_), .. } => {
+            "\"stream\" must not be empty when checking consumer health"
+        }
+        _ => return Ok(()),
+    };
+    Err(Problem::new(StatusCode::BAD_REQUEST, Kind::BadRequest, error).into())
+}
