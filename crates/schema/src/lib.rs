@@ -1,1 +1,59 @@
 //! The JSON of the JetStream API, with its defaults and rules. Internal to gannet, with no stable API.
+//!
+//! Nothing here does I/O or reads a clock. Field names, their order and what is left out when empty are
+//! nats-server's. Durations are `i64` nanoseconds, and a limit of -1 means none.
+//!
+//! A request takes these steps:
+//!
+//! 1. [`Api::parse`] names the operation from the subject.
+//! 2. The request type's own `parse` reads the body, and refuses what is wrong with the body alone.
+//! 3. A configuration goes through `checked`, then `same_as` or `check_update` if its name is taken.
+//! 4. [`Reply::ok`] or [`Reply::error`] writes the answer.
+
+mod ack;
+mod advisory;
+mod api;
+mod consumer;
+mod duration;
+mod info;
+mod json;
+mod metadata;
+mod policy;
+mod pull;
+mod request;
+mod response;
+mod rules;
+mod stream;
+mod timestamp;
+mod unbuilt;
+
+pub use ack::Ack;
+pub use advisory::{Action, Advisory, Event};
+pub use api::Api;
+pub use consumer::{ConsumerConfig, ConsumerContext, ConsumerRequest, ConsumerSubject};
+pub use duration::{MILLISECOND, SECOND, format_duration, parse_duration};
+pub use info::{
+    AccountInfo, AccountLimits, AccountUsage, ApiStats, ClusterInfo, ConsumerInfo, LostMessages,
+    SequenceInfo, StreamInfo, StreamState,
+};
+pub use json::{is_empty_request, parse, parse_or_default};
+pub use metadata::{API_LEVEL, COMPATIBLE_VERSION, Metadata, check_required_level};
+pub use policy::{
+    AckPolicy, Compression, ConsumerAction, DeliverPolicy, Discard, PersistMode, PriorityPolicy,
+    ReplayPolicy, Retention, Storage,
+};
+pub use pull::PullRequest;
+pub use request::{
+    ConsumersRequest, MessageDeleteRequest, MessageGetRequest, PauseRequest, PurgeRequest, ResetRequest,
+    StreamInfoRequest, StreamsRequest, UnpinRequest,
+};
+pub use response::{
+    ConsumerList, ConsumerNames, ConsumerReset, LIST_PAGE, MessageFound, NAMES_PAGE, Page, Paused,
+    PublishAck, Purged, Reply, SUBJECTS_PAGE, Status, StoredMessage, StreamCreated, StreamInfoPage,
+    StreamList, StreamNames, Success,
+};
+pub use stream::{
+    ConsumerLimits, External, Placement, Republish, SourceConsumer, StreamConfig, StreamContext,
+    StreamRequest, StreamSource, SubjectTransform,
+};
+pub use timestamp::Timestamp;

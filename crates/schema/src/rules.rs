@@ -1,0 +1,87 @@
+//! What the checks of streams and consumers share.
+
+use std::fmt::Display;
+
+use gannet_reason::{Code, Refusal};
+
+pub(crate) const MAX_NAME_BYTES: usize = 255;
+pub(crate) const MAX_DESCRIPTION_BYTES: usize = 4096;
+
+pub(crate) type Checked = Result<(), Refusal>;
+
+/// Leaves the function with the refusal if the condition holds. Checks are in nats-server's order, since
+/// that decides which error a request with two faults gets.
+macro_rules! refuse_if {
+    ($condition:expr, $refusal:expr $(,)?) => {
+        if $condition {
+            return Err($refusal.into());
+        }
+    };
+}
+pub(crate) use refuse_if;
+
+/// 10052, whose text is its own cause.
+pub(crate) fn invalid(text: impl Display, fix: impl Display) -> Refusal {
+    Refusal::new(Code::StreamInvalidConfig).detail(&text).cause(text).fix(fix)
+}
+
+/// 10157.
+pub(crate) fn pedantic(text: impl Display) -> Refusal {
+    Refusal::new(Code::Pedantic).detail(&text).cause(format_args!("pedantic forbids an adjustment: {text}"))
+}
+
+/// Turns 0, and anything below -1, into -1.
+pub(crate) fn or_unlimited<T: Copy + Ord + From<i8>>(
+    limit: &mut T,
+    name: &str,
+    is_pedantic: bool,
+) -> Checked {
+    refuse_if!(is_pedantic && *limit < T::from(-1), pedantic(format_args!("{name} must be set to -1")));
+    if *limit <= T::from(0) {
+        *limit = T::from(-1);
+    }
+    Ok(())
+}
+
+/// Whether a stream or consumer may have this name.
+pub(crate) fn is_valid_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains([' ', '\t', '\r', '\n', '\x0c', '.', '*', '>', '\\', '/'])
+}
+
+pub(crate) fn has_path_separator(name: &str) -> bool {
+    name.contains(['/', '\\'])
+}
+
+pub(crate) fn is_valid_filter(filter: &str) -> bool {
+    gannet_subject::is_valid_filter(filter.as_bytes())
+}
+
+pub(crate) fn overlap(a: &str, b: &str) -> bool {
+    gannet_subject::overlap(a.as_bytes(), b.as_bytes())
+}
+
+pub(crate) fn covers(wide: &str, narrow: &str) -> bool {
+    gannet_subject::covers(wide.as_bytes(), narrow.as_bytes())
+}
+
+/// The first pair `(earlier, later)` of a list for which `clash` holds, where only overlapping filters clash.
+///
+/// Two different literals never overlap, so a long list of them costs a look-up each, not a pass.
+pub(crate) fn first_clash(filters: &[String], clash: impl Fn(&str, &str) -> bool) -> Option<(usize, usize)> {
+    let is_wild = |at: usize| gannet_subject::has_wildcards(filters[at].as_bytes());
+    let mut later_wild = Vec::new();
+    let mut later_literals = std::collections::HashMap::new();
+    let mut found = None;
+    for (at, filter) in filters.iter().enumerate().rev() {
+        let clashes = |&later: &usize| clash(filter, &filters[later]);
+        let partner = if is_wild(at) {
+            later_wild.push(at);
+            (at + 1..filters.len()).find(clashes)
+        } else {
+            let twin = later_literals.insert(filter, at);
+            later_wild.iter().rev().copied().find(clashes).into_iter().chain(twin).min()
+        };
+        found = partner.map(|later| (at, later)).or(found);
+    }
+    found
+}
