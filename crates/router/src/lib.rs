@@ -1,1 +1,34 @@
 //! Accounts, subscriptions, delivery and client connections. Internal to gannet, with no stable API.
+//!
+//! A message's path: a connection parses a read in place and gives each message to a [`Publisher`], which
+//! matches it in the [`Account`] and stages the encoded bytes for each receiver. At the end of the read the
+//! publisher hands [`Batch`]es to the [`Inbox`]es inside the server, and then writes to the receivers' sockets
+//! itself. Only what a socket does not take goes to that client's outbox, for its own task to write.
+
+mod account;
+mod client;
+mod connection;
+mod fault;
+mod inbox;
+mod matches;
+mod outbox;
+mod publisher;
+mod router;
+mod shared;
+mod socket;
+mod stage;
+mod subscription;
+mod trace;
+mod watch;
+
+pub use account::{Account, InternalSubscription};
+pub use gannet_wire::Message;
+pub use inbox::{Batch, Inbox, InboxHandle};
+pub use publisher::{Delivery, Interest, Publisher};
+pub use router::{Router, Stats};
+pub use watch::InterestWatch;
+
+/// The version of nats-server that `INFO` gives, since clients switch features by it.
+pub const NATS_VERSION: &str = "2.15.3";
+/// The level of the JetStream API that `INFO` gives.
+pub const API_LEVEL: u32 = 5;

@@ -1,0 +1,179 @@
+//! An account: a subject space of its own, with its subscriptions and limits.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use gannet_config::{AccountLimits, Options};
+use gannet_subject::{Reach, Trie, is_valid_filter};
+use parking_lot::RwLock;
+
+use crate::inbox::InboxHandle;
+use crate::subscription::{InboxTarget, Members, Subscription, Target};
+use crate::watch::{InterestWatch, Watches};
+
+/// No two states of any accounts get the same number, so it alone tells whether a cached match still holds.
+fn next_generation() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+/// A subject space. Nothing published in one account reaches another.
+pub struct Account {
+    name: String,
+    pub(crate) limits: AccountLimits,
+    pub(crate) is_system: bool,
+    is_traced: bool,
+    subscriptions: Arc<Subscriptions>,
+    connections: AtomicUsize,
+}
+
+/// Apart from the account, so that guards can hold on to it.
+struct Subscriptions {
+    trie: RwLock<Trie<Members>>,
+    /// Changes with the trie, under its write lock.
+    generation: AtomicU64,
+    count: AtomicUsize,
+    watches: Arc<Watches>,
+}
+
+impl Subscriptions {
+    fn add(&self, subscription: &Arc<Subscription>) {
+        let mut trie = self.trie.write();
+        trie.update(&subscription.filter, |members| Members::add(members, subscription.clone()));
+        self.generation.store(next_generation(), Ordering::Release);
+        self.count.fetch_add(1, Ordering::Relaxed);
+        drop(trie);
+        self.watches.notify(&subscription.filter);
+    }
+
+    fn remove(&self, subscription: &Arc<Subscription>) {
+        subscription.limit_to(0);
+        let mut trie = self.trie.write();
+        if trie.update(&subscription.filter, |members| Members::remove(members, subscription)) {
+            self.generation.store(next_generation(), Ordering::Release);
+            self.count.fetch_sub(1, Ordering::Relaxed);
+            drop(trie);
+            self.watches.notify(&subscription.filter);
+        }
+    }
+}
+
+impl Account {
+    pub(crate) fn new(name: &str, limits: AccountLimits, options: &Options) -> Arc<Self> {
+        let is_system = options.system_account_name() == Some(name);
+        let subscriptions = Arc::new(Subscriptions {
+            trie: RwLock::default(),
+            generation: AtomicU64::new(next_generation()),
+            count: AtomicUsize::new(0),
+            watches: Arc::default(),
+        });
+        let is_traced = !is_system || options.log.trace_verbose;
+        Arc::new(Self {
+            name: name.into(),
+            limits,
+            is_system,
+            is_traced,
+            subscriptions,
+            connections: 0.into(),
+        })
+    }
+
+    /// The configured name; `$G` for the global account.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How many clients are logged in to it.
+    pub fn connection_count(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
+    }
+
+    /// How many subscriptions it has, those inside the server included.
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions.count.load(Ordering::Relaxed)
+    }
+
+    /// Has messages that match `filter` put in the inbox's batches, under `tag`, until the guard is dropped.
+    ///
+    /// Subjects that start with one of `except_prefixes` do not match, and an invalid filter matches nothing.
+    pub fn subscribe(
+        &self,
+        filter: &[u8],
+        except_prefixes: &'static [&'static str],
+        inbox: &InboxHandle,
+        tag: u64,
+    ) -> InternalSubscription {
+        let target = Box::new(InboxTarget { inbox: inbox.downgrade(), tag, except_prefixes });
+        let subscription = Subscription::new(Target::Inbox(target), filter, b"", b"");
+        if is_valid_filter(filter) {
+            self.subscriptions.add(&subscription);
+        }
+        InternalSubscription {
+            subscriptions: self.subscriptions.clone(),
+            subscription,
+            _inbox: inbox.clone(),
+        }
+    }
+
+    /// Has [`Inbox::interest_changed`](crate::Inbox::interest_changed) called with `tag` after a subscription
+    /// that matches the literal `subject` comes or goes, until the guard is dropped.
+    pub fn watch_interest(&self, subject: &[u8], inbox: &InboxHandle, tag: u64) -> InterestWatch {
+        self.subscriptions.watches.add(subject, inbox, tag)
+    }
+
+    /// Its filter must be valid.
+    pub(crate) fn add(&self, subscription: &Arc<Subscription>) {
+        self.subscriptions.add(subscription);
+    }
+
+    /// Closes the subscription and removes it, here and from its client. Doing so twice is harmless.
+    pub(crate) fn remove(&self, subscription: &Arc<Subscription>) {
+        self.subscriptions.remove(subscription);
+        if let Some(client) = subscription.client() {
+            client.subscriptions.lock().remove(subscription);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self) -> u64 {
+        self.subscriptions.generation.load(Ordering::Acquire)
+    }
+
+    /// Also gives the generation that the result belongs to.
+    #[inline]
+    pub(crate) fn visit_matches(&self, subject: &[u8], found: impl FnMut(&Members)) -> (u64, Reach) {
+        let trie = self.subscriptions.trie.read();
+        (self.generation(), trie.visit_matches(subject, found))
+    }
+
+    /// Counts one more connection, or gives the limit that forbids it.
+    pub(crate) fn join(&self) -> Result<(), usize> {
+        let limit = self.limits.max_connections.unwrap_or(usize::MAX);
+        let one_more = |count| (count < limit).then_some(count + 1);
+        self.connections.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).map(drop).or(Err(limit))
+    }
+
+    pub(crate) fn leave(&self) {
+        self.connections.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Whether its traffic goes to the log.
+    #[inline]
+    pub(crate) fn is_traced(&self) -> bool {
+        log::log_enabled!(log::Level::Trace) && self.is_traced
+    }
+}
+
+/// A subscription inside the server. Dropping it unsubscribes; batches under way may still carry its tag.
+#[must_use = "dropping it unsubscribes"]
+pub struct InternalSubscription {
+    subscriptions: Arc<Subscriptions>,
+    subscription: Arc<Subscription>,
+    _inbox: InboxHandle,
+}
+
+impl Drop for InternalSubscription {
+    fn drop(&mut self) {
+        self.subscriptions.remove(&self.subscription);
+    }
+}

@@ -1,0 +1,114 @@
+//! The side of a connection that other threads reach, and the list of them all.
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+use slab::Slab;
+
+use crate::outbox::Outbox;
+use crate::subscription::Subscription;
+
+/// How the log names a connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub id: u64,
+    pub address: SocketAddr,
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} - cid:{}", self.address, self.id)
+    }
+}
+
+pub(crate) struct Client {
+    pub peer: Peer,
+    /// A small number that no other open connection has.
+    pub slot: usize,
+    pub outbox: Outbox,
+    /// Each points back here, so the connection empties the table when it ends.
+    pub subscriptions: Mutex<SubscriptionTable>,
+    takes_headers: AtomicBool,
+}
+
+impl Client {
+    #[inline]
+    pub fn takes_headers(&self) -> bool {
+        self.takes_headers.load(Ordering::Relaxed)
+    }
+
+    pub fn set_takes_headers(&self, takes_headers: bool) {
+        self.takes_headers.store(takes_headers, Ordering::Relaxed);
+    }
+}
+
+/// One client's subscriptions, by sid.
+#[derive(Default)]
+pub(crate) struct SubscriptionTable {
+    table: HashTable<Arc<Subscription>>,
+    hasher: RandomState,
+}
+
+impl SubscriptionTable {
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn get(&self, sid: &[u8]) -> Option<&Arc<Subscription>> {
+        self.table.find(self.hasher.hash_one(sid), |found| found.sid() == sid)
+    }
+
+    /// Its sid must be new.
+    pub fn insert(&mut self, subscription: Arc<Subscription>) {
+        let hash = |subscription: &Arc<Subscription>| self.hasher.hash_one(subscription.sid());
+        self.table.insert_unique(hash(&subscription), subscription, hash);
+    }
+
+    /// Removes this very subscription, and not a later one with its sid.
+    pub fn remove(&mut self, subscription: &Arc<Subscription>) {
+        let hash = self.hasher.hash_one(subscription.sid());
+        if let Ok(entry) = self.table.find_entry(hash, |found| Arc::ptr_eq(found, subscription)) {
+            entry.remove();
+        }
+    }
+
+    pub fn take_all(&mut self) -> impl Iterator<Item = Arc<Subscription>> + use<> {
+        std::mem::take(&mut self.table).into_iter()
+    }
+}
+
+/// The open connections.
+#[derive(Default)]
+pub(crate) struct Registry(Mutex<Slab<Arc<Client>>>);
+
+impl Registry {
+    /// Adds a client unless there are `limit` already.
+    pub fn admit(&self, peer: Peer, outbox: Outbox, limit: usize) -> Option<Arc<Client>> {
+        let mut clients = self.0.lock();
+        if clients.len() >= limit {
+            return None;
+        }
+        let entry = clients.vacant_entry();
+        let (subscriptions, takes_headers) = Default::default();
+        let client = Client { peer, slot: entry.key(), outbox, subscriptions, takes_headers };
+        Some(entry.insert(Arc::new(client)).clone())
+    }
+
+    pub fn remove(&self, client: &Client) {
+        self.0.lock().remove(client.slot);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.lock().len()
+    }
+
+    pub fn snapshot(&self) -> Vec<Arc<Client>> {
+        self.0.lock().iter().map(|(_, client)| client.clone()).collect()
+    }
+}

@@ -1,0 +1,74 @@
+//! A listener as its clients are told about it in `INFO`.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use gannet_wire::Info;
+
+use crate::client::Peer;
+use crate::shared::Shared;
+use crate::{API_LEVEL, NATS_VERSION};
+
+pub(crate) struct Endpoint {
+    pub shared: Arc<Shared>,
+    host: String,
+    port: u16,
+}
+
+/// Splits `host`, `host:port`, `[host]:port` or a bare IPv6 address.
+fn split_address(address: &str) -> (&str, Option<u16>) {
+    let (host, port) = match address.rsplit_once(':') {
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') => (host, port.parse().ok()),
+        _ => (address, None),
+    };
+    (host.trim_matches(['[', ']']), port)
+}
+
+impl Endpoint {
+    pub fn new(shared: Arc<Shared>, bound: Option<SocketAddr>) -> Self {
+        let options = &shared.options;
+        let (host, port) = options.client_advertise.as_deref().map_or((&*options.host, None), split_address);
+        let port = port.or(bound.map(|address| address.port())).unwrap_or(options.port);
+        Self { host: host.into(), port, shared }
+    }
+
+    /// The first `INFO` for a client.
+    pub fn info(&self, peer: Peer) -> Info<'_> {
+        let Shared { options, server_id, authenticator, .. } = &*self.shared;
+        Info {
+            server_id,
+            server_name: self.shared.server_name(),
+            version: NATS_VERSION,
+            gannet_version: env!("CARGO_PKG_VERSION"),
+            proto: 1,
+            go: "rust",
+            host: &self.host,
+            port: self.port,
+            headers: !options.no_header_support,
+            auth_required: authenticator.asks_for_credentials(),
+            max_payload: options.max_payload,
+            jetstream: options.jetstream.is_some(),
+            client_id: peer.id,
+            client_ip: Some(peer.address.ip()),
+            domain: options.jetstream.as_ref().and_then(|jetstream| jetstream.domain.as_deref()),
+            api_lvl: API_LEVEL,
+            ..Info::default()
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+#[test]
+fn an_advertised_address_may_leave_out_its_port() {
+    assert_eq!(split_address("nats.example"), ("nats.example", None));
+    assert_eq!(split_address("nats.example:7"), ("nats.example", Some(7)));
+    assert_eq!(split_address("[::1]:7"), ("::1", Some(7)));
+    assert_eq!(split_address("[::1]"), ("::1", None));
+    assert_eq!(split_address("fe80::1"), ("fe80::1", None));
+}

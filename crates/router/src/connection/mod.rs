@@ -1,0 +1,280 @@
+//! One task for each client: it reads, keeps the deadlines, and writes what publishers could not.
+
+mod endpoint;
+mod reader;
+mod session;
+mod timers;
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use gannet_auth::{Denial, Identity, SlowCheck};
+use log::debug;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
+
+pub(crate) use endpoint::Endpoint;
+use reader::{Aftermath, Reader};
+use session::{Blocker, Session};
+
+use crate::client::Peer;
+use crate::fault::Fault;
+use crate::outbox::{Interruption, Outbox};
+use crate::publisher::Laggards;
+use crate::socket::Socket;
+
+/// How long a closing connection tries to write what is pending.
+pub(crate) const FAREWELL: Duration = Duration::from_secs(1);
+/// How long slow subscribers hold up a publisher after each read. The timer's grain adds up to 2 ms.
+const LONGEST_STALL: Duration = Duration::from_millis(8);
+/// How long a congested inbox does.
+const LONGEST_INBOX_PAUSE: Duration = Duration::from_millis(250);
+/// How long a PONG waits for messages that other threads have staged.
+const LONGEST_FENCE: Duration = Duration::from_secs(1);
+/// How long a login waits for its turn at bcrypt.
+const LONGEST_LOGIN_QUEUE: Duration = Duration::from_secs(10);
+
+enum Ending {
+    PeerClosed,
+    Broken(io::Error),
+    Shutdown,
+    Fault(Box<Fault>),
+}
+
+impl From<Fault> for Ending {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(Box::new(fault))
+    }
+}
+
+/// Greets a new client, and serves it or turns it away in a task of its own.
+pub(crate) fn spawn(endpoint: &Arc<Endpoint>, stream: TcpStream, address: SocketAddr) {
+    let shared = &endpoint.shared;
+    let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+    let peer = Peer { id: shared.counters.connections.increment(), address };
+    debug!("{peer} - Client connection created");
+    let socket = Arc::new(Socket::new(stream));
+    let mut greeting = endpoint.info(peer).to_line();
+    let outbox = Outbox::new(socket.clone(), shared.options.max_pending);
+    if let Some(client) = shared.clients.admit(peer, outbox, shared.options.max_connections) {
+        client.outbox.send(&greeting);
+        let session = Session::new(endpoint.clone(), client);
+        let timer = Box::pin(sleep_until(session.timers.next_deadline()));
+        tokio::spawn(Box::new(Connection { socket, session, reader: Reader::default(), timer }).run());
+    } else {
+        let fault = Fault::MaxConnections(shared.options.max_connections);
+        shared.faults.report(peer, &fault);
+        greeting.extend(fault.wire_line().unwrap_or_default().bytes());
+        // A new socket has room for these few bytes, and if it is already dead nobody misses them.
+        let _ = socket.write(&[io::IoSlice::new(&greeting)]);
+        tokio::spawn(async move { socket.linger().await });
+    }
+}
+
+struct Connection {
+    socket: Arc<Socket>,
+    session: Session,
+    reader: Reader,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Connection {
+    /// The rarer waits are boxed, since an idle connection pays for the largest state of this future.
+    async fn run(mut self: Box<Self>) {
+        let ending = loop {
+            if let Err(ending) = self.read_once().await {
+                break ending;
+            }
+        };
+        Box::pin(self.close(ending)).await;
+    }
+
+    async fn read_once(&mut self) -> Result<(), Ending> {
+        poll_fn(|cx| {
+            self.poll_duties(cx)?;
+            self.socket.poll_readable(cx).map_err(Ending::Broken)
+        })
+        .await?;
+        let aftermath = self.reader.read(&self.socket, &mut self.session)?;
+        if aftermath.must_wait() {
+            Box::pin(self.settle(aftermath)).await?;
+        } else if aftermath.was_full {
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// Does what is due whether or not the connection is reading, and has the task woken when more is.
+    fn poll_duties(&mut self, cx: &mut Context<'_>) -> Result<(), Ending> {
+        loop {
+            self.poll_outbox(cx)?;
+            let deadline = self.session.timers.next_deadline();
+            if self.timer.deadline() != deadline {
+                self.timer.as_mut().reset(deadline);
+            }
+            if self.timer.as_mut().poll(cx).is_pending() {
+                return Ok(());
+            }
+            let (timers, options) = self.session.timers_and_options();
+            if timers.handle_timeout(options, Instant::now().max(deadline))? {
+                self.session.say_now(b"PING\r\n");
+            }
+        }
+    }
+
+    fn poll_outbox(&mut self, cx: &mut Context<'_>) -> Result<(), Ending> {
+        loop {
+            let errands = self.session.client.outbox.errands(cx.waker());
+            match errands.interruption {
+                Some(Interruption::Shutdown) => return Err(Ending::Shutdown),
+                Some(Interruption::Overflow) => {
+                    return Err(Fault::MaxPending(self.session.shared().options.max_pending).into());
+                }
+                None if errands.announce_lame_duck => self.session.announce_lame_duck(),
+                None => {}
+            }
+            let (timers, options) = self.session.timers_and_options();
+            let Some(backlog) = errands.backlog else {
+                timers.handle_no_backlog();
+                return Ok(());
+            };
+            timers.handle_backlog(options, backlog, Instant::now);
+            match self.poll_write(cx) {
+                Poll::Ready(count) => self.session.timers.handle_written(count),
+                Poll::Pending => return Ok(()),
+            }
+        }
+    }
+
+    /// After a failed write the connection reads on, so that what the client sent last is still handled.
+    fn poll_write(&self, cx: &mut Context<'_>) -> Poll<usize> {
+        let outbox = &self.session.client.outbox;
+        self.socket.poll_write(cx, || outbox.write_backlog(&self.socket)).map(|result| {
+            result.unwrap_or_else(|_| {
+                outbox.discard();
+                0
+            })
+        })
+    }
+
+    /// Awaits `future` without reading, while writes and deadlines go on.
+    async fn attend<T>(&mut self, future: impl Future<Output = T>) -> Result<T, Ending> {
+        let mut future = pin!(future);
+        poll_fn(|cx| {
+            // The client's PONG may be among what is not being read.
+            self.session.timers.handle_activity();
+            self.poll_duties(cx)?;
+            future.as_mut().poll(cx).map(Ok)
+        })
+        .await
+    }
+
+    async fn settle(&mut self, mut aftermath: Aftermath) -> Result<(), Ending> {
+        loop {
+            self.wait_for_laggards(aftermath.laggards).await?;
+            aftermath = match aftermath.blocker {
+                None => return Ok(()),
+                Some(Blocker::Login(check)) => {
+                    let turns = self.session.shared().slow_logins.clone();
+                    let verdict = self.attend(run_slow_check(turns, check)).await??;
+                    self.reader
+                        .resume(&mut self.session, |session, out| session.finish_login(verdict, out))?
+                }
+                Some(Blocker::Ping(epoch)) => {
+                    let client = self.session.client.clone();
+                    self.attend(wait_while(LONGEST_FENCE, || !client.outbox.is_settled(epoch))).await?;
+                    self.reader.resume(&mut self.session, |session, out| {
+                        session.answer_ping(out);
+                        Ok(())
+                    })?
+                }
+            };
+        }
+    }
+
+    async fn wait_for_laggards(&mut self, Laggards { clients, inboxes }: Laggards) -> Result<(), Ending> {
+        let shared = self.session.shared();
+        if !clients.is_empty() && !shared.options.no_fast_producer_stall {
+            shared.counters.stalls.increment();
+            let threshold = shared.stall_threshold();
+            let is_behind = || clients.iter().any(|client| client.outbox.pending() >= threshold);
+            self.attend(wait_while(LONGEST_STALL, is_behind)).await?;
+            self.reader.is_throttled = true;
+        }
+        let is_congested = || inboxes.iter().any(|registration| registration.inbox.is_congested());
+        self.attend(wait_while(LONGEST_INBOX_PAUSE, is_congested)).await
+    }
+
+    async fn close(mut self: Box<Self>, ending: Ending) {
+        self.session.leave_account();
+        match &ending {
+            Ending::PeerClosed => debug!("{} - Client connection closed: Client Closed", self.session),
+            Ending::Broken(error) => {
+                debug!("{} - Client connection closed: Read Error: {error}", self.session)
+            }
+            Ending::Shutdown => debug!("{} - Client connection closed: Server Shutdown", self.session),
+            Ending::Fault(fault) => self.report(fault),
+        }
+        let _ = timeout(FAREWELL, self.write_all_pending()).await;
+        let Self { socket, session, .. } = *self;
+        drop(session);
+        if matches!(ending, Ending::Shutdown | Ending::Fault(_)) {
+            socket.linger().await;
+        }
+    }
+
+    fn report(&self, fault: &Fault) {
+        let (session, shared) = (&self.session, self.session.shared());
+        if fault.is_slow_consumer() {
+            shared.counters.slow_consumers.increment();
+            session.client.outbox.discard();
+        } else if matches!(fault, Fault::Stale { .. }) {
+            shared.counters.stale_connections.increment();
+        }
+        shared.faults.report(session, fault);
+        if let Some(line) = fault.wire_line() {
+            session.say_now(line.as_bytes());
+        }
+        debug!("{session} - Client connection closed");
+    }
+
+    async fn write_all_pending(&self) {
+        let outbox = &self.session.client.outbox;
+        while outbox.pending() > 0 {
+            if poll_fn(|cx| Poll::Ready(outbox.errands(cx.waker()))).await.backlog.is_some() {
+                poll_fn(|cx| self.poll_write(cx)).await;
+            } else {
+                // A publisher is in the middle of a write.
+                sleep(Duration::from_millis(1)).await;
+            }
+        }
+    }
+}
+
+/// Looks about once a millisecond.
+async fn wait_while(longest: Duration, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while condition() && start.elapsed() < longest {
+        // Timers round up to the next millisecond.
+        sleep(Duration::from_micros(100)).await;
+    }
+}
+
+async fn run_slow_check(
+    turns: Arc<Semaphore>,
+    check: Box<SlowCheck>,
+) -> Result<Result<Identity, Denial>, Ending> {
+    let turn = timeout(LONGEST_LOGIN_QUEUE, turns.acquire_owned()).await;
+    let turn = turn.map_err(|_| Fault::LoginsBackedUp(LONGEST_LOGIN_QUEUE))?;
+    let comparison = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        check.run()
+    });
+    comparison.await.map_err(|_| Ending::Shutdown)
+}

@@ -1,0 +1,472 @@
+//! What each operation of a client does. Nothing here waits or touches the socket.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use gannet_auth::{Credentials, Denial, Identity, SlowCheck, Verdict};
+use gannet_subject::{is_valid_filter, is_valid_subject, tokens};
+use gannet_wire::{
+    Connect, Info, Limits, Modes, Op, ParseError, Parsed, Publish, parse, parse_usual_publish,
+};
+use tokio::time::Instant;
+
+use super::Endpoint;
+use super::timers::Timers;
+use crate::account::Account;
+use crate::client::Client;
+use crate::fault::{Fault, Quoted, Scope};
+use crate::outbox::Epoch;
+use crate::publisher::{Delivery, Laggards, Origin, Publisher};
+use crate::shared::{Shared, Tally};
+use crate::subscription::{Subscription, Target};
+use crate::trace;
+
+/// Only servers may ask for an answer on subjects that start like this.
+const RESERVED_REPLIES: [&[u8]; 4] = [b"_R_.", b"$JS.", b"_GR_.", b"$GR."];
+/// Gateways route replies on these.
+const RESERVED_SUBJECTS: [&[u8]; 2] = [b"_GR_.", b"$GR."];
+/// Consensus traffic, which is for the system account alone.
+const SYSTEM_SUBJECTS: &[u8] = b"$NRG.";
+const RESERVED_QUEUE: &[u8] = b"_sys_";
+
+/// Why [`Session::handle_input`] stopped.
+pub(super) enum Stop {
+    /// The rest is no whole frame. Its length is given if known.
+    NeedsInput(Option<usize>),
+    /// The rest has to wait.
+    Blocked(Blocker),
+}
+
+pub(super) enum Blocker {
+    /// Run the check, and give its result to [`Session::finish_login`].
+    Login(Box<SlowCheck>),
+    /// Wait until the epoch is settled, and call [`Session::answer_ping`].
+    Ping(Epoch),
+}
+
+/// What one read goes through.
+pub(super) struct Pass<'a> {
+    pub publisher: &'a mut Publisher,
+    pub laggards: &'a mut Laggards,
+    pub received: Tally,
+}
+
+pub(super) struct Session {
+    endpoint: Arc<Endpoint>,
+    pub client: Arc<Client>,
+    pub timers: Timers,
+    /// `None` until the client has logged in.
+    account: Option<Arc<Account>>,
+    modes: Modes,
+    limits: Limits,
+    /// What the client calls itself and who it is, for the log.
+    label: Box<str>,
+    has_connected: bool,
+    has_had_pong: bool,
+    has_unsubscribed_since_pong: bool,
+}
+
+impl fmt::Display for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.client.peer, self.label)
+    }
+}
+
+impl Session {
+    pub fn new(endpoint: Arc<Endpoint>, client: Arc<Client>) -> Self {
+        let Shared { options, authenticator, .. } = &*endpoint.shared;
+        Self {
+            client,
+            timers: Timers::new(options, !authenticator.is_open(), Instant::now()),
+            account: None,
+            modes: Modes::default(),
+            limits: Limits {
+                max_control_line: options.max_control_line,
+                max_payload: options.max_payload,
+                headers: false,
+            },
+            label: Box::default(),
+            has_connected: false,
+            has_had_pong: false,
+            has_unsubscribed_since_pong: false,
+            endpoint,
+        }
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.endpoint.shared
+    }
+
+    /// The timers, with the settings that they go by.
+    pub fn timers_and_options(&mut self) -> (&mut Timers, &gannet_config::Options) {
+        (&mut self.timers, &self.endpoint.shared.options)
+    }
+
+    /// Handles whole frames from the front of `input`, and leaves the rest in it.
+    pub fn handle_input(&mut self, input: &mut &[u8], pass: &mut Pass<'_>) -> Result<Stop, Fault> {
+        loop {
+            self.handle_usual_publishes(input, pass);
+            if pass.publisher.is_full() {
+                pass.publisher.flush_noting(pass.laggards);
+                continue;
+            }
+            let Some(first) = input.first() else { return Ok(Stop::NeedsInput(None)) };
+            if self.account.is_none() && !first.eq_ignore_ascii_case(&b'C') {
+                self.log_in_as_guest()?;
+            }
+            match parse(input, &self.limits).map_err(|error| self.explain(error, input))? {
+                Parsed::Incomplete(length) => return Ok(Stop::NeedsInput(length)),
+                Parsed::Frame(op, length) => {
+                    *input = &input[length..];
+                    if let Some(blocker) = self.handle(&op, pass)? {
+                        return Ok(Stop::Blocked(blocker));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The loop that nearly all traffic stays in.
+    #[inline(never)]
+    fn handle_usual_publishes(&mut self, input: &mut &[u8], pass: &mut Pass<'_>) {
+        let Some(account) = self.account.as_ref().filter(|account| !account.is_traced()) else { return };
+        let mut rest = *input;
+        while !pass.publisher.is_full()
+            && let Some((publish, length)) = parse_usual_publish(rest, &self.limits)
+        {
+            self.publish(account, &publish, pass);
+            rest = &rest[length..];
+        }
+        if rest.len() < input.len() {
+            self.timers.handle_activity();
+        }
+        *input = rest;
+    }
+
+    fn handle(&mut self, op: &Op<'_>, pass: &mut Pass<'_>) -> Result<Option<Blocker>, Fault> {
+        if self.is_traced() {
+            trace::received(self.client.peer, op, &self.shared().options.log);
+        }
+        if !matches!(op, Op::Pong) {
+            self.timers.handle_activity();
+        }
+        match (*op, &self.account) {
+            (Op::Connect(json), _) => return self.connect(json, pass.publisher),
+            (_, None) => return Err(Fault::NotLoggedIn),
+            (Op::Publish(publish), Some(account)) => self.publish(account, &publish, pass),
+            (Op::Subscribe { filter, queue, sid }, Some(account)) => {
+                match self.subscribe(account, filter, queue, sid) {
+                    Ok(()) => self.acknowledge(pass.publisher),
+                    Err(fault) => self.refuse(&fault, pass.publisher),
+                }
+            }
+            (Op::Unsubscribe { sid, max }, Some(account)) => {
+                self.unsubscribe(account, sid, max);
+                self.has_unsubscribed_since_pong = true;
+                self.acknowledge(pass.publisher);
+            }
+            (Op::Ping, _) => return Ok(self.ping(pass)),
+            (Op::Pong, _) => self.timers.handle_pong(),
+            (Op::Ok | Op::Info(_), _) => {}
+            (Op::Error(text), _) => return Err(Fault::Reported(text.into())),
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn publish(&self, account: &Arc<Account>, publish: &Publish<'_>, pass: &mut Pass<'_>) {
+        let message = &publish.message;
+        pass.received.count(message.size());
+        let may_be_reserved =
+            |subject: &[u8]| matches!(subject, [b'$', b'G' | b'N', ..] | [b'_', b'G' | b'R', ..]);
+        if (self.modes.verbose || self.modes.pedantic)
+            || may_be_reserved(message.subject)
+            || may_be_reserved(message.reply)
+            || message.reply.starts_with(b"$J")
+        {
+            if let Err(fault) = self.check_subjects(account, publish, pass.publisher) {
+                return self.refuse(&fault, pass.publisher);
+            }
+            self.acknowledge(pass.publisher);
+        }
+        let origin = if self.modes.echo { Origin::Client } else { Origin::WithoutEcho(&self.client) };
+        if pass.publisher.relay(account, publish, origin) == Delivery::Nobody
+            && self.modes.no_responders
+            && !message.reply.is_empty()
+        {
+            pass.publisher.say_no_responders(account, &self.client, message);
+        }
+    }
+
+    #[inline(never)]
+    fn check_subjects(
+        &self,
+        account: &Account,
+        publish: &Publish<'_>,
+        out: &mut Publisher,
+    ) -> Result<(), Fault> {
+        let (subject, reply) = (publish.message.subject, publish.message.reply);
+        if self.modes.pedantic && !is_valid_subject(subject) {
+            // As in nats-server, this is a warning: the message goes on to whatever matches it.
+            self.refuse(&Fault::InvalidSubject(subject.into()), out);
+        }
+        if RESERVED_SUBJECTS.iter().any(|prefix| subject.starts_with(prefix))
+            || (subject.starts_with(SYSTEM_SUBJECTS) && !account.is_system)
+        {
+            return Err(Fault::ReservedSubject(subject.into()));
+        }
+        if RESERVED_REPLIES.iter().any(|prefix| reply.starts_with(prefix)) {
+            return Err(Fault::ReservedReply(reply.into()));
+        }
+        Ok(())
+    }
+
+    fn subscribe(&self, account: &Account, filter: &[u8], queue: &[u8], sid: &[u8]) -> Result<(), Fault> {
+        if queue == RESERVED_QUEUE {
+            return Err(Fault::ReservedQueue { filter: filter.into(), queue: queue.into() });
+        }
+        if let Some(limit) = self.shared().options.max_sub_tokens
+            && let tokens = tokens(filter).count()
+            && tokens > limit
+        {
+            return Err(Fault::TooManyTokens { filter: filter.into(), tokens, limit });
+        }
+        let mut table = self.client.subscriptions.lock();
+        self.check_room_for_subscription(account, table.len())?;
+        if table.get(sid).is_some() {
+            return Ok(());
+        }
+        if !is_valid_filter(filter) {
+            return Err(Fault::InvalidFilter(filter.into()));
+        }
+        let subscription = Subscription::new(Target::Client(self.client.clone()), filter, queue, sid);
+        table.insert(subscription.clone());
+        drop(table);
+        account.add(&subscription);
+        Ok(())
+    }
+
+    fn check_room_for_subscription(&self, account: &Account, count: usize) -> Result<(), Fault> {
+        match (account.limits.max_subscriptions, self.shared().options.max_subscriptions) {
+            (Some(limit), _) if count >= limit => {
+                Err(Fault::MaxSubscriptions { limit, scope: scope_of(account) })
+            }
+            (_, Some(limit)) if count >= limit => {
+                Err(Fault::MaxSubscriptions { limit, scope: Scope::Server })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn unsubscribe(&self, account: &Account, sid: &[u8], max: u64) {
+        let found = self.client.subscriptions.lock().get(sid).cloned();
+        // One that is spent but not yet removed must not come back to life through a higher limit.
+        if let Some(subscription) = found.filter(|found| !found.wants(&found.filter) || found.limit_to(max)) {
+            account.remove(&subscription);
+        }
+    }
+
+    /// A client that drains sends UNSUB and PING, and stops listening at the PONG. So whatever other threads
+    /// have already staged for it has to go first.
+    fn ping(&mut self, pass: &mut Pass<'_>) -> Option<Blocker> {
+        if std::mem::take(&mut self.has_unsubscribed_since_pong) {
+            pass.publisher.flush_noting(pass.laggards);
+            let epoch = self.client.outbox.fence();
+            if !self.client.outbox.is_settled(epoch) {
+                return Some(Blocker::Ping(epoch));
+            }
+        }
+        self.answer_ping(pass.publisher);
+        None
+    }
+
+    pub fn answer_ping(&mut self, out: &mut Publisher) {
+        self.say(b"PONG\r\n", out);
+        if self.has_connected && !std::mem::replace(&mut self.has_had_pong, true) && self.modes.protocol > 0 {
+            let account = self.account.as_deref();
+            let info = Info {
+                connect_info: true,
+                remote_account: account.map(Account::name),
+                acc_is_sys: account.is_some_and(|account| account.is_system),
+                ..self.info()
+            };
+            out.say(&self.client, &info.to_line());
+        }
+    }
+
+    pub fn announce_lame_duck(&self) {
+        // A client that has not had its first PONG learns of it in the INFO that follows that.
+        if self.has_had_pong && self.modes.protocol > 0 {
+            self.client.outbox.send(&self.info().to_line());
+        }
+    }
+
+    fn info(&self) -> Info<'_> {
+        let ldm = self.shared().is_lame_duck.load(Ordering::SeqCst);
+        Info { max_payload: self.limits.max_payload, ldm, ..self.endpoint.info(self.client.peer) }
+    }
+
+    fn connect(&mut self, json: &[u8], out: &mut Publisher) -> Result<Option<Blocker>, Fault> {
+        self.timers.handle_login();
+        let connect = Connect::parse(json, self.modes).map_err(Fault::BadConnect)?;
+        if self.is_traced() {
+            trace::connect(self.client.peer, &connect);
+        }
+        self.adopt(&connect);
+        if connect.names_account {
+            return Err(Fault::NamesAccount);
+        }
+        let offered = Credentials { user: &connect.user, password: &connect.password, token: &connect.token };
+        if self.account.is_some() && offered.is_empty() {
+            // A further CONNECT that only changes modes keeps the login.
+            return self.welcome(out).map(|()| None);
+        }
+        match self.shared().authenticator.check(offered) {
+            Verdict::Known(result) => self.finish_login(result, out).map(|()| None),
+            Verdict::Slow(check) => Ok(Some(Blocker::Login(check))),
+        }
+    }
+
+    fn adopt(&mut self, connect: &Connect) {
+        if std::mem::replace(&mut self.has_connected, true) {
+            self.drop_subscriptions();
+        }
+        self.modes = connect.modes;
+        self.limits.headers = self.modes.headers && !self.shared().options.no_header_support;
+        self.client.set_takes_headers(self.limits.headers);
+        let version =
+            if connect.version.is_empty() { String::new() } else { format!("v{}", connect.version) };
+        let parts: Vec<&str> =
+            [&*version, &connect.lang, &connect.name].into_iter().filter(|p| !p.is_empty()).collect();
+        self.label = if parts.is_empty() { Box::default() } else { label_part(&parts.join(":")).into() };
+    }
+
+    pub fn finish_login(
+        &mut self,
+        result: Result<Identity, Denial>,
+        out: &mut Publisher,
+    ) -> Result<(), Fault> {
+        self.enter(&result.map_err(Fault::Denied)?)?;
+        self.welcome(out)
+    }
+
+    fn welcome(&self, out: &mut Publisher) -> Result<(), Fault> {
+        if !(0..=1).contains(&self.modes.protocol) {
+            return Err(Fault::BadProtocol(self.modes.protocol));
+        }
+        if self.modes.no_responders && !self.limits.headers {
+            return Err(Fault::NoRespondersWithoutHeaders);
+        }
+        self.acknowledge(out);
+        Ok(())
+    }
+
+    fn log_in_as_guest(&mut self) -> Result<(), Fault> {
+        let guest = self.shared().authenticator.guest().cloned().ok_or(Fault::NotLoggedIn)?;
+        self.timers.handle_login();
+        self.enter(&guest)
+    }
+
+    fn enter(&mut self, identity: &Identity) -> Result<(), Fault> {
+        let account = self.shared().accounts[&identity.account].clone();
+        if let Some(user) = &identity.user {
+            self.label =
+                format!("{}{}", self.label, label_part(&format!("{}/user:{user}", account.name()))).into();
+        }
+        if self.account.as_ref().is_some_and(|current| Arc::ptr_eq(current, &account)) {
+            return Ok(());
+        }
+        self.leave_account();
+        self.check_room_for_subscription(&account, 0)?;
+        account.join().map_err(|limit| Fault::MaxAccountConnections { limit, scope: scope_of(&account) })?;
+        let max_payload = self.shared().options.max_payload;
+        self.limits.max_payload = account.limits.max_payload.map_or(max_payload, |own| own.min(max_payload));
+        self.account = Some(account);
+        Ok(())
+    }
+
+    /// Removes the client's subscriptions and frees its place in the account.
+    pub fn leave_account(&mut self) {
+        self.drop_subscriptions();
+        if let Some(account) = self.account.take() {
+            account.leave();
+        }
+    }
+
+    fn drop_subscriptions(&self) {
+        if let Some(account) = &self.account {
+            let subscriptions = self.client.subscriptions.lock().take_all();
+            subscriptions.for_each(|subscription| account.remove(&subscription));
+        }
+    }
+
+    fn explain(&self, error: ParseError, input: &[u8]) -> Fault {
+        match error {
+            ParseError::UnknownOperation | ParseError::UnterminatedPayload { .. } => {
+                // Only the first word is shown, since a mistyped CONNECT has secrets after it.
+                let word = input.split(|byte| byte.is_ascii_whitespace() || *byte == b'{').next();
+                Fault::Unparsable(error, word.map_or(input, |word| &word[..word.len().min(16)]).into())
+            }
+            ParseError::LineTooLong { limit } => Fault::MaxControlLine(limit),
+            ParseError::PayloadTooLarge { size, limit } => {
+                let account = self.account.as_deref().filter(|_| limit < self.shared().options.max_payload);
+                Fault::MaxPayload { size, limit, scope: account.map_or(Scope::Server, scope_of) }
+            }
+            ParseError::HeadersNotEnabled | ParseError::BadArguments { .. } => Fault::BadArguments(error),
+        }
+    }
+
+    /// Answers with an error that leaves the connection open.
+    #[cold]
+    fn refuse(&self, fault: &Fault, out: &mut Publisher) {
+        self.shared().faults.report(self, fault);
+        if let Some(line) = fault.wire_line() {
+            self.say(line.as_bytes(), out);
+        }
+    }
+
+    fn acknowledge(&self, out: &mut Publisher) {
+        if self.modes.verbose {
+            self.say(b"+OK\r\n", out);
+        }
+    }
+
+    fn say(&self, line: &[u8], out: &mut Publisher) {
+        if self.is_traced() {
+            trace::sent(self.client.peer, line);
+        }
+        out.say(&self.client, line);
+    }
+
+    /// Sends a line outside any read.
+    pub fn say_now(&self, line: &[u8]) {
+        if self.is_traced() {
+            trace::sent(self.client.peer, line);
+        }
+        self.client.outbox.send(line);
+    }
+
+    fn is_traced(&self) -> bool {
+        self.account
+            .as_ref()
+            .map_or_else(|| log::log_enabled!(log::Level::Trace), |account| account.is_traced())
+    }
+}
+
+impl Drop for Session {
+    /// Runs however the task ends, so that even a panic leaves no subscription or open socket behind.
+    fn drop(&mut self) {
+        self.leave_account();
+        self.client.outbox.close();
+        self.shared().clients.remove(&self.client);
+    }
+}
+
+fn scope_of(account: &Account) -> Scope {
+    Scope::Account(account.name().into())
+}
+
+fn label_part(text: &str) -> String {
+    format!(" - {}", Quoted::from(text.as_bytes()))
+}

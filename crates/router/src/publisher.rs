@@ -1,0 +1,428 @@
+//! Matches messages, stages them for their receivers, and sends them in one go.
+
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use gannet_wire::{Message, Publish};
+
+use crate::account::Account;
+use crate::client::Client;
+use crate::inbox::{Batch, Registration};
+use crate::matches::{MatchCache, Matches, group_name};
+use crate::shared::{Shared, Tally};
+use crate::stage::{Stages, Tape};
+use crate::subscription::{Group, InboxTarget, Subscription, Target, Ticket};
+use crate::trace;
+
+/// The backlog from which a receiver counts as congested, unless `max_pending` is small.
+const CONGESTED_BYTES: usize = 4 << 20;
+/// A connection flushes in the middle of a read once it has staged this much for one client...
+const STAGE_BYTES: usize = 256 << 10;
+/// ...or this much for all receivers together.
+const ALL_STAGES_BYTES: usize = 16 << 20;
+/// A body of this size with several receivers is copied once and shared.
+const SHARED_BODY_BYTES: usize = 8 << 10;
+
+/// What became of a message, in rising order of what the caller has to mind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Delivery {
+    /// No subscription took it.
+    Nobody,
+    /// At least one did.
+    Sent,
+    /// It was sent, but a receiver is far behind, so the caller should flush and pause.
+    Congested,
+}
+
+/// Sends messages from one thread, which need not be tokio's. It never sleeps, and holds no lock between
+/// calls. Nothing leaves before [`flush`](Self::flush), which should follow within milliseconds: the `PONG`
+/// after a client's `UNSUB` waits for what is staged for that client.
+pub struct Publisher {
+    cache: MatchCache,
+    staging: Staging,
+}
+
+/// Receivers that a connection should wait for before it reads on.
+#[derive(Default)]
+pub(crate) struct Laggards {
+    pub clients: Vec<Arc<Client>>,
+    pub inboxes: Vec<Arc<Registration>>,
+}
+
+struct OpenBatch {
+    registration: Arc<Registration>,
+    was_congested: bool,
+    batch: Batch,
+}
+
+struct Staging {
+    shared: Arc<Shared>,
+    stages: Stages,
+    batches: Vec<OpenBatch>,
+    /// The next batch is likely to be as large as the last.
+    last_batch_bytes: usize,
+    /// Subscriptions that have had their last message.
+    spent: Vec<(Arc<Account>, Arc<Subscription>)>,
+    sent: Tally,
+    random: fastrand::Rng,
+    congested_bytes: usize,
+    stage_bytes: usize,
+    /// Counts down the bytes that a connection may stage before it has to flush.
+    room: isize,
+}
+
+/// A message on its way, with what its deliveries have in common.
+struct Parcel<'a> {
+    account: &'a Arc<Account>,
+    to: &'a [u8],
+    message: &'a Message<'a>,
+    verbatim: Option<&'a [u8]>,
+    origin: Origin<'a>,
+    has_several_receivers: bool,
+    /// Headers, payload and CRLF, made when the first receiver needs it.
+    shared_body: Option<Bytes>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin<'a> {
+    Server,
+    Client,
+    /// A client that does not want its own messages.
+    WithoutEcho(&'a Arc<Client>),
+}
+
+impl Publisher {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        let max_pending = shared.options.max_pending;
+        let staging = Staging {
+            shared,
+            stages: Stages::default(),
+            batches: Vec::new(),
+            last_batch_bytes: 0,
+            spent: Vec::new(),
+            sent: Tally::default(),
+            random: fastrand::Rng::new(),
+            congested_bytes: CONGESTED_BYTES.min(max_pending / 2),
+            stage_bytes: STAGE_BYTES.min(max_pending / 8),
+            room: ALL_STAGES_BYTES as isize,
+        };
+        Self { cache: MatchCache::default(), staging }
+    }
+
+    /// Stages `message` for the subscriptions that match `to`; they are shown `message.subject`.
+    pub fn publish(&mut self, account: &Arc<Account>, to: &[u8], message: Message<'_>) -> Delivery {
+        self.route(Parcel::new(account, to, &message, Origin::Server), None)
+    }
+
+    /// Like [`publish`](Self::publish), but of the queue groups only `group` gets the message.
+    pub fn publish_to_group(
+        &mut self,
+        account: &Arc<Account>,
+        to: &[u8],
+        group: &[u8],
+        message: Message<'_>,
+    ) -> Delivery {
+        self.route(Parcel::new(account, to, &message, Origin::Server), Some(group))
+    }
+
+    /// Who listens on `to` now.
+    pub fn interest<'a>(&'a mut self, account: &Arc<Account>, to: &'a [u8]) -> Interest<'a> {
+        Interest { matches: self.cache.get(account, to), staging: &self.staging, to }
+    }
+
+    /// Hands batches to inboxes, then writes to sockets what they take without blocking. The rest is left to
+    /// the receivers' connections.
+    pub fn flush(&mut self) {
+        self.flush_noting(&mut Laggards::default());
+    }
+
+    #[inline(always)]
+    fn route(&mut self, mut parcel: Parcel<'_>, only_group: Option<&[u8]>) -> Delivery {
+        let matches = self.cache.get(parcel.account, parcel.to);
+        parcel.has_several_receivers = matches.has_several();
+        let mut outcome = Delivery::Nobody;
+        for subscription in &matches.plain {
+            outcome = outcome.max(self.staging.deliver(subscription, &mut parcel));
+        }
+        for group in &matches.groups {
+            if only_group.is_none_or(|name| name == group_name(group)) {
+                outcome = outcome.max(self.staging.deliver_to_one(group, &mut parcel));
+            }
+        }
+        outcome
+    }
+
+    /// Stages what a client published.
+    #[inline(always)]
+    pub(crate) fn relay(
+        &mut self,
+        account: &Arc<Account>,
+        publish: &Publish<'_>,
+        origin: Origin<'_>,
+    ) -> Delivery {
+        let parcel = Parcel::new(account, publish.message.subject, &publish.message, origin);
+        self.route(Parcel { verbatim: publish.verbatim, ..parcel }, None)
+    }
+
+    /// Stages one of the server's own lines, in order with the messages for that client.
+    pub(crate) fn say(&mut self, client: &Arc<Client>, line: &[u8]) {
+        let tape = &mut self.staging.stages.of(client).tape;
+        tape.bytes.extend_from_slice(line);
+        if tape.len() > self.staging.stage_bytes {
+            self.staging.room = 0;
+        }
+    }
+
+    /// Answers a request that reached nobody, on the requester's own subscription to its reply subject.
+    pub(crate) fn say_no_responders(
+        &mut self,
+        account: &Account,
+        client: &Arc<Client>,
+        request: &Message<'_>,
+    ) {
+        let is_own =
+            |found: &&Arc<Subscription>| found.client().is_some_and(|owner| Arc::ptr_eq(owner, client));
+        let Some(subscription) = self.cache.get(account, request.reply).plain.iter().find(is_own) else {
+            return;
+        };
+        let headers = [b"NATS/1.0 503\r\nNats-Subject: ", request.subject, b"\r\n\r\n"].concat();
+        let answer = Message { subject: request.reply, headers: &headers, ..Message::default() };
+        if account.is_traced() {
+            trace::delivered(client.peer, subscription.sid(), &answer);
+        }
+        let mut frame = Vec::new();
+        answer.write_address(subscription.sid(), &mut frame);
+        answer.write_sizes(&mut frame);
+        answer.write_body(&mut frame);
+        self.say(client, &frame);
+    }
+
+    /// Whether a connection should flush before it parses on.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.staging.room <= 0
+    }
+
+    pub(crate) fn belongs_to(&self, shared: &Arc<Shared>) -> bool {
+        Arc::ptr_eq(&self.staging.shared, shared)
+    }
+
+    pub(crate) fn flush_noting(&mut self, laggards: &mut Laggards) {
+        // What an inbox replies may be for an inbox again.
+        while !self.staging.batches.is_empty() {
+            let mut batches = std::mem::take(&mut self.staging.batches);
+            batches.sort_unstable_by_key(|open| open.registration.rank);
+            for OpenBatch { registration, mut batch, .. } in batches {
+                self.staging.last_batch_bytes = batch.bytes();
+                batch.trim();
+                registration.inbox.accept(batch, self);
+                if registration.inbox.is_congested() {
+                    laggards.inboxes.push(registration);
+                }
+            }
+        }
+        self.staging.flush(laggards);
+    }
+}
+
+impl Drop for Publisher {
+    /// An open stage that was never submitted would hold up its client's `PONG`s.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.staging.batches.clear();
+        }
+        self.flush();
+    }
+}
+
+impl<'a> Parcel<'a> {
+    #[inline(always)]
+    fn new(account: &'a Arc<Account>, to: &'a [u8], message: &'a Message<'a>, origin: Origin<'a>) -> Self {
+        Self { account, to, message, verbatim: None, origin, has_several_receivers: false, shared_body: None }
+    }
+
+    #[inline(always)]
+    fn encode(&mut self, client: &Client, sid: &[u8], tape: &mut Tape) {
+        let is_stripped = !self.message.headers.is_empty() && !client.takes_headers();
+        let is_shared = self.has_several_receivers && self.message.size() >= SHARED_BODY_BYTES;
+        if is_stripped || is_shared || self.account.is_traced() {
+            return self.encode_unusual(client, sid, tape, is_shared);
+        }
+        self.message.write_address(sid, &mut tape.bytes);
+        match self.verbatim {
+            Some(tail) => tape.bytes.extend_from_slice(tail),
+            None => {
+                self.message.write_sizes(&mut tape.bytes);
+                self.message.write_body(&mut tape.bytes);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn encode_unusual(&mut self, client: &Client, sid: &[u8], tape: &mut Tape, is_shared: bool) {
+        let whole = self.message;
+        let shown = if client.takes_headers() { *whole } else { Message { headers: b"", ..*whole } };
+        if self.account.is_traced() {
+            trace::delivered(client.peer, sid, &shown);
+        }
+        shown.write_address(sid, &mut tape.bytes);
+        shown.write_sizes(&mut tape.bytes);
+        if is_shared {
+            let body = self
+                .shared_body
+                .get_or_insert_with(|| [whole.headers, whole.payload, b"\r\n"].concat().into());
+            tape.splice(body.slice(whole.size() - shown.size()..));
+        } else {
+            shown.write_body(&mut tape.bytes);
+        }
+    }
+}
+
+impl Staging {
+    #[inline(always)]
+    fn deliver(&mut self, subscription: &Arc<Subscription>, parcel: &mut Parcel<'_>) -> Delivery {
+        match &subscription.target {
+            _ if !subscription.wants(parcel.to) => Delivery::Nobody,
+            Target::Client(client) => self.deliver_to_client(client, subscription, parcel),
+            Target::Inbox(target) => self.deliver_to_inbox(target, parcel.message),
+        }
+    }
+
+    /// Starts at a random member, and goes on until one takes the message.
+    fn deliver_to_one(&mut self, group: &Group, parcel: &mut Parcel<'_>) -> Delivery {
+        let (before, from) = group.split_at(self.random.usize(..group.len()));
+        for member in from.iter().chain(before) {
+            match self.deliver(member, parcel) {
+                Delivery::Nobody => {}
+                outcome => return outcome,
+            }
+        }
+        Delivery::Nobody
+    }
+
+    #[inline(always)]
+    fn deliver_to_client(
+        &mut self,
+        client: &Arc<Client>,
+        subscription: &Arc<Subscription>,
+        parcel: &mut Parcel<'_>,
+    ) -> Delivery {
+        if matches!(parcel.origin, Origin::WithoutEcho(sender) if Arc::ptr_eq(sender, client)) {
+            return Delivery::Nobody;
+        }
+        // The stage is opened before the ticket is taken, so that a fence after an UNSUB covers this message.
+        let stage = self.stages.of(client);
+        let staged = stage.tape.len();
+        if stage.backlog + staged >= self.congested_bytes
+            && !admits_more(&self.shared, client, stage.backlog, staged, parcel.origin)
+        {
+            return Delivery::Nobody;
+        }
+        match subscription.take_ticket() {
+            Ticket::Granted => {}
+            Ticket::Last => self.spent.push((parcel.account.clone(), subscription.clone())),
+            Ticket::Refused => return Delivery::Nobody,
+        }
+        parcel.encode(client, subscription.sid(), &mut stage.tape);
+        self.sent.count(parcel.message.size());
+        let length = stage.tape.len();
+        self.room = if length > self.stage_bytes { 0 } else { self.room - (length - staged) as isize };
+        if stage.backlog + length >= self.congested_bytes { Delivery::Congested } else { Delivery::Sent }
+    }
+
+    #[inline]
+    fn deliver_to_inbox(&mut self, target: &InboxTarget, message: &Message<'_>) -> Delivery {
+        let is_open = |open: &OpenBatch| Arc::as_ptr(&open.registration) == target.inbox.as_ptr();
+        let Some(position) = self.batches.iter().position(is_open).or_else(|| self.open_batch(&target.inbox))
+        else {
+            return Delivery::Nobody;
+        };
+        let open = &mut self.batches[position];
+        open.batch.push(target.tag, *message);
+        self.room -= message.size() as isize;
+        if open.was_congested || open.batch.bytes() >= CONGESTED_BYTES {
+            Delivery::Congested
+        } else {
+            Delivery::Sent
+        }
+    }
+
+    fn open_batch(&mut self, inbox: &Weak<Registration>) -> Option<usize> {
+        let registration = inbox.upgrade()?;
+        let was_congested = registration.inbox.is_congested();
+        let batch = Batch::with_capacity(self.last_batch_bytes + self.last_batch_bytes / 8);
+        self.batches.push(OpenBatch { registration, was_congested, batch });
+        Some(self.batches.len() - 1)
+    }
+
+    fn flush(&mut self, laggards: &mut Laggards) {
+        for (account, subscription) in self.spent.drain(..) {
+            account.remove(&subscription);
+        }
+        self.shared.counters.sent.absorb(&mut self.sent);
+        self.stages.flush(self.shared.stall_threshold(), |client| laggards.clients.push(client.clone()));
+        self.room = ALL_STAGES_BYTES as isize;
+    }
+}
+
+/// Whether one more message may be staged for a client that is behind.
+#[cold]
+fn admits_more(shared: &Shared, client: &Client, backlog: usize, staged: usize, origin: Origin<'_>) -> bool {
+    let drops_instead_of_stalling =
+        shared.options.no_fast_producer_stall && !matches!(origin, Origin::Server);
+    if drops_instead_of_stalling && backlog + staged >= shared.stall_threshold() {
+        return false;
+    }
+    if staged > shared.options.max_pending {
+        client.outbox.overflow();
+        return false;
+    }
+    true
+}
+
+/// The subscriptions that listen on a subject, at one moment.
+pub struct Interest<'a> {
+    matches: &'a Matches,
+    staging: &'a Staging,
+    to: &'a [u8],
+}
+
+impl Interest<'_> {
+    /// Whether there is any.
+    pub fn any(&self) -> bool {
+        self.plain() || self.groups().next().is_some()
+    }
+
+    /// Whether there is one outside the queue groups.
+    pub fn plain(&self) -> bool {
+        self.matches.plain.iter().any(|subscription| subscription.wants(self.to))
+    }
+
+    /// Whether this queue group has a member.
+    pub fn in_group(&self, name: &[u8]) -> bool {
+        self.groups().any(|found| found == name)
+    }
+
+    /// The name of the queue group that sorts first.
+    pub fn first_group(&self) -> Option<Vec<u8>> {
+        self.groups().next().map(<[u8]>::to_vec)
+    }
+
+    /// Whether any of the receivers is far behind, counting what this publisher has staged.
+    pub fn is_congested(&self) -> bool {
+        let members = self.matches.groups.iter().flat_map(|group| group.iter());
+        let mut listeners = self.matches.plain.iter().chain(members).filter(|found| found.wants(self.to));
+        listeners.any(|subscription| match &subscription.target {
+            Target::Client(client) => {
+                client.outbox.pending() + self.staging.stages.staged_for(client)
+                    >= self.staging.congested_bytes
+            }
+            Target::Inbox(target) => target.inbox.upgrade().is_some_and(|found| found.inbox.is_congested()),
+        })
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &[u8]> {
+        let is_alive = |group: &&Group| group.iter().any(|member| member.wants(self.to));
+        self.matches.groups.iter().filter(is_alive).map(group_name)
+    }
+}

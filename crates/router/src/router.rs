@@ -1,0 +1,206 @@
+//! The router as the rest of the server sees it: accounts, the accept loop, and the ways to stop.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use gannet_auth::Authenticator;
+use gannet_config::{AccountLimits, GLOBAL_ACCOUNT, Options};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::connection::{self, Endpoint, FAREWELL};
+use crate::fault::Fault;
+use crate::shared::Shared;
+use crate::{Account, Inbox, InboxHandle, Publisher};
+
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// Lame duck mode closes clients at least this often.
+const LONGEST_CLOSING_GAP: Duration = Duration::from_secs(1);
+
+/// Core messaging for one server.
+pub struct Router {
+    shared: Arc<Shared>,
+    /// Set when no more clients are wanted. Each accept loop holds a receiver until it has ended.
+    is_closing: watch::Sender<bool>,
+}
+
+/// The router's counters at one moment, named as in `/varz`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    /// Open connections.
+    pub connections: u64,
+    /// Connections since the start, refused ones included.
+    pub total_connections: u64,
+    /// Subscriptions, those inside the server included.
+    pub subscriptions: u64,
+    /// Messages from clients.
+    pub in_msgs: u64,
+    /// Their headers and payloads.
+    pub in_bytes: u64,
+    /// Messages to clients.
+    pub out_msgs: u64,
+    /// Their headers and payloads.
+    pub out_bytes: u64,
+    /// Clients closed at `max_pending` or `write_deadline`.
+    pub slow_consumers: u64,
+    /// Clients closed for not answering PINGs.
+    pub stale_connections: u64,
+    /// Times that a publisher waited for a slow subscriber.
+    pub stalled_clients: u64,
+}
+
+/// Shaped like nats-server's: `N` and 55 characters of base 32.
+fn random_server_id() -> String {
+    const ALPHABET: &[u8; 32] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
+    let random = std::iter::repeat_with(|| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
+    std::iter::once('N').chain(random).take(56).collect()
+}
+
+impl Router {
+    /// Creates the accounts and logins. It starts nothing, and needs no runtime.
+    pub fn new(options: &Options) -> Arc<Self> {
+        let built_in = [GLOBAL_ACCOUNT].into_iter().chain(options.system_account_name());
+        let configured = options.accounts.iter().map(|account| (account.name.as_str(), account.limits));
+        let accounts = built_in.map(|name| (name, AccountLimits::default())).chain(configured);
+        let shared = Shared {
+            options: options.clone(),
+            server_id: random_server_id(),
+            accounts: accounts
+                .map(|(name, limits)| (name.into(), Account::new(name, limits, options)))
+                .collect(),
+            authenticator: Authenticator::new(options),
+            slow_logins: Arc::new(Semaphore::new(
+                std::thread::available_parallelism().map_or(1, usize::from),
+            )),
+            clients: Default::default(),
+            counters: Default::default(),
+            faults: Default::default(),
+            is_lame_duck: false.into(),
+        };
+        Arc::new(Self { shared: Arc::new(shared), is_closing: watch::Sender::new(false) })
+    }
+
+    /// An id that is new for each start.
+    pub fn server_id(&self) -> &str {
+        &self.shared.server_id
+    }
+
+    /// The configured name, or else the id.
+    pub fn server_name(&self) -> &str {
+        self.shared.server_name()
+    }
+
+    /// Whether `INFO` tells clients to log in.
+    pub fn auth_required(&self) -> bool {
+        self.shared.authenticator.asks_for_credentials()
+    }
+
+    /// The account with this name.
+    pub fn account(&self, name: &str) -> Option<Arc<Account>> {
+        self.shared.accounts.get(name).cloned()
+    }
+
+    /// Every account in order of name, the global and system accounts included.
+    pub fn accounts(&self) -> Vec<Arc<Account>> {
+        self.shared.accounts.values().cloned().collect()
+    }
+
+    /// Makes an inbox usable in subscriptions. Earlier inboxes are handed their batches first.
+    pub fn register_inbox(&self, inbox: Arc<dyn Inbox>) -> InboxHandle {
+        InboxHandle::new(inbox)
+    }
+
+    /// A publisher for one thread.
+    pub fn publisher(&self) -> Publisher {
+        Publisher::new(self.shared.clone())
+    }
+
+    /// The counters now.
+    pub fn stats(&self) -> Stats {
+        let Shared { counters, clients, accounts, .. } = &*self.shared;
+        Stats {
+            connections: clients.len() as u64,
+            total_connections: counters.connections.get(),
+            subscriptions: accounts.values().map(|account| account.subscription_count() as u64).sum(),
+            in_msgs: counters.received.messages.get(),
+            in_bytes: counters.received.bytes.get(),
+            out_msgs: counters.sent.messages.get(),
+            out_bytes: counters.sent.bytes.get(),
+            slow_consumers: counters.slow_consumers.get(),
+            stale_connections: counters.stale_connections.get(),
+            stalled_clients: counters.stalls.get(),
+        }
+    }
+
+    /// Accepts clients, each into a task of its own, until lame duck mode or a shutdown begins.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let mut is_closing = self.is_closing.subscribe();
+        let endpoint = Arc::new(Endpoint::new(self.shared.clone(), listener.local_addr().ok()));
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                _ = is_closing.wait_for(|is_closing| *is_closing) => break,
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok((stream, address)) => connection::spawn(&endpoint, stream, address),
+                Err(error) => {
+                    self.shared.faults.report(&endpoint, &Fault::Accept(error));
+                    sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+        drop(listener);
+    }
+
+    /// Stops accepting, tells clients to move, and after the grace period closes them, spread over
+    /// `lame_duck_duration`. Ends when none is left.
+    pub async fn lame_duck(&self) {
+        let Shared { options, clients, is_lame_duck, .. } = &*self.shared;
+        self.stop_accepting().await;
+        is_lame_duck.store(true, Ordering::SeqCst);
+        clients.snapshot().iter().for_each(|client| client.outbox.announce_lame_duck());
+        if self.wait_for_clients_to_go(options.lame_duck_grace_period).await {
+            return;
+        }
+        log::info!("Closing existing clients");
+        let mut remaining = clients.snapshot();
+        fastrand::shuffle(&mut remaining);
+        let span = options.lame_duck_duration.saturating_sub(options.lame_duck_grace_period);
+        let gap = (span / remaining.len().max(1) as u32).min(LONGEST_CLOSING_GAP);
+        let mut next = Instant::now();
+        for client in remaining {
+            sleep_until(next).await;
+            if clients.len() == 0 {
+                break;
+            }
+            client.outbox.shut_down();
+            next += gap;
+        }
+        self.shutdown().await;
+    }
+
+    /// Stops accepting and closes every client, after a brief attempt to write what is pending for it.
+    pub async fn shutdown(&self) {
+        self.stop_accepting().await;
+        self.shared.clients.snapshot().iter().for_each(|client| client.outbox.shut_down());
+        self.wait_for_clients_to_go(2 * FAREWELL).await;
+    }
+
+    async fn stop_accepting(&self) {
+        self.is_closing.send_replace(true);
+        self.is_closing.closed().await;
+    }
+
+    /// Says whether they went in time.
+    async fn wait_for_clients_to_go(&self, patience: Duration) -> bool {
+        let all_gone = async {
+            while self.shared.clients.len() > 0 {
+                sleep(Duration::from_millis(2)).await;
+            }
+        };
+        tokio::time::timeout(patience, all_gone).await.is_ok()
+    }
+}

@@ -1,0 +1,95 @@
+//! What every connection and publisher of one router can see.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use gannet_auth::Authenticator;
+use gannet_config::Options;
+use tokio::sync::Semaphore;
+
+use crate::account::Account;
+use crate::client::Registry;
+use crate::fault::FaultLog;
+
+pub(crate) struct Shared {
+    pub options: Options,
+    pub server_id: String,
+    pub accounts: BTreeMap<String, Arc<Account>>,
+    pub authenticator: Authenticator,
+    /// Bounds the threads that compare bcrypt hashes at once.
+    pub slow_logins: Arc<Semaphore>,
+    pub clients: Registry,
+    pub counters: Counters,
+    pub faults: FaultLog,
+    pub is_lame_duck: AtomicBool,
+}
+
+impl Shared {
+    pub fn server_name(&self) -> &str {
+        self.options.server_name.as_deref().unwrap_or(&self.server_id)
+    }
+
+    /// The backlog from which a client holds up those who publish to it.
+    pub fn stall_threshold(&self) -> usize {
+        self.options.max_pending / 4 * 3
+    }
+}
+
+/// A total that only grows.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    /// Gives the new total.
+    pub fn increment(&self) -> u64 {
+        self.0.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Messages and their bytes, as one thread adds them up.
+#[derive(Default)]
+pub(crate) struct Tally {
+    messages: u64,
+    bytes: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn count(&mut self, bytes: usize) {
+        self.messages += 1;
+        self.bytes += bytes as u64;
+    }
+}
+
+/// Messages and their bytes, over all threads.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    pub messages: Counter,
+    pub bytes: Counter,
+}
+
+impl Traffic {
+    /// Moves the tally into the totals.
+    pub fn absorb(&self, tally: &mut Tally) {
+        let Tally { messages, bytes } = std::mem::take(tally);
+        if messages > 0 {
+            self.messages.0.fetch_add(messages, Ordering::Relaxed);
+            self.bytes.0.fetch_add(bytes, Ordering::Relaxed);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub received: Traffic,
+    pub sent: Traffic,
+    pub connections: Counter,
+    pub slow_consumers: Counter,
+    pub stale_connections: Counter,
+    pub stalls: Counter,
+}

@@ -1,0 +1,182 @@
+//! One subscription, and the set of those that share a filter.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
+
+use smallvec::SmallVec;
+
+use crate::client::Client;
+use crate::inbox::Registration;
+
+/// Where a subscription's messages go. Each new kind of receiver is a variant here.
+pub(crate) enum Target {
+    Client(Arc<Client>),
+    Inbox(Box<InboxTarget>),
+}
+
+pub(crate) struct InboxTarget {
+    pub inbox: Weak<Registration>,
+    pub tag: u64,
+    pub except_prefixes: &'static [&'static str],
+}
+
+impl InboxTarget {
+    #[inline]
+    pub fn excludes(&self, subject: &[u8]) -> bool {
+        self.except_prefixes.iter().any(|prefix| subject.starts_with(prefix.as_bytes()))
+    }
+}
+
+/// Whether a subscription takes one more message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ticket {
+    Granted,
+    /// Granted, and the holder must remove the subscription.
+    Last,
+    Refused,
+}
+
+// In this order, what a delivery reads lies together.
+#[repr(C)]
+pub(crate) struct Subscription {
+    pub target: Target,
+    /// The tickets asked for so far.
+    delivered: AtomicU64,
+    /// The most messages that it takes in all; 0 once it is closed.
+    limit: AtomicU64,
+    sid: SmallVec<[u8; 16]>,
+    pub filter: Box<[u8]>,
+    /// Empty for a plain subscription.
+    pub queue: Box<[u8]>,
+    /// Its index in its list in [`Members`]. Used only under the account's write lock.
+    position: AtomicUsize,
+}
+
+impl Subscription {
+    pub fn new(target: Target, filter: &[u8], queue: &[u8], sid: &[u8]) -> Arc<Self> {
+        Arc::new(Self {
+            target,
+            delivered: AtomicU64::new(0),
+            limit: AtomicU64::new(u64::MAX),
+            sid: sid.into(),
+            filter: filter.into(),
+            queue: queue.into(),
+            position: AtomicUsize::new(0),
+        })
+    }
+
+    #[inline]
+    pub fn sid(&self) -> &[u8] {
+        &self.sid
+    }
+
+    #[inline]
+    pub fn client(&self) -> Option<&Arc<Client>> {
+        match &self.target {
+            Target::Client(client) => Some(client),
+            Target::Inbox(_) => None,
+        }
+    }
+
+    /// Whether a message to `subject`, which matches the filter, would be taken now.
+    #[inline]
+    pub fn wants(&self, subject: &[u8]) -> bool {
+        self.delivered.load(Relaxed) < self.limit.load(Relaxed)
+            && !matches!(&self.target, Target::Inbox(inbox) if inbox.excludes(subject))
+    }
+
+    /// Counts a delivery. Of this and [`limit_to`](Self::limit_to), each writes before it reads, so when
+    /// they race at least one sees that the limit is reached.
+    #[inline]
+    pub fn take_ticket(&self) -> Ticket {
+        let number = self.delivered.fetch_add(1, SeqCst) + 1;
+        match number.cmp(&self.limit.load(SeqCst)) {
+            std::cmp::Ordering::Less => Ticket::Granted,
+            std::cmp::Ordering::Equal => Ticket::Last,
+            std::cmp::Ordering::Greater => Ticket::Refused,
+        }
+    }
+
+    /// Sets the most messages that it takes in all, and says whether it has had as many.
+    pub fn limit_to(&self, limit: u64) -> bool {
+        self.limit.store(limit, SeqCst);
+        self.delivered.load(SeqCst) >= limit
+    }
+}
+
+/// The members of a queue group. Match caches share the list, and it is copied if it changes meanwhile.
+pub(crate) type Group = Arc<Vec<Arc<Subscription>>>;
+
+/// The subscriptions with one filter; never none.
+pub(crate) enum Members {
+    /// A lone plain subscription, which is the usual case and needs no list.
+    One(Arc<Subscription>),
+    Many(Box<Crowd>),
+}
+
+#[derive(Default)]
+pub(crate) struct Crowd {
+    pub plain: Vec<Arc<Subscription>>,
+    pub groups: BTreeMap<Box<[u8]>, Group>,
+}
+
+impl Members {
+    pub fn add(members: &mut Option<Self>, subscription: Arc<Subscription>) {
+        let mut crowd = match members.take() {
+            None if subscription.queue.is_empty() => return *members = Some(Self::One(subscription)),
+            None => Box::default(),
+            Some(Self::One(first)) => Box::new(Crowd { plain: vec![first], groups: BTreeMap::new() }),
+            Some(Self::Many(crowd)) => crowd,
+        };
+        let list = match &*subscription.queue {
+            [] => &mut crowd.plain,
+            name => Arc::make_mut(crowd.groups.entry(name.into()).or_default()),
+        };
+        subscription.position.store(list.len(), Relaxed);
+        list.push(subscription);
+        *members = Some(Self::Many(crowd));
+    }
+
+    /// Says whether it was there.
+    pub fn remove(members: &mut Option<Self>, subscription: &Arc<Subscription>) -> bool {
+        let (was_there, is_left_empty) = match members {
+            None => return false,
+            Some(Self::One(only)) => (Arc::ptr_eq(only, subscription), true),
+            Some(Self::Many(crowd)) => {
+                (crowd.remove(subscription), crowd.plain.is_empty() && crowd.groups.is_empty())
+            }
+        };
+        if was_there && is_left_empty {
+            *members = None;
+        }
+        was_there
+    }
+}
+
+impl Crowd {
+    fn remove(&mut self, subscription: &Arc<Subscription>) -> bool {
+        if subscription.queue.is_empty() {
+            return remove_from(&mut self.plain, subscription);
+        }
+        let Some(group) = self.groups.get_mut(&subscription.queue) else { return false };
+        let was_there = remove_from(Arc::make_mut(group), subscription);
+        if group.is_empty() {
+            self.groups.remove(&subscription.queue);
+        }
+        was_there
+    }
+}
+
+fn remove_from(list: &mut Vec<Arc<Subscription>>, subscription: &Arc<Subscription>) -> bool {
+    let position = subscription.position.load(Relaxed);
+    if !list.get(position).is_some_and(|found| Arc::ptr_eq(found, subscription)) {
+        return false;
+    }
+    list.swap_remove(position);
+    if let Some(moved) = list.get(position) {
+        moved.position.store(position, Relaxed);
+    }
+    true
+}
