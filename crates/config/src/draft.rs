@@ -47,6 +47,7 @@ impl Draft {
     pub fn from_file(path: &Path) -> Result<Self, Diagnostics> {
         let map = syntax::parse_file(path)?;
         let mut draft = Self::from_map(&map)?;
+        draft.options.config_file = Some(path.into());
         if map.is_empty() {
             let message = format!("{}: config has no values or is empty", path.display());
             draft.warnings.push(Diagnostic::new(None, message));

@@ -82,6 +82,8 @@ pub struct Options {
     /// JetStream's settings, if it is on.
     pub jetstream: Option<JetStreamOptions>,
 
+    /// The configuration file, as it was named.
+    pub config_file: Option<PathBuf>,
     /// `sha256:` and the hash of the configuration's content; empty without a configuration.
     pub config_digest: String,
 }
@@ -119,6 +121,7 @@ impl Default for Options {
             system_account: None,
             no_system_account: false,
             jetstream: None,
+            config_file: None,
             config_digest: String::new(),
         }
     }

@@ -119,6 +119,9 @@ fn log_identity(router: &Router, options: &Options) {
     log::info!("  Version:  {NATS_VERSION}");
     log::info!("  Name:     {}", router.server_name());
     log::info!("  ID:       {}", router.server_id());
+    if let Some(path) = &options.config_file {
+        log::info!("Using configuration file: {} ({})", path.display(), options.config_digest);
+    }
     if options.max_payload > ADVISED_MAX_PAYLOAD {
         log::warn!(
             "Maximum payloads over 8.00 MB are generally discouraged and could lead to poor performance"

@@ -7,6 +7,7 @@ mod server;
 
 use crate::Draft;
 use crate::diagnostic::Diagnostic;
+use crate::excerpt::is_conventional_variable;
 use crate::syntax::Map;
 use field::Field;
 pub(crate) use field::{Checked, Report};
@@ -72,7 +73,11 @@ impl<T> Block<T> {
         let key: String = field.key.chars().take(MAX_COMPARED).collect();
         let nearest = self.nearest(&key.to_lowercase());
         let caveat = if lists(self.not_built, nearest) { ", which is not built yet" } else { "" };
-        let elsewhere = home_of(&key).map(|home| format!("; {key:?} belongs {home}")).unwrap_or_default();
+        let elsewhere = match home_of(&key) {
+            Some(home) => format!("; {key:?} belongs {home}"),
+            None if is_conventional_variable(&key) => "; a variable is allowed only if it is used".into(),
+            None => String::new(),
+        };
         field.error(format!("unknown field {key:?}; the nearest valid key is {nearest:?}{caveat}{elsewhere}"))
     }
 

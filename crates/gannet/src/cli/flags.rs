@@ -6,53 +6,96 @@ use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use gannet_config::{Draft, port_number};
+use gannet_config::{Draft, Options, port_number};
 
 type Outcome<T = ()> = Result<T, String>;
+type Apply<T> = fn(&mut T, &Given) -> Outcome;
+type Text = &'static str;
 
 /// What a flag acts on.
 #[derive(Clone, Copy)]
 enum Effect {
     /// Decides what the program does.
-    Command(fn(&mut CommandLine, &Given) -> Outcome),
+    Command(Apply<CommandLine>),
     /// Overrides the configuration file.
-    Setting(fn(&mut Draft, &Given) -> Outcome),
+    Setting(Apply<Draft>),
 }
 
-use Effect::{Command, Setting};
+struct Flag {
+    /// Spellings, separated by spaces.
+    names: Text,
+    /// Empty for a boolean.
+    value_name: Text,
+    help: Text,
+    effect: Effect,
+}
 
-/// Spellings separated by spaces, the value's name (empty for a boolean), the help text and the effect.
-struct Flag(&'static str, &'static str, &'static str, Effect);
+const fn command(names: Text, value_name: Text, help: Text, apply: Apply<CommandLine>) -> Flag {
+    Flag { names, value_name, help, effect: Effect::Command(apply) }
+}
 
-#[rustfmt::skip]
+const fn setting(names: Text, value_name: Text, help: Text, apply: Apply<Draft>) -> Flag {
+    Flag { names, value_name, help, effect: Effect::Setting(apply) }
+}
+
 const FLAGS: &[Flag] = &[
-    Flag("c config", "FILE", "Configuration file; flags override it", Command(|c, g| set(&mut c.config, g.path()))),
-    Flag("t", "", "Check the configuration and exit", Command(|c, g| set(&mut c.check, g.bool()?))),
-    Flag("a addr net", "HOST", "Address to listen on (0.0.0.0)", Setting(host)),
-    Flag("p port", "PORT", "Client port (4222; -1 picks a free one)", Setting(|d, g| set(&mut d.options.port, g.port()?.unwrap_or(gannet_config::Options::default().port)))),
-    Flag("n name server_name", "NAME", "Server name (its id)", Setting(|d, g| set(&mut d.options.server_name, g.text()?))),
-    Flag("client_advertise", "HOST[:PORT]", "Address that clients are told", Setting(|d, g| set(&mut d.options.client_advertise, g.text()?))),
-    Flag("m http_port", "PORT", "HTTP monitoring port", Setting(|d, g| set(&mut d.http_port, g.port()?))),
-    Flag("js jetstream", "", "Enable JetStream", Setting(|d, g| set(&mut d.jetstream_enabled, g.bool()?))),
-    Flag("sd store_dir", "DIR", "JetStream's folder (nats in the temp folder)", Setting(|d, g| set(&mut d.store_dir, g.path()))),
-    Flag("user", "NAME", "User that clients must give", Setting(|d, g| set(&mut d.login.name, g.text()?.unwrap_or_default()))),
-    Flag("pass", "PASSWORD", "That user's password", Setting(|d, g| set(&mut d.login.password, g.text()?.unwrap_or_default()))),
-    Flag("auth", "TOKEN", "Token that clients must give", Setting(|d, g| set(&mut d.options.authorization.token, g.text()?))),
-    Flag("l log", "FILE", "Log to a file instead of standard error", Setting(|d, g| set(&mut d.options.log.file, g.path()))),
-    Flag("log_size_limit", "BYTES", "Rotate the log file at this size", Setting(|d, g| set(&mut d.options.log.size_limit, g.limit()?))),
-    Flag("T logtime", "", "Date and time in log lines (true)", Setting(|d, g| set(&mut d.options.log.time, g.bool()?))),
-    Flag("logtime_utc", "", "That time in UTC", Setting(|d, g| set(&mut d.options.log.utc, g.bool()?))),
-    Flag("D debug", "", "Log debug lines", Setting(debug)),
-    Flag("V trace", "", "Trace the protocol", Setting(trace)),
-    Flag("VV", "", "Trace the system account too", Setting(trace_verbose)),
-    Flag("DV", "", "-D and -V", Setting(|d, g| debug(d, g).and(trace(d, g)))),
-    Flag("DVV", "", "-D and -VV", Setting(|d, g| debug(d, g).and(trace_verbose(d, g)))),
-    Flag("max_traced_msg_len", "BYTES", "Most of a payload that a trace shows", Setting(|d, g| set(&mut d.options.log.max_traced_msg_len, g.limit()?))),
-    Flag("P pid", "FILE", "Write the process id to this file", Setting(|d, g| set(&mut d.options.pid_file, g.path()))),
-    Flag("ports_file_dir", "DIR", "Write <program>_<pid>.ports here", Setting(|d, g| set(&mut d.options.ports_file_dir, g.path()))),
-    Flag("sl signal", "NAME[=PID]", "Signal a server: quit, term, stop, ldm, reopen, reload", Command(|c, g| set(&mut c.signal, g.text()?))),
-    Flag("v version", "", "Print the nats-server version that this stands in for", Command(|c, g| set(&mut c.version, g.bool()?))),
-    Flag("h help", "", "Print this text", Command(|c, g| set(&mut c.help, g.bool()?))),
+    command("c config", "FILE", "Configuration file; flags override it", |c, g| set(&mut c.config, g.path())),
+    command("t", "", "Check the configuration and exit", |c, g| set(&mut c.check, g.bool()?)),
+    setting("a addr net", "HOST", "Address to listen on (0.0.0.0)", host),
+    setting("p port", "PORT", "Client port (4222; -1 picks a free one)", |d, g| {
+        set(&mut d.options.port, g.port()?.unwrap_or(Options::default().port))
+    }),
+    setting("n name server_name", "NAME", "Server name (its id)", |d, g| {
+        set(&mut d.options.server_name, g.text()?)
+    }),
+    setting("client_advertise", "HOST[:PORT]", "Address that clients are told", |d, g| {
+        set(&mut d.options.client_advertise, g.text()?)
+    }),
+    setting("m http_port", "PORT", "HTTP monitoring port", |d, g| set(&mut d.http_port, g.port()?)),
+    setting("js jetstream", "", "Enable JetStream", |d, g| set(&mut d.jetstream_enabled, g.bool()?)),
+    setting("sd store_dir", "DIR", "JetStream's folder (nats in the temp folder)", |d, g| {
+        set(&mut d.store_dir, g.path())
+    }),
+    setting("user", "NAME", "User that clients must give", |d, g| {
+        set(&mut d.login.name, g.text()?.unwrap_or_default())
+    }),
+    setting("pass", "PASSWORD", "That user's password", |d, g| {
+        set(&mut d.login.password, g.text()?.unwrap_or_default())
+    }),
+    setting("auth", "TOKEN", "Token that clients must give", |d, g| {
+        set(&mut d.options.authorization.token, g.text()?)
+    }),
+    setting("l log", "FILE", "Log to a file instead of standard error", |d, g| {
+        set(&mut d.options.log.file, g.path())
+    }),
+    setting("log_size_limit", "BYTES", "Rotate the log file at this size", |d, g| {
+        set(&mut d.options.log.size_limit, g.limit()?)
+    }),
+    setting("T logtime", "", "Date and time in log lines (true)", |d, g| {
+        set(&mut d.options.log.time, g.bool()?)
+    }),
+    setting("logtime_utc", "", "That time in UTC", |d, g| set(&mut d.options.log.utc, g.bool()?)),
+    setting("D debug", "", "Log debug lines", debug),
+    setting("V trace", "", "Trace the protocol", trace),
+    setting("VV", "", "Trace the system account too", trace_verbose),
+    setting("DV", "", "-D and -V", |d, g| debug(d, g).and(trace(d, g))),
+    setting("DVV", "", "-D and -VV", |d, g| debug(d, g).and(trace_verbose(d, g))),
+    setting("max_traced_msg_len", "BYTES", "Most of a payload that a trace shows", |d, g| {
+        set(&mut d.options.log.max_traced_msg_len, g.limit()?)
+    }),
+    setting("P pid", "FILE", "Write the process id to this file", |d, g| {
+        set(&mut d.options.pid_file, g.path())
+    }),
+    setting("ports_file_dir", "DIR", "Write <program>_<pid>.ports here", |d, g| {
+        set(&mut d.options.ports_file_dir, g.path())
+    }),
+    command("sl signal", "NAME[=PID]", "Signal a server: quit, term, stop, ldm, reopen, reload", |c, g| {
+        set(&mut c.signal, g.text()?)
+    }),
+    command("v version", "", "Print the nats-server version that this stands in for", |c, g| {
+        set(&mut c.version, g.bool()?)
+    }),
+    command("h help", "", "Print this text", |c, g| set(&mut c.help, g.bool()?)),
 ];
 
 /// nats-server's other flags. `=false` asks for nothing, and so passes on the booleans.
@@ -66,7 +109,7 @@ fn set<T>(slot: &mut T, value: T) -> Outcome {
 }
 
 fn host(draft: &mut Draft, given: &Given) -> Outcome {
-    set(&mut draft.options.host, given.text()?.unwrap_or(gannet_config::Options::default().host))
+    set(&mut draft.options.host, given.text()?.unwrap_or(Options::default().host))
 }
 
 fn debug(draft: &mut Draft, given: &Given) -> Outcome {
@@ -131,8 +174,6 @@ impl Given {
     }
 }
 
-type Override = (fn(&mut Draft, &Given) -> Outcome, Given);
-
 /// What the user asked for.
 #[derive(Default)]
 pub(super) struct CommandLine {
@@ -141,7 +182,7 @@ pub(super) struct CommandLine {
     pub check: bool,
     pub signal: Option<String>,
     pub config: Option<PathBuf>,
-    overrides: Vec<Override>,
+    overrides: Vec<(Apply<Draft>, Given)>,
 }
 
 impl CommandLine {
@@ -169,7 +210,7 @@ impl CommandLine {
         let mut parts = text.splitn(2, |&byte| byte == b'=');
         let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
         let attached = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
-        let Some(Flag(_, value_name, _, effect)) = FLAGS.iter().find(|flag| lists(flag.0, &name)) else {
+        let Some(Flag { value_name, effect, .. }) = FLAGS.iter().find(|flag| lists(flag.names, &name)) else {
             return unlisted(Given { name, value: attached.unwrap_or_default() });
         };
         let value =
@@ -177,14 +218,18 @@ impl CommandLine {
         let value = value.ok_or_else(|| format!("flag needs an argument: -{name} {value_name}"))?;
         let given = Given { name, value };
         match *effect {
-            Command(apply) => apply(self, &given)?,
-            Setting(apply) => self.overrides.push((apply, given)),
+            Effect::Command(apply) => apply(self, &given)?,
+            Effect::Setting(apply) => self.overrides.push((apply, given)),
         }
         Ok(())
     }
 
     /// Puts the flags' settings over the file's.
     pub fn apply(&self, draft: &mut Draft) -> Outcome {
+        if self.overrides.iter().any(|(_, given)| given.name == "auth" && !given.value.is_empty()) {
+            // The token takes the place of the file's single user, as in nats-server.
+            draft.login = Default::default();
+        }
         self.overrides.iter().try_for_each(|(apply, given)| apply(draft, given))
     }
 }
@@ -198,7 +243,7 @@ fn unlisted(given: Given) -> Outcome {
     if is_switch || lists(FLAGS_NOT_BUILT, &given.name) {
         return Err(format!("flag -{name} is not built yet in gannet; remove it to run without it"));
     }
-    let names = FLAGS.iter().flat_map(|flag| flag.0.split(' '));
+    let names = FLAGS.iter().flat_map(|flag| flag.names.split(' '));
     let nearest = names.min_by_key(|known| strsim::osa_distance(known, &given.name)).unwrap_or_default();
     Err(format!("flag provided but not defined: -{name}; the nearest is -{nearest}, and -h lists them all"))
 }
@@ -210,9 +255,10 @@ pub(super) fn help(program: &str) -> String {
         env!("CARGO_PKG_VERSION"),
         env!("CARGO_PKG_DESCRIPTION")
     );
-    for Flag(names, value_name, help, _) in FLAGS {
-        let dashed =
-            |name: &str| format!("{}{name}", if name.len() > 3 || name == "pid" { "--" } else { "-" });
+    for Flag { names, value_name, help, .. } in FLAGS {
+        let dashed = |name: &str| {
+            format!("{}{name}", if name.len() > 2 && name != name.to_uppercase() { "--" } else { "-" })
+        };
         let usage = format!("{} {value_name}", names.split(' ').map(dashed).collect::<Vec<_>>().join(", "));
         let _ = writeln!(text, "  {usage:32} {help}");
     }

@@ -138,3 +138,14 @@ fn servers(program: &str, prefix: &str) -> Result<Vec<Pid>, Error> {
     let others: Vec<_> = pids.filter(|pid| *pid != rustix::process::getpid()).collect();
     if others.is_empty() { Err(Error::new(format!("no {program} processes running"))) } else { Ok(others) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_group_is_never_a_pid() {
+        assert_eq!(["0", "-1", "-7", ""].map(parse_pid), [None; 4]);
+        assert_eq!(parse_pid(" 7\n"), Pid::from_raw(7));
+    }
+}
