@@ -80,10 +80,8 @@ struct Entry {
 impl Entry {
     #[inline(always)]
     fn holds_for(&self, generation: u64, subject: &[u8]) -> bool {
-        self.generation == generation
-            && subject
-                .split_at_checked(self.prefix.len())
-                .is_some_and(|(start, rest)| same_bytes(start, &self.prefix) && self.rest.admits(rest))
+        let Some((start, rest)) = subject.split_at_checked(self.prefix.len()) else { return false };
+        self.generation == generation && same_bytes(start, &self.prefix) && self.rest.admits(rest)
     }
 }
 
@@ -93,6 +91,9 @@ fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     if let (Some(end_of_a), Some(end_of_b)) = (a.last_chunk::<8>(), b.last_chunk::<8>()) {
         return end_of_a == end_of_b
             && a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).all(|(a, b)| a == b);
+    }
+    if let (Some(end_of_a), Some(end_of_b)) = (a.last_chunk::<4>(), b.last_chunk::<4>()) {
+        return end_of_a == end_of_b && a.first_chunk::<4>() == b.first_chunk::<4>();
     }
     a.iter().zip(b).all(|(a, b)| a == b)
 }
@@ -131,12 +132,13 @@ impl MatchCache {
     }
 
     fn find_or_load(&mut self, account: &Account, generation: u64, subject: &[u8]) -> usize {
-        let holds = |index: &usize| self.entries[*index].holds_for(generation, subject);
-        if let Some(wide) = (0..WIDE_ENTRIES).find(holds) {
-            return wide;
+        for (index, entry) in self.entries[..WIDE_ENTRIES].iter().enumerate() {
+            if index != self.last_used && entry.holds_for(generation, subject) {
+                return index;
+            }
         }
         let exact = WIDE_ENTRIES + self.hasher.hash_one(subject) as usize % EXACT_ENTRIES;
-        if holds(&exact) {
+        if self.entries[exact].holds_for(generation, subject) {
             return exact;
         }
         self.spare.load(account, subject);
@@ -162,5 +164,18 @@ impl Entry {
         (self.generation, self.rest) = (generation, reach.rest);
         self.prefix.clear();
         self.prefix.extend_from_slice(&subject[..reach.prefix]);
+    }
+}
+
+#[test]
+fn a_difference_is_found_at_every_position_of_every_length() {
+    for length in 0..40 {
+        let original = vec![b'a'; length];
+        assert!(same_bytes(&original, &original));
+        for position in 0..length {
+            let mut changed = original.clone();
+            changed[position] = b'b';
+            assert!(!same_bytes(&original, &changed), "byte {position} of {length}");
+        }
     }
 }

@@ -111,7 +111,7 @@ impl Publisher {
 
     /// Stages `message` for the subscriptions that match `to`; they are shown `message.subject`.
     pub fn publish(&mut self, account: &Arc<Account>, to: &[u8], message: Message<'_>) -> Delivery {
-        self.route(Parcel::new(account, to, &message, Origin::Server), None)
+        self.route(&mut Parcel::new(account, to, &message, Origin::Server), None)
     }
 
     /// Like [`publish`](Self::publish), but of the queue groups only `group` gets the message.
@@ -122,7 +122,7 @@ impl Publisher {
         group: &[u8],
         message: Message<'_>,
     ) -> Delivery {
-        self.route(Parcel::new(account, to, &message, Origin::Server), Some(group))
+        self.route(&mut Parcel::new(account, to, &message, Origin::Server), Some(group))
     }
 
     /// Who listens on `to` now.
@@ -137,16 +137,16 @@ impl Publisher {
     }
 
     #[inline(always)]
-    fn route(&mut self, mut parcel: Parcel<'_>, only_group: Option<&[u8]>) -> Delivery {
+    fn route(&mut self, parcel: &mut Parcel<'_>, only_group: Option<&[u8]>) -> Delivery {
         let matches = self.cache.get(parcel.account, parcel.to);
         parcel.has_several_receivers = matches.has_several();
         let mut outcome = Delivery::Nobody;
         for subscription in &matches.plain {
-            outcome = outcome.max(self.staging.deliver(subscription, &mut parcel));
+            outcome = outcome.max(self.staging.deliver(subscription, parcel));
         }
         for group in &matches.groups {
             if only_group.is_none_or(|name| name == group_name(group)) {
-                outcome = outcome.max(self.staging.deliver_to_one(group, &mut parcel));
+                outcome = outcome.max(self.staging.deliver_to_one(group, parcel));
             }
         }
         outcome
@@ -160,8 +160,9 @@ impl Publisher {
         publish: &Publish<'_>,
         origin: Origin<'_>,
     ) -> Delivery {
-        let parcel = Parcel::new(account, publish.message.subject, &publish.message, origin);
-        self.route(Parcel { verbatim: publish.verbatim, ..parcel }, None)
+        let mut parcel = Parcel::new(account, publish.message.subject, &publish.message, origin);
+        parcel.verbatim = publish.verbatim;
+        self.route(&mut parcel, None)
     }
 
     /// Stages one of the server's own lines, in order with the messages for that client.
@@ -195,6 +196,11 @@ impl Publisher {
         answer.write_sizes(&mut frame);
         answer.write_body(&mut frame);
         self.say(client, &frame);
+    }
+
+    /// Frees the sids and places of subscriptions that have had their last message, without waiting for a flush.
+    pub(crate) fn remove_spent(&mut self) {
+        self.staging.remove_spent();
     }
 
     /// Whether a connection should flush before it parses on.
@@ -355,10 +361,14 @@ impl Staging {
         Some(self.batches.len() - 1)
     }
 
-    fn flush(&mut self, laggards: &mut Laggards) {
+    fn remove_spent(&mut self) {
         for (account, subscription) in self.spent.drain(..) {
             account.remove(&subscription);
         }
+    }
+
+    fn flush(&mut self, laggards: &mut Laggards) {
+        self.remove_spent();
         self.shared.counters.sent.absorb(&mut self.sent);
         self.stages.flush(self.shared.stall_threshold(), |client| laggards.clients.push(client.clone()));
         self.room = ALL_STAGES_BYTES as isize;

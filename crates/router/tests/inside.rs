@@ -195,3 +195,36 @@ fn the_pong_after_an_unsub_follows_what_another_thread_had_staged() {
     publisher.flush();
     client.expect_bytes("MSG to 1 1\r\nx\r\nPONG\r\n");
 }
+
+#[test]
+fn cached_matches_follow_every_change_of_the_subscriptions() {
+    let fixture = Fixture::new();
+    let (_, handle) = fixture.inbox("model");
+    let (mut publisher, mut random) = (fixture.router.publisher(), fastrand::Rng::with_seed(1));
+    let mut pick = |tokens: &[&str]| {
+        let count = random.usize(1..5);
+        (0..count).map(|_| tokens[random.usize(..tokens.len())]).collect::<Vec<_>>().join(".")
+    };
+    let mut live = std::collections::VecDeque::new();
+    for tag in 0..300 {
+        let filter = pick(&["a", "bbbbbbbbb", "*", "*"]) + if tag % 3 == 0 { ".>" } else { "" };
+        live.push_back((tag, fixture.account.subscribe(filter.as_bytes(), &[], &handle, tag), filter));
+        if live.len() > 4 {
+            live.pop_front();
+        }
+        let mut expected = Vec::new();
+        for _ in 0..50 {
+            let subject = pick(&["a", "bbbbbbbbb", "c", "d"]);
+            publisher.publish(&fixture.account, subject.as_bytes(), message(subject.as_bytes(), b""));
+            let matching = live
+                .iter()
+                .filter(|(.., filter)| gannet_subject::matches(filter.as_bytes(), subject.as_bytes()));
+            expected.extend(matching.map(|(tag, ..)| format!("model {tag} {subject}|||")));
+        }
+        publisher.flush();
+        let mut found = fixture.take_events();
+        found.sort();
+        expected.sort();
+        assert_eq!(found, expected);
+    }
+}

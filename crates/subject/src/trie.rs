@@ -59,7 +59,7 @@ pub enum Rest {
 
 impl Rest {
     /// Whether `rest`, the part of a subject after the prefix, has the right shape.
-    #[inline]
+    #[inline(always)]
     pub fn admits(self, rest: &[u8]) -> bool {
         match self {
             Self::Nothing => rest.is_empty(),

@@ -12,7 +12,7 @@ use crate::socket::{Socket, must_retry};
 
 const LARGEST_READ: usize = 256 << 10;
 /// The read after a stall is this small, so that the brief pauses really slow the publisher down.
-const THROTTLED_READ: usize = 32 << 10;
+const THROTTLED_READ: usize = 64 << 10;
 /// Up to this much of an unfinished frame is copied in front of the next read. A longer one stays where it
 /// is, and the rest of it is appended there.
 const LARGEST_COPIED_REMAINDER: usize = 16 << 10;

@@ -156,6 +156,7 @@ impl Session {
             (_, None) => return Err(Fault::NotLoggedIn),
             (Op::Publish(publish), Some(account)) => self.publish(account, &publish, pass),
             (Op::Subscribe { filter, queue, sid }, Some(account)) => {
+                pass.publisher.remove_spent();
                 match self.subscribe(account, filter, queue, sid) {
                     Ok(()) => self.acknowledge(pass.publisher),
                     Err(fault) => self.refuse(&fault, pass.publisher),
