@@ -49,6 +49,18 @@ pub(crate) struct Laggards {
     pub inboxes: Vec<Arc<Registration>>,
 }
 
+impl Laggards {
+    /// Adds the others, and keeps each once.
+    pub fn merge(&mut self, others: Self) {
+        self.clients.extend(others.clients);
+        self.clients.sort_unstable_by_key(Arc::as_ptr);
+        self.clients.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        self.inboxes.extend(others.inboxes);
+        self.inboxes.sort_unstable_by_key(Arc::as_ptr);
+        self.inboxes.dedup_by(|a, b| Arc::ptr_eq(a, b));
+    }
+}
+
 struct OpenBatch {
     registration: Arc<Registration>,
     was_congested: bool,
@@ -67,8 +79,9 @@ struct Staging {
     random: fastrand::Rng,
     congested_bytes: usize,
     stage_bytes: usize,
-    /// Counts down the bytes that a connection may stage before it has to flush.
-    room: isize,
+    /// For all receivers together.
+    staged_bytes: usize,
+    has_full_stage: bool,
 }
 
 /// A message on its way, with what its deliveries have in common.
@@ -104,7 +117,8 @@ impl Publisher {
             random: fastrand::Rng::new(),
             congested_bytes: CONGESTED_BYTES.min(max_pending / 2),
             stage_bytes: STAGE_BYTES.min(max_pending / 8),
-            room: ALL_STAGES_BYTES as isize,
+            staged_bytes: 0,
+            has_full_stage: false,
         };
         Self { cache: MatchCache::default(), staging }
     }
@@ -169,9 +183,7 @@ impl Publisher {
     pub(crate) fn say(&mut self, client: &Arc<Client>, line: &[u8]) {
         let tape = &mut self.staging.stages.of(client).tape;
         tape.bytes.extend_from_slice(line);
-        if tape.len() > self.staging.stage_bytes {
-            self.staging.room = 0;
-        }
+        self.staging.has_full_stage |= tape.len() > self.staging.stage_bytes;
     }
 
     /// Answers a request that reached nobody, on the requester's own subscription to its reply subject.
@@ -206,7 +218,11 @@ impl Publisher {
     /// Whether a connection should flush before it parses on.
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.staging.room <= 0
+        self.staging.has_full_stage || self.staging.staged_bytes >= ALL_STAGES_BYTES
+    }
+
+    pub(crate) fn staged_bytes(&self) -> usize {
+        self.staging.staged_bytes
     }
 
     pub(crate) fn belongs_to(&self, shared: &Arc<Shared>) -> bool {
@@ -332,7 +348,10 @@ impl Staging {
         parcel.encode(client, subscription.sid(), &mut stage.tape);
         self.sent.count(parcel.message.size());
         let length = stage.tape.len();
-        self.room = if length > self.stage_bytes { 0 } else { self.room - (length - staged) as isize };
+        self.staged_bytes += length - staged;
+        if length > self.stage_bytes {
+            self.has_full_stage = true;
+        }
         if stage.backlog + length >= self.congested_bytes { Delivery::Congested } else { Delivery::Sent }
     }
 
@@ -344,8 +363,9 @@ impl Staging {
             return Delivery::Nobody;
         };
         let open = &mut self.batches[position];
+        let before = open.batch.bytes();
         open.batch.push(target.tag, *message);
-        self.room -= message.size() as isize;
+        self.staged_bytes += open.batch.bytes() - before;
         if open.was_congested || open.batch.bytes() >= CONGESTED_BYTES {
             Delivery::Congested
         } else {
@@ -371,7 +391,7 @@ impl Staging {
         self.remove_spent();
         self.shared.counters.sent.absorb(&mut self.sent);
         self.stages.flush(self.shared.stall_threshold(), |client| laggards.clients.push(client.clone()));
-        self.room = ALL_STAGES_BYTES as isize;
+        (self.staged_bytes, self.has_full_stage) = (0, false);
     }
 }
 

@@ -115,3 +115,13 @@ fn members_that_drain_under_load_lose_nothing() {
     seen.extend(numbers(&mut steady));
     assert_eq!(seen.len(), sent);
 }
+
+#[test]
+fn a_read_that_fans_out_to_many_megabytes_arrives_whole_and_in_order() {
+    let server = start("write_deadline: \"1m\"");
+    let subscriptions: String = (0..100).map(|sid| format!("SUB a {sid}\r\n")).collect();
+    let (mut subscriber, mut publisher) = (member(&server, &subscriptions), server.client());
+    publisher.send((0..200).map(|number| format!("PUB a 1000\r\n{number:01000}\r\n")).collect::<String>());
+    publisher.flush();
+    assert!(numbers(&mut subscriber).into_iter().eq((0..200).flat_map(|number| [number; 100])));
+}

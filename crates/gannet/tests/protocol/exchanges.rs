@@ -22,11 +22,12 @@ fn exchange(server: &Server, input: &str) -> String {
     }
 }
 
+/// Each case has a server of its own, since the last one's subscriptions outlive its socket for a moment.
 #[track_caller]
 fn check(greeting: &str, cases: &[(&str, &str)]) {
-    let server = start("");
-    let outcomes =
-        cases.iter().map(|&(input, right)| (input, exchange(&server, &format!("{greeting}{input}")), right));
+    let outcomes = cases
+        .iter()
+        .map(|&(input, right)| (input, exchange(&start(""), &format!("{greeting}{input}")), right));
     let wrong: Vec<_> = outcomes.filter(|(_, found, right)| found != right).collect();
     assert!(wrong.is_empty(), "sent, received, expected: {wrong:#?}");
 }

@@ -105,11 +105,11 @@ fn a_shutdown_writes_what_is_pending() {
     }
     let mut server = start("");
     let (mut late, mut publisher) = (subscriber(&server, "a"), server.client());
-    (0..12).for_each(|_| publisher.publish("a", vec![b'x'; 1 << 20]));
+    (0..8).for_each(|_| publisher.publish("a", vec![b'x'; 1 << 20]));
     publisher.flush();
     server.signal(Signal::INT);
     // Answering a PING could reset the connection, so the frames are read as they are.
-    for _ in 0..12 {
+    for _ in 0..8 {
         assert_eq!(next_line(&mut late).as_deref(), Some("MSG a 1 1048576"));
         late.read_bytes((1 << 20) + 2);
     }

@@ -176,10 +176,15 @@ impl Connection {
     }
 
     async fn settle(&mut self, mut aftermath: Aftermath) -> Result<(), Ending> {
+        let mut laggards = Laggards::default();
         loop {
-            self.wait_for_laggards(aftermath.laggards).await?;
+            laggards.merge(aftermath.laggards);
             aftermath = match aftermath.blocker {
-                None => return Ok(()),
+                None => return self.wait_for_laggards(laggards).await,
+                Some(Blocker::Turn) => {
+                    self.attend(tokio::task::yield_now()).await?;
+                    self.reader.resume(&mut self.session, |_, _| Ok(()))?
+                }
                 Some(Blocker::Login(check)) => {
                     let turns = self.session.shared().slow_logins.clone();
                     let verdict = self.attend(run_slow_check(turns, check)).await??;

@@ -29,6 +29,8 @@ const RESERVED_SUBJECTS: [&[u8]; 2] = [b"_GR_.", b"$GR."];
 /// Consensus traffic, which is for the system account alone.
 const SYSTEM_SUBJECTS: &[u8] = b"$NRG.";
 const RESERVED_QUEUE: &[u8] = b"_sys_";
+/// With many subscribers, one read can be seconds of work. Other tasks get a turn after this much output.
+const OUTPUT_PER_TURN: usize = 4 << 20;
 
 /// Why [`Session::handle_input`] stopped.
 pub(super) enum Stop {
@@ -43,6 +45,8 @@ pub(super) enum Blocker {
     Login(Box<SlowCheck>),
     /// Wait until the epoch is settled, and call [`Session::answer_ping`].
     Ping(Epoch),
+    /// Let other tasks run.
+    Turn,
 }
 
 /// What one read goes through.
@@ -105,10 +109,15 @@ impl Session {
 
     /// Handles whole frames from the front of `input`, and leaves the rest in it.
     pub fn handle_input(&mut self, input: &mut &[u8], pass: &mut Pass<'_>) -> Result<Stop, Fault> {
+        let mut output = 0;
         loop {
             self.handle_usual_publishes(input, pass);
             if pass.publisher.is_full() {
+                output += pass.publisher.staged_bytes();
                 pass.publisher.flush_noting(pass.laggards);
+                if output >= OUTPUT_PER_TURN {
+                    return Ok(Stop::Blocked(Blocker::Turn));
+                }
                 continue;
             }
             let Some(first) = input.first() else { return Ok(Stop::NeedsInput(None)) };
