@@ -1,1 +1,22 @@
 //! Stream and consumer rules as state machines. Internal to gannet, with no stable API.
+//!
+//! A [`Stream`] is what the log says: every replica applies the same entries to it, and it reads no
+//! clock. A [`Leader`] decides what goes into the log, and answers clients. It has no sockets either:
+//! the time and the way out are given to it as an [`Outlet`].
+
+mod headers;
+mod leader;
+mod op;
+mod state;
+
+pub use leader::{Call, Leader, Listener, Outlet, Proposal, Request, Settings, disk_refusal};
+pub use op::{ConsumerId, Definition};
+pub use state::Stream;
+
+/// No sequence is higher, so that arithmetic on sequences cannot overflow.
+const MAX_SEQ: u64 = i64::MAX as u64;
+
+/// A configured limit, where 0 and below mean none.
+fn limit(configured: i64) -> Option<u64> {
+    u64::try_from(configured).ok().filter(|&limit| limit > 0)
+}

@@ -1,0 +1,315 @@
+//! API requests that concern one stream.
+
+use std::io;
+
+use gannet_reason::{Code, Refusal};
+use gannet_schema::{
+    Action, ClusterInfo, ConsumerRequest, Event, MessageDeleteRequest, MessageGetRequest, Page, PublishAck,
+    PurgeRequest, Purged, Reply, Retention, StreamCreated, StreamInfoPage, StreamInfoRequest, Success,
+    Timestamp,
+};
+use gannet_store::{Fault, Filter};
+
+use super::flight::Behind;
+use super::{Gate, Held, Leader, Outlet, Waiter, disk_refusal};
+use crate::op::{ConsumerId, Definition, Op};
+use crate::{MAX_SEQ, Stream};
+
+/// `deleted_details` lists at most this many sequences, which fill a reply of several MiB.
+const MOST_DELETED_LISTED: usize = 1_000_000;
+
+/// A parsed API request.
+pub struct Request {
+    /// Empty if nobody waits.
+    pub reply: Box<[u8]>,
+    pub kind: Reply,
+    pub call: Call,
+}
+
+/// What a [`Request`] asks for.
+pub enum Call {
+    /// Follow the catalog. A revision that the stream has already is only answered.
+    Configure(Box<Definition>),
+    Purge(PurgeRequest),
+    DeleteMessage(MessageDeleteRequest),
+    PutConsumer(Box<ConsumerRequest>),
+    PauseConsumer {
+        name: String,
+        until: Timestamp,
+    },
+    DeleteConsumer {
+        name: String,
+    },
+    Info(StreamInfoRequest),
+    Get(Box<MessageGetRequest>),
+    ConsumerInfo {
+        name: String,
+    },
+    /// Names or whole infos, by the request's kind.
+    Consumers {
+        offset: i64,
+    },
+    /// Shows the stream to the server itself. It is dropped uncalled if the stream goes first.
+    Inspect(Box<dyn FnOnce(&mut Stream) + Send>),
+}
+
+/// A change that has been proposed, and whom to tell.
+pub(super) struct Outcome {
+    pub reply: Box<[u8]>,
+    pub kind: Reply,
+    pub change: Change,
+}
+
+pub(super) enum Change {
+    None,
+    Configured(Action),
+    Purged,
+    MessageDeleted { erased: bool },
+    ConsumerPut { id: ConsumerId, name: String },
+    ConsumerDeleted { id: ConsumerId, name: String },
+}
+
+pub(super) fn read_failed(error: io::Error) -> Refusal {
+    disk_refusal(&Fault::new("read the stream", &error))
+}
+
+impl Leader {
+    /// Takes an API request. A read sees every publish and change that came before it.
+    pub fn handle_request(&mut self, stream: &mut Stream, out: &mut impl Outlet, request: Request) {
+        // The catalog's word is never refused, or the stream would differ from it.
+        let is_the_servers = matches!(request.call, Call::Configure(_) | Call::Inspect(_));
+        match self.check_room(0) {
+            Err(refusal) if !is_the_servers => out.answer(&request.reply, request.kind, Err(refusal)),
+            _ if self.must_hold() => self.held.push_back(Held::Request(request)),
+            _ => {
+                if let Some(request) = self.try_change(stream, out, request) {
+                    self.gate = Gate::UntilProgress;
+                    self.held.push_back(Held::Request(request));
+                }
+            }
+        }
+    }
+
+    /// Gives the request back if it must be tried again when an entry has been applied.
+    pub(super) fn try_change(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        request: Request,
+    ) -> Option<Request> {
+        let is_undecided = match &request.call {
+            Call::Configure(_) | Call::Purge(_) | Call::DeleteMessage(_) => {
+                !self.flight.is_clear(Behind::Changes)
+            }
+            Call::PutConsumer(request) => self.must_wait_to_put(stream, request),
+            Call::PauseConsumer { name, .. } | Call::DeleteConsumer { name } => {
+                self.consumers_in_flight.contains(name)
+            }
+            Call::Info(_) | Call::Get(_) | Call::Inspect(_) => {
+                return self.defer(stream, out, Behind::Changes, request);
+            }
+            Call::ConsumerInfo { .. } | Call::Consumers { .. } => {
+                return self.defer(stream, out, Behind::Everything, request);
+            }
+        };
+        if is_undecided {
+            return Some(request);
+        }
+        self.stamp(out);
+        let Request { reply, kind, call } = request;
+        let change = match call {
+            Call::Configure(definition) => Ok(self.configure(stream, definition)),
+            Call::Purge(purge) => self.purge(stream, purge),
+            Call::DeleteMessage(delete) => self.delete_message(stream, delete),
+            Call::PutConsumer(request) => self.put_consumer(stream, out, *request),
+            Call::PauseConsumer { name, until } => self.pause_consumer(stream, &name, until),
+            Call::DeleteConsumer { name } => self.delete_consumer(stream, name),
+            _ => unreachable!("reads have been deferred"),
+        };
+        match change {
+            Ok(change) => self.conclude(stream, out, Outcome { reply, kind, change }),
+            Err(refusal) => out.answer(&reply, kind, Err(refusal)),
+        }
+        None
+    }
+
+    fn defer(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        behind: Behind,
+        request: Request,
+    ) -> Option<Request> {
+        // An ack may remove a message, unless only limits do.
+        let behind = if stream.config().retention == Retention::Limits { behind } else { Behind::Everything };
+        self.after(stream, out, behind, Waiter::Request(request));
+        None
+    }
+
+    /// Reports a change once it is applied: at once if it needed no entry and nothing is in flight.
+    pub(super) fn conclude(&mut self, stream: &mut Stream, out: &mut impl Outlet, outcome: Outcome) {
+        let needs_no_entry = match outcome.change {
+            Change::ConsumerPut { ref name, .. } | Change::ConsumerDeleted { ref name, .. } => {
+                !self.consumers_in_flight.contains(name)
+            }
+            _ => false,
+        };
+        let waiter = Waiter::Done(outcome);
+        if let Some(waiter) = if needs_no_entry { Some(waiter) } else { self.wait(Behind::Changes, waiter) } {
+            self.resume(stream, out, waiter);
+        }
+    }
+
+    fn propose_barrier(&mut self, op: Op) {
+        self.flight.push(op);
+        self.barrier();
+    }
+
+    fn configure(&mut self, stream: &mut Stream, definition: Box<Definition>) -> Change {
+        if definition.revision <= stream.definition.revision {
+            return Change::None;
+        }
+        if definition.config.retention != Retention::Limits {
+            self.log_all_consumers(stream);
+        }
+        self.propose_barrier(Op::Configure(definition));
+        Change::Configured(if stream.definition.revision == 0 { Action::Create } else { Action::Modify })
+    }
+
+    fn purge(
+        &mut self,
+        stream: &mut Stream,
+        PurgeRequest { seq, filter, keep }: PurgeRequest,
+    ) -> Result<Change, Refusal> {
+        if stream.config().sealed {
+            return Err(Code::StreamSealed.into());
+        }
+        if stream.config().deny_purge {
+            let refusal = Refusal::new(Code::StreamPurgeFailed).detail("stream purge not permitted");
+            return Err(refusal
+                .cause("the stream has deny_purge")
+                .fix("delete the stream, if its messages must go"));
+        }
+        let (subjects, mut below) =
+            (Filter::new([&filter]), if seq > 0 { seq.min(MAX_SEQ) } else { stream.log.last_seq() + 1 });
+        for _ in 0..keep {
+            match stream.log.previous_matching(below - 1, &subjects).map_err(read_failed)? {
+                Some(kept) => below = kept.seq,
+                None => break,
+            }
+        }
+        self.propose_barrier(Op::Purge { filter, below });
+        Ok(Change::Purged)
+    }
+
+    fn delete_message(
+        &mut self,
+        stream: &Stream,
+        MessageDeleteRequest { seq, no_erase }: MessageDeleteRequest,
+    ) -> Result<Change, Refusal> {
+        let failed = |text| Refusal::new(Code::StreamMsgDeleteFailed).detail(text);
+        if stream.config().sealed {
+            return Err(Code::StreamSealed.into());
+        }
+        if stream.config().deny_delete {
+            return Err(failed("message delete not permitted")
+                .cause("the stream has deny_delete")
+                .fix("purge it instead"));
+        }
+        if !stream.log.contains(seq) {
+            let (first, last) = (stream.first_seq(), stream.log.last_seq());
+            let refusal = match seq {
+                _ if seq > last => failed("stream store EOF"),
+                _ if seq < first || seq == 0 => failed("no message found"),
+                _ => Refusal::new(Code::SequenceNotFound).detail(seq),
+            };
+            let cause = format!("the stream has no message {seq}; its sequences run from {first} to {last}");
+            return Err(refusal.cause(cause).fix("name a message that is there"));
+        }
+        self.propose_barrier(Op::Delete { seq, erase: !no_erase });
+        Ok(Change::MessageDeleted { erased: !no_erase })
+    }
+
+    pub(super) fn report(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        Outcome { reply, kind, change }: Outcome,
+    ) {
+        let answer = match change {
+            Change::None => Ok(self.describe(stream, out, kind)),
+            Change::Configured(action) => {
+                self.acks = PublishAck::new(&stream.config().name, &self.settings.domain);
+                out.open_stream(stream.config());
+                out.announce(Event::Stream { stream: &stream.config().name, action });
+                Ok(self.describe(stream, out, kind))
+            }
+            Change::Purged => Ok(kind
+                .ok(&Purged { success: true, purged: stream.news.as_ref().map_or(0, |news| news.purged) })),
+            Change::MessageDeleted { erased: true } => {
+                return out.answer_when_erased(&reply, kind.ok(&Success::TRUE));
+            }
+            Change::MessageDeleted { erased: false } => Ok(kind.ok(&Success::TRUE)),
+            Change::ConsumerPut { id, name } => self.report_consumer(stream, out, kind, id, &name),
+            Change::ConsumerDeleted { id, name } => {
+                self.consumers_in_flight.remove(&name);
+                self.close_consumer(out, id, &stream.config().name, &name);
+                Ok(kind.ok(&Success::TRUE))
+            }
+        };
+        out.answer(&reply, kind, answer);
+    }
+
+    fn describe(&self, stream: &mut Stream, out: &impl Outlet, kind: Reply) -> Vec<u8> {
+        let info = stream.info(&self.settings.domain, out.now());
+        if kind == Reply::StreamCreate {
+            kind.ok(&StreamCreated { info, did_create: true })
+        } else {
+            kind.ok(&info)
+        }
+    }
+
+    pub(super) fn read(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        Request { reply, kind, call }: Request,
+    ) {
+        let answer = match call {
+            Call::Info(request) => Ok(kind.ok(&self.stream_info(stream, out, &request))),
+            Call::Get(request) => super::gets::get(stream, &request),
+            Call::ConsumerInfo { name } => self.consumer_info(stream, out, &name).map(|info| kind.ok(&info)),
+            Call::Consumers { offset } => self.list_consumers(stream, out, kind, offset),
+            Call::Inspect(inspect) => return inspect(stream),
+            _ => unreachable!("only reads are deferred"),
+        };
+        out.answer(&reply, kind, answer);
+    }
+
+    fn stream_info(
+        &self,
+        stream: &mut Stream,
+        out: &impl Outlet,
+        request: &StreamInfoRequest,
+    ) -> StreamInfoPage {
+        let (mut info, mut page) = (stream.info(&self.settings.domain, out.now()), Page::default());
+        info.cluster =
+            Some(ClusterInfo { leader: self.settings.server_name.clone(), ..ClusterInfo::default() });
+        if request.deleted_details && info.state.num_deleted > 0 {
+            let nexts = stream.log.seqs().skip(1).chain([info.state.last_seq + 1]);
+            let gaps = stream.log.seqs().zip(nexts).flat_map(|(seq, next)| seq + 1..next);
+            info.state.deleted = gaps.take(MOST_DELETED_LISTED).collect();
+        }
+        if !request.subjects_filter.is_empty() {
+            let filter = Filter::new([&request.subjects_filter]);
+            let mut subjects: Vec<_> =
+                stream.log.matching(&filter).map(|(_, name, tally)| (name, tally.count)).collect();
+            subjects.sort_unstable();
+            page = Page::of_subjects(subjects.len(), request.offset);
+            let listed = subjects[page.range()].iter();
+            info.state.subjects =
+                listed.map(|&(name, count)| (String::from_utf8_lossy(name).into_owned(), count)).collect();
+        }
+        StreamInfoPage { page, info }
+    }
+}

@@ -1,0 +1,323 @@
+//! API requests that create, change, delete and describe consumers.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use gannet_reason::{Code, Refusal};
+use gannet_schema::{
+    AckPolicy, Action, ConsumerAction, ConsumerConfig, ConsumerContext, ConsumerInfo, ConsumerList,
+    ConsumerNames, ConsumerRequest, DeliverPolicy, Event, LIST_PAGE, NAMES_PAGE, Page, Paused, Reply,
+    Retention, SequenceInfo, Timestamp,
+};
+use gannet_store::Filter;
+
+use super::calls::{Change, read_failed};
+use super::flight::Behind;
+use super::sender::Sender;
+use super::{Leader, Outlet};
+use crate::op::{ConsumerDefinition, ConsumerId, Op};
+use crate::state::{Consumer, Place, Progress};
+use crate::{MAX_SEQ, Stream, limit};
+
+fn not_found(stream: &Stream, name: &str) -> Refusal {
+    Refusal::new(Code::ConsumerNotFound)
+        .cause(format_args!("stream '{}' has no consumer '{name}'", stream.config().name))
+}
+
+/// A reader whose place nobody will ask for after a restart, as key-value watchers are, costs no sync.
+fn needs_the_log(stream: &Stream, config: &ConsumerConfig) -> bool {
+    let is_fleeting = config.mem_storage && config.ack_policy == AckPolicy::None && !config.is_durable();
+    !is_fleeting || stream.config().retention != Retention::Limits
+}
+
+fn starting_point(stream: &mut Stream, config: &ConsumerConfig) -> io::Result<Progress> {
+    let (filter, end) = (Filter::new(config.filters()), stream.log.last_seq() + 1);
+    let (mut selected, mut selected_through) = (Default::default(), 0);
+    let start = match config.deliver_policy {
+        DeliverPolicy::All => 0,
+        DeliverPolicy::New => end,
+        DeliverPolicy::ByStartSequence => config.opt_start_seq.min(MAX_SEQ),
+        DeliverPolicy::ByStartTime => {
+            stream.log.first_since(config.opt_start_time.map_or(0, |time| time.0))?.unwrap_or(end)
+        }
+        DeliverPolicy::Last if filter.is_all() => end - 1,
+        DeliverPolicy::Last => stream.log.previous_matching(MAX_SEQ, &filter)?.map_or(0, |last| last.seq),
+        DeliverPolicy::LastPerSubject if stream.config().max_msgs_per_subject == 1 => 0,
+        DeliverPolicy::LastPerSubject => {
+            let subjects: Vec<_> = stream.log.matching(&filter).map(|(subject, ..)| subject).collect();
+            let lasts =
+                subjects.into_iter().filter_map(|subject| stream.log.last_seq_of(subject).transpose());
+            (selected, selected_through) = (lasts.collect::<io::Result<BTreeSet<u64>>>()?, end - 1);
+            selected.first().copied().unwrap_or(end - 1)
+        }
+    };
+    Ok(Progress {
+        selected,
+        selected_through,
+        ..Progress::after(start.max(stream.first_seq()).saturating_sub(1))
+    })
+}
+
+/// A work queue gives each message to one consumer.
+fn check_unique(stream: &Stream, config: &ConsumerConfig, is_new: bool) -> Result<(), Refusal> {
+    if stream.config().retention != Retention::WorkQueue {
+        return Ok(());
+    }
+    let others = stream.consumers.by_id.values().filter(|other| other.config().name != config.name);
+    for other in others {
+        let cause =
+            format!("consumer '{}' of this work queue takes some of the same subjects", other.config().name);
+        let overlaps =
+            |own: &String| other.filters().any(|theirs| gannet_subject::overlap(own.as_bytes(), theirs));
+        if config.filters().is_empty() && is_new {
+            return Err(Refusal::new(Code::ConsumerWorkQueueMultipleUnfiltered).cause(cause));
+        }
+        if config.filters().is_empty() || config.filters().iter().any(overlaps) {
+            return Err(Refusal::new(Code::ConsumerWorkQueueConsumerNotUnique).cause(cause));
+        }
+    }
+    Ok(())
+}
+
+impl Leader {
+    /// Whether the decision depends on entries in flight.
+    pub(super) fn must_wait_to_put(&self, stream: &Stream, request: &ConsumerRequest) -> bool {
+        let (config, in_flight) = (&request.config, self.consumers_in_flight.len() as u64);
+        let could_be_full = self
+            .most_consumers(stream)
+            .is_some_and(|(_, most)| stream.consumers.by_id.len() as u64 + in_flight >= most);
+        let starts_by_state =
+            !matches!(config.deliver_policy, DeliverPolicy::All | DeliverPolicy::ByStartSequence);
+        self.consumers_in_flight.contains(&config.name)
+            || (in_flight > 0 && (could_be_full || stream.config().retention == Retention::WorkQueue))
+            || ((starts_by_state || !needs_the_log(stream, config)) && !self.flight.is_clear(Behind::Changes))
+    }
+
+    fn most_consumers(&self, stream: &Stream) -> Option<(&'static str, u64)> {
+        let own = limit(stream.config().max_consumers).into_iter().chain(self.settings.max_consumers).min();
+        own.map(|most| ("max_consumers", most))
+            .or(self.settings.default_max_consumers.map(|most| ("default_max_consumers", most)))
+    }
+
+    pub(super) fn put_consumer(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        request: ConsumerRequest,
+    ) -> Result<Change, Refusal> {
+        let context = ConsumerContext { pedantic: request.pedantic, ..self.settings.consumer_context };
+        let mut config = request.config.checked(stream.config(), &context)?;
+        if let Some(existing) = stream.consumers.named(&config.name) {
+            let old = existing.config();
+            if request.action == ConsumerAction::Create && !config.same_as(old) {
+                return Err(Code::ConsumerAlreadyExists.into());
+            }
+            check_unique(stream, &config, false)?;
+            config.check_update(old)?;
+            if config.deliver_subject != old.deliver_subject
+                && out.is_bound(old.deliver_subject.as_bytes(), old.deliver_group.as_bytes())
+            {
+                let refusal = Refusal::new(Code::ConsumerNameExist)
+                    .cause("a client listens on the consumer's deliver_subject");
+                return Err(refusal.fix("change deliver_subject while nobody listens"));
+            }
+            let definition = ConsumerDefinition { config, ..existing.definition };
+            return Ok(self.update_consumer(stream, definition));
+        }
+        if request.action == ConsumerAction::Update {
+            return Err(Code::ConsumerDoesNotExist.into());
+        }
+        let count = stream.consumers.by_id.len() as u64;
+        if let Some((name, most)) = self.most_consumers(stream).filter(|&(_, most)| count >= most) {
+            return Err(Refusal::new(Code::MaximumConsumersLimit).limit(name, most, count));
+        }
+        config.check_work_queue(stream.config())?;
+        check_unique(stream, &config, true)?;
+        while config.name.is_empty() || stream.consumers.by_name.contains_key(&config.name) {
+            config.name = generated_name(out.random());
+        }
+        let start = starting_point(stream, &config).map_err(read_failed)?;
+        self.last_consumer_id += 1;
+        let (id, name) = (ConsumerId(self.last_consumer_id), config.name.clone());
+        let definition = ConsumerDefinition { id, created: self.flight.time, config };
+        if needs_the_log(stream, &definition.config) {
+            self.propose_consumer(definition, Some(start));
+        } else {
+            stream.consumers.insert(definition, None, Some(start));
+        }
+        Ok(Change::ConsumerPut { id, name })
+    }
+
+    fn propose_consumer(&mut self, definition: ConsumerDefinition, start: Option<Progress>) {
+        self.consumers_in_flight.insert(definition.config.name.clone());
+        self.flight.push(Op::PutConsumer { definition: Box::new(definition), start: start.map(Box::new) });
+    }
+
+    fn update_consumer(&mut self, stream: &mut Stream, definition: ConsumerDefinition) -> Change {
+        let (id, name) = (definition.id, definition.config.name.clone());
+        match stream.consumers.by_id.get_mut(&id) {
+            Some(existing) if *existing.config() == definition.config => {}
+            Some(Consumer { logged: None, view, .. }) => {
+                let progress = view.take().map(|view| view.progress);
+                stream.consumers.insert(definition, None, progress);
+            }
+            _ => self.propose_consumer(definition, None),
+        }
+        Change::ConsumerPut { id, name }
+    }
+
+    /// Where acks remove messages, every replica must know every consumer.
+    pub(super) fn log_all_consumers(&mut self, stream: &mut Stream) {
+        for consumer in stream.consumers.by_id.values_mut().filter(|consumer| consumer.logged.is_none()) {
+            consumer.logged = consumer.view.as_ref().map(|view| view.progress.clone());
+            let (definition, start) =
+                (Box::new(consumer.definition.clone()), consumer.logged.clone().map(Box::new));
+            self.flight.push(Op::PutConsumer { definition, start });
+        }
+    }
+
+    pub(super) fn pause_consumer(
+        &mut self,
+        stream: &mut Stream,
+        name: &str,
+        until: Timestamp,
+    ) -> Result<Change, Refusal> {
+        let mut definition =
+            stream.consumers.named(name).ok_or_else(|| not_found(stream, name))?.definition.clone();
+        definition.config.set_pause(until);
+        Ok(self.update_consumer(stream, definition))
+    }
+
+    pub(super) fn delete_consumer(&mut self, stream: &mut Stream, name: String) -> Result<Change, Refusal> {
+        let consumer = stream.consumers.named(&name).ok_or_else(|| not_found(stream, &name))?;
+        let id = consumer.definition.id;
+        if consumer.logged.is_some() {
+            self.consumers_in_flight.insert(name.clone());
+            self.flight.push(Op::DeleteConsumer(id));
+        } else {
+            stream.consumers.remove(id);
+        }
+        Ok(Change::ConsumerDeleted { id, name })
+    }
+
+    /// Starts serving a consumer, or follows its update.
+    pub(super) fn open_consumer(&mut self, stream: &mut Stream, out: &mut impl Outlet, id: ConsumerId) {
+        let Some(consumer) = stream.consumers.by_id.get(&id) else { return };
+        out.open_consumer(id, consumer.config());
+        let sender =
+            self.senders.entry(id).or_insert_with(|| Sender::new(stream, consumer.config(), out.now()));
+        sender.follow(&stream.config().name, consumer.config(), out);
+        stream.news.iter_mut().for_each(|news| _ = news.woken.insert(id));
+    }
+
+    pub(super) fn close_consumer(
+        &mut self,
+        out: &mut impl Outlet,
+        id: ConsumerId,
+        stream: &str,
+        consumer: &str,
+    ) {
+        out.close_consumer(id);
+        if let Some(mut sender) = self.senders.remove(&id) {
+            sender.timer.into_iter().for_each(|due| _ = self.timers.remove(&(due, id)));
+            sender.dismiss_pulls(out, "409 Consumer Deleted");
+        }
+        out.announce(Event::Consumer { stream, consumer, action: Action::Delete });
+    }
+
+    pub(super) fn report_consumer(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        kind: Reply,
+        id: ConsumerId,
+        name: &str,
+    ) -> Result<Vec<u8>, Refusal> {
+        self.consumers_in_flight.remove(name);
+        if !self.senders.contains_key(&id) {
+            out.announce(Event::Consumer {
+                stream: &stream.config().name,
+                consumer: name,
+                action: Action::Create,
+            });
+        }
+        self.open_consumer(stream, out, id);
+        let info = self.consumer_info(stream, out, name)?;
+        if kind == Reply::ConsumerPause {
+            return Ok(kind.ok(&Paused::new(info.config.pause_until.unwrap_or(Timestamp::UNSET), info.ts)));
+        }
+        Ok(kind.ok(&info))
+    }
+
+    pub(super) fn consumer_info(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        name: &str,
+    ) -> Result<ConsumerInfo, Refusal> {
+        let id = stream.consumers.by_name.get(name).copied();
+        let consumer = id.and_then(|id| stream.consumers.by_id.get_mut(&id));
+        let (Some(Consumer { definition, filter, view: Some(view), .. }), Some(sender)) =
+            (consumer, id.and_then(|id| self.senders.get_mut(&id)))
+        else {
+            return Err(not_found(stream, name));
+        };
+        let (config, now) = (&definition.config, Timestamp(out.now()));
+        let num_pending = view.backlog(&mut stream.log, filter).map_err(read_failed)?;
+        let (progress, pause_remaining) = (&view.progress, config.pause_remaining(now));
+        let place = |place: Place, last_active: Option<i64>| SequenceInfo {
+            consumer_seq: place.consumer_seq,
+            stream_seq: place.stream_seq,
+            last_active: last_active.map(Timestamp),
+        };
+        Ok(ConsumerInfo {
+            stream_name: stream.definition.config.name.clone(),
+            name: name.to_owned(),
+            created: Timestamp(definition.created),
+            config: config.clone(),
+            delivered: place(progress.delivered, sender.last_delivery),
+            ack_floor: place(progress.ack_floor, sender.last_ack),
+            num_ack_pending: progress.unacked.len() as u64,
+            num_redelivered: if config.max_deliver == 1 {
+                0
+            } else {
+                view.deadlines.redelivered + progress.given_up.len() as u64
+            },
+            num_waiting: sender.count_pulls(out),
+            num_pending,
+            cluster: None,
+            push_bound: config.is_push()
+                && out.is_bound(config.deliver_subject.as_bytes(), config.deliver_group.as_bytes()),
+            paused: pause_remaining > 0,
+            pause_remaining,
+            ts: now,
+        })
+    }
+
+    pub(super) fn list_consumers(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        kind: Reply,
+        offset: i64,
+    ) -> Result<Vec<u8>, Refusal> {
+        let names = &stream.consumers.by_name;
+        let page =
+            Page::new(names.len(), offset, if kind == Reply::ConsumerNames { NAMES_PAGE } else { LIST_PAGE });
+        let consumers: Vec<String> = names.keys().skip(page.offset).take(page.limit).cloned().collect();
+        if kind == Reply::ConsumerNames {
+            return Ok(kind.ok(&ConsumerNames { page, consumers }));
+        }
+        // One that the entry just applied has created is not served yet, and is left out.
+        let infos = consumers.iter().map(|name| self.consumer_info(stream, out, name));
+        let infos = infos
+            .filter(|info| !info.as_ref().is_err_and(|refusal| refusal.code() == Code::ConsumerNotFound));
+        Ok(kind.ok(&ConsumerList { page, consumers: infos.collect::<Result<_, _>>()? }))
+    }
+}
+
+/// Eight letters and digits.
+pub(super) fn generated_name(random: u64) -> String {
+    const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    (0..8).map(|place| char::from(DIGITS[(random / 62_u64.pow(place) % 62) as usize])).collect()
+}

@@ -1,0 +1,376 @@
+//! The leader's side of a stream: it decides, proposes, and answers once the log has applied.
+//!
+//! In each turn its owner calls the `handle_*` methods for what has come in, [`Leader::handle_applied`]
+//! after applying each entry that this leader proposed, and last [`Leader::finish_turn`].
+
+mod acks;
+mod calls;
+mod consumer_calls;
+mod flight;
+mod gets;
+mod outlet;
+mod publish;
+mod sender;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use gannet_reason::{Code, Refusal, Throttle};
+use gannet_schema::{Event, MILLISECOND, PublishAck, SECOND};
+use gannet_wire::Message;
+
+use crate::op::ConsumerId;
+use crate::state::{News, Stream, View};
+use calls::Outcome;
+pub use calls::{Call, Request};
+pub use flight::Proposal;
+use flight::{Behind, Flight, Receipt};
+pub use outlet::{Listener, Outlet, Settings};
+use publish::Ahead;
+pub use publish::disk_refusal;
+use sender::Sender;
+
+/// Messages that age out within this time share one entry.
+const TICK_SPACING: i64 = 50 * MILLISECOND;
+
+/// A message that is kept for later.
+struct Kept {
+    bytes: Box<[u8]>,
+    ends: [usize; 3],
+}
+
+impl Kept {
+    fn new(message: Message<'_>) -> Self {
+        let parts = [message.subject, message.reply, message.headers, message.payload];
+        let ends = [1, 2, 3].map(|count| parts[..count].iter().map(|part| part.len()).sum());
+        Self { bytes: parts.concat().into(), ends }
+    }
+
+    fn message(&self) -> Message<'_> {
+        let (bytes, [subject, reply, headers]) = (&self.bytes, self.ends);
+        Message {
+            subject: &bytes[..subject],
+            reply: &bytes[subject..reply],
+            headers: &bytes[reply..headers],
+            payload: &bytes[headers..],
+        }
+    }
+}
+
+/// A change that waits for its turn.
+enum Held {
+    Publish(Kept),
+    Request(Request),
+}
+
+/// Work that waits for an entry to be applied.
+enum Waiter {
+    Request(Request),
+    Done(Outcome),
+    DirectGet(Kept),
+    Pull(ConsumerId, Kept),
+    /// The entry was a barrier, and the changes behind it may go on.
+    Release,
+}
+
+/// Why changes are held.
+#[derive(Clone, Copy, PartialEq)]
+enum Gate {
+    Open,
+    /// The first of them cannot be decided until an entry in flight is applied.
+    UntilProgress,
+    /// An entry in flight changes what they are decided against.
+    UntilRelease,
+}
+
+/// The leader of one stream. Dropping it drops everything that is not in the log.
+pub struct Leader {
+    settings: Arc<Settings>,
+    flight: Flight,
+    ahead: Ahead,
+    held: VecDeque<Held>,
+    held_bytes: u64,
+    gate: Gate,
+    senders: BTreeMap<ConsumerId, Sender>,
+    timers: BTreeSet<(i64, ConsumerId)>,
+    /// The names of the consumers that an entry in flight creates, changes or deletes.
+    consumers_in_flight: BTreeSet<String>,
+    last_consumer_id: u64,
+    acks: PublishAck,
+    scratch: Vec<u8>,
+    size_warnings: Throttle,
+    other_warnings: Throttle,
+}
+
+impl Leader {
+    /// Takes the lead of a stream that has applied every committed entry.
+    pub fn new(stream: &mut Stream, settings: Arc<Settings>, out: &mut impl Outlet) -> Self {
+        stream.news = Some(News::default());
+        let mut leader = Self {
+            flight: Flight::default(),
+            ahead: Ahead::default(),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            gate: Gate::Open,
+            senders: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            consumers_in_flight: BTreeSet::new(),
+            last_consumer_id: stream.consumers.last_id,
+            acks: PublishAck::new(&stream.config().name, &settings.domain),
+            scratch: Vec::new(),
+            size_warnings: Throttle::default(),
+            other_warnings: Throttle::default(),
+            settings,
+        };
+        leader.flight.time = stream.time;
+        if stream.definition.revision > 0 {
+            out.open_stream(stream.config());
+        }
+        for consumer in stream.consumers.by_id.values_mut() {
+            consumer.view = consumer.logged.clone().map(|progress| View::new(consumer.config(), progress));
+        }
+        let last_seq = stream.log.last_seq();
+        for id in stream.consumers.by_id.keys().copied().collect::<Vec<_>>() {
+            leader.open_consumer(stream, out, id);
+            leader.senders.entry(id).and_modify(|sender| sender.maybe_delivered_through = last_seq);
+        }
+        leader
+    }
+
+    /// The bytes of the records that are accepted and not yet applied.
+    pub fn bytes_in_flight(&self) -> u64 {
+        self.flight.bytes
+    }
+
+    /// How many changes wait for their turn, and their bytes.
+    pub fn held(&self) -> (u64, u64) {
+        (self.held.len() as u64, self.held_bytes)
+    }
+
+    /// The time for what is proposed now.
+    fn stamp(&mut self, out: &impl Outlet) -> i64 {
+        self.flight.time = self.flight.time.max(out.now());
+        self.flight.time
+    }
+
+    fn must_hold(&self) -> bool {
+        self.gate != Gate::Open || !self.held.is_empty()
+    }
+
+    /// Refuses when too much waits already, whether for its turn or for its answer.
+    fn check_room(&self, len: usize) -> Result<(), Refusal> {
+        let Settings { max_buffered_msgs, max_buffered_size, .. } = *self.settings;
+        let (count, bytes) = (self.held.len() as u64, self.held_bytes + len as u64);
+        let refusal = || {
+            Refusal::new(Code::StreamTooManyRequests)
+                .cause("the stream's queue is full: messages come faster than the disk takes them")
+                .fix("wait for acknowledgements before publishing more, or raise the limit in the jetstream block")
+        };
+        if count >= max_buffered_msgs {
+            Err(refusal().limit("max_buffered_msgs", max_buffered_msgs, count))
+        } else if bytes > max_buffered_size && count > 0 {
+            Err(refusal().limit("max_buffered_size", max_buffered_size, bytes))
+        } else {
+            self.check_answers()
+        }
+    }
+
+    fn check_answers(&self) -> Result<(), Refusal> {
+        const MOST: u64 = 1 << 20;
+        if self.flight.answers < MOST {
+            return Ok(());
+        }
+        Err(Refusal::new(Code::StreamTooManyRequests)
+            .cause("too many requests wait for the disk")
+            .limit("answers waiting", MOST, self.flight.answers)
+            .fix("check the disk, and try again"))
+    }
+
+    /// Closes the gate until the entry being written is applied.
+    fn barrier(&mut self) {
+        self.gate = Gate::UntilRelease;
+        self.wait(Behind::Everything, Waiter::Release);
+    }
+
+    /// Queues work behind entries in flight. Gives it back if there are none.
+    fn wait(&mut self, behind: Behind, waiter: Waiter) -> Option<Waiter> {
+        let Some(owed) = self.flight.owed(behind) else { return Some(waiter) };
+        owed.waiters.push(waiter);
+        None
+    }
+
+    /// Does work once the entries in flight are applied, and the log's time is recent enough for it.
+    fn after(&mut self, stream: &mut Stream, out: &mut impl Outlet, behind: Behind, waiter: Waiter) {
+        self.age(stream, out, 0);
+        if let Some(waiter) = self.wait(behind, waiter) {
+            self.resume(stream, out, waiter);
+        }
+    }
+
+    fn resume(&mut self, stream: &mut Stream, out: &mut impl Outlet, waiter: Waiter) {
+        match waiter {
+            Waiter::Request(request) => self.read(stream, out, request),
+            Waiter::Done(outcome) => self.report(stream, out, outcome),
+            Waiter::DirectGet(kept) => self.get_directly(stream, out, kept.message()),
+            Waiter::Pull(id, kept) => self.take_pull(stream, out, id, kept.message()),
+            Waiter::Release => self.gate = Gate::Open,
+        }
+    }
+
+    fn receipt(&mut self, out: &mut impl Outlet, behind: Behind, to: &[u8], receipt: Receipt) {
+        if !to.is_empty() {
+            match self.flight.owed(behind) {
+                Some(owed) => owed.push(to, receipt),
+                None => self.send_receipt(out, to, &receipt),
+            }
+        }
+    }
+
+    fn send_receipt(&mut self, out: &mut impl Outlet, to: &[u8], receipt: &Receipt) {
+        self.scratch.clear();
+        match *receipt {
+            Receipt::Stored(seq) => self.acks.write(&mut self.scratch, seq, false),
+            Receipt::Duplicate(seq) => self.acks.write(&mut self.scratch, seq, true),
+            Receipt::Refused(ref refusal) => {
+                return out.reply(to, &refusal.header_block(), &self.acks.error(refusal));
+            }
+            Receipt::Acked => {}
+        }
+        out.reply(to, b"", &self.scratch);
+    }
+
+    /// Answers what waited for the oldest entry in flight, which the stream has now applied.
+    pub fn handle_applied(&mut self, stream: &mut Stream, out: &mut impl Outlet) {
+        let Some(owed) = self.flight.land() else { return };
+        self.ahead.catch_up(stream.log.last_seq());
+        for (to, receipt) in owed.receipts() {
+            self.send_receipt(out, to, receipt);
+        }
+        owed.waiters.into_iter().for_each(|waiter| self.resume(stream, out, waiter));
+        if self.gate == Gate::UntilProgress {
+            self.gate = Gate::Open;
+        }
+    }
+
+    fn release_held(&mut self, stream: &mut Stream, out: &mut impl Outlet) {
+        while self.gate == Gate::Open
+            && let Some(held) = self.held.pop_front()
+        {
+            let undecided = match held {
+                Held::Publish(kept) if self.try_publish(stream, out, kept.message()) => {
+                    self.held_bytes -= kept.bytes.len() as u64;
+                    None
+                }
+                Held::Publish(kept) => Some(Held::Publish(kept)),
+                Held::Request(request) => self.try_change(stream, out, request).map(Held::Request),
+            };
+            if let Some(held) = undecided {
+                self.held.push_front(held);
+                self.gate = Gate::UntilProgress;
+            }
+        }
+        if self.held.is_empty() {
+            self.held.shrink_to(0);
+        }
+    }
+
+    /// Proposes a tick if something has aged out. Gives the time at which to look again.
+    fn age(&mut self, stream: &mut Stream, out: &impl Outlet, spacing: i64) -> Option<i64> {
+        let (max_age, window) = (stream.config().max_age, stream.config().duplicate_window);
+        // A segment that cannot be read now is tried again at the pace of a slow timer.
+        let oldest = if max_age > 0 { stream.first_time().map_err(|_| out.now() + SECOND) } else { Ok(None) };
+        let message_due = oldest.map_or_else(Some, |time| time.map(|time| time.saturating_add(max_age)));
+        let ids_due = stream.ids.newest_time().map(|time| time.saturating_add(window));
+        let due = message_due.into_iter().chain(ids_due).min()?;
+        if self.flight.time >= due && !self.flight.is_clear(Behind::Changes) {
+            return None;
+        }
+        let due = due.max(stream.time.saturating_add(spacing));
+        if due > out.now() {
+            return Some(due);
+        }
+        self.stamp(out);
+        self.flight.tick();
+        None
+    }
+
+    /// Lets held changes go on and consumers deliver, and gives the turn's entries to `propose`.
+    /// Returns when the next turn is due at the latest.
+    pub fn finish_turn(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        propose: impl FnMut(Proposal),
+    ) -> Option<i64> {
+        self.release_held(stream, out);
+        self.serve_consumers(stream, out);
+        let ageing = self.age(stream, out, TICK_SPACING);
+        stream.mind_losses();
+        self.flight.seal();
+        self.flight.proposals.drain(..).for_each(propose);
+        let has_news = stream.news.as_ref().is_some_and(|news| !news.woken.is_empty());
+        let consumers = self.timers.first().map(|&(due, _)| due);
+        [ageing, consumers, has_news.then(|| out.now())].into_iter().flatten().min()
+    }
+
+    fn serve_consumers(&mut self, stream: &mut Stream, out: &mut impl Outlet) {
+        let News { mut woken, orphaned, .. } = stream.news.replace(News::default()).unwrap_or_default();
+        for (id, stream_seq, unacked) in orphaned {
+            if let Some(consumer) = stream.consumers.by_id.get(&id) {
+                out.announce(Event::Terminated {
+                    stream: &stream.config().name,
+                    consumer: &consumer.config().name,
+                    consumer_seq: unacked.consumer_seq,
+                    stream_seq,
+                    deliveries: unacked.deliveries,
+                    reason: "Unacknowledged message was deleted",
+                });
+            }
+        }
+        while let Some(&(_, id)) = self.timers.first().filter(|&&(due, _)| due <= out.now()) {
+            self.timers.pop_first();
+            self.senders.entry(id).and_modify(|sender| sender.timer = None);
+            woken.insert(id);
+        }
+        woken.into_iter().for_each(|id| self.serve(stream, out, id));
+    }
+
+    /// Ends the lead because the stream is deleted, and tells everyone who waits.
+    pub fn handle_deletion(mut self, stream: &mut Stream, out: &mut impl Outlet) {
+        let refusal =
+            Refusal::new(Code::StreamNotFound).cause("the stream was deleted while the request waited");
+        self.flight.seal();
+        let mut waiters = Vec::new();
+        while let Some(owed) = self.flight.land() {
+            for (to, _) in owed.receipts().filter(|(_, receipt)| !matches!(receipt, Receipt::Acked)) {
+                self.send_receipt(out, to, &Receipt::Refused(refusal.clone()));
+            }
+            waiters.extend(owed.waiters);
+        }
+        for held in std::mem::take(&mut self.held) {
+            match held {
+                Held::Publish(kept) => {
+                    self.send_receipt(out, kept.message().reply, &Receipt::Refused(refusal.clone()))
+                }
+                Held::Request(request) => waiters.push(Waiter::Request(request)),
+            }
+        }
+        for waiter in waiters {
+            match waiter {
+                Waiter::Request(Request { reply, kind, .. }) | Waiter::Done(Outcome { reply, kind, .. }) => {
+                    out.answer(&reply, kind, Err(refusal.clone()));
+                }
+                Waiter::DirectGet(_) | Waiter::Pull(..) => self.resume(stream, out, waiter),
+                Waiter::Release => {}
+            }
+        }
+        for (id, consumer) in std::mem::take(&mut stream.consumers.by_id) {
+            self.close_consumer(out, id, &stream.config().name, &consumer.config().name);
+        }
+    }
+
+    /// Tells the pulls that wait that the server stops.
+    pub fn handle_shutdown(&mut self, out: &mut impl Outlet) {
+        self.senders.values_mut().for_each(|sender| sender.dismiss_pulls(out, "409 Server Shutdown"));
+    }
+}

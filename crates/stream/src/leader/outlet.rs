@@ -1,0 +1,65 @@
+//! What a leader needs of the server around it.
+
+use gannet_reason::Refusal;
+use gannet_schema::{ConsumerConfig, ConsumerContext, Event, Reply, StreamConfig};
+use gannet_wire::Message;
+
+use crate::ConsumerId;
+
+/// Who listens on a subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listener {
+    Nobody,
+    Ready,
+    /// Someone who has much to read already.
+    Congested,
+}
+
+/// The clock, and the way to the clients of the stream's account.
+pub trait Outlet {
+    /// Nanoseconds since 1970. It need not move within one turn.
+    fn now(&self) -> i64;
+    fn random(&mut self) -> u64;
+    /// Sends to the subscribers of `to`, and of their queue groups only to `group` if that is not empty.
+    fn deliver(&mut self, to: &[u8], group: &[u8], message: Message<'_>) -> Listener;
+    fn listener(&mut self, subject: &[u8]) -> Listener;
+    /// Whether a client has subscribed to exactly this subject, in this queue group or in none.
+    fn is_bound(&mut self, subject: &[u8], group: &[u8]) -> bool;
+    fn announce(&mut self, event: Event<'_>);
+    /// Answers an API request, with the reply's JSON or a refusal.
+    fn answer(&mut self, to: &[u8], kind: Reply, answer: Result<Vec<u8>, Refusal>);
+    /// As `answer`, once no file holds the messages that have been erased.
+    fn answer_when_erased(&mut self, to: &[u8], answer: Vec<u8>);
+    /// Counts a record against the account's and the server's storage, or refuses it.
+    fn admit(&mut self, len: usize) -> Result<(), Refusal>;
+    /// Starts passing on the stream's publishes and direct gets, or follows an update.
+    fn open_stream(&mut self, config: &StreamConfig);
+    /// Starts passing on the consumer's pulls, acks and changes of interest, or follows an update.
+    fn open_consumer(&mut self, id: ConsumerId, config: &ConsumerConfig);
+    fn close_consumer(&mut self, id: ConsumerId);
+
+    /// Sends a reply, if one is wanted.
+    fn reply(&mut self, to: &[u8], headers: &[u8], payload: &[u8]) {
+        if !to.is_empty() {
+            self.deliver(to, b"", Message { subject: to, reply: b"", headers, payload });
+        }
+    }
+}
+
+/// The server's and the account's options that bear on a stream.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub server_name: String,
+    /// May be empty.
+    pub domain: String,
+    pub consumer_context: ConsumerContext,
+    /// The account's limit for one stream.
+    pub max_consumers: Option<u64>,
+    /// For a stream without a limit of its own or of its account's.
+    pub default_max_consumers: Option<u64>,
+    /// How many publishes and requests may wait for their turn.
+    pub max_buffered_msgs: u64,
+    pub max_buffered_size: u64,
+    /// A rate-limited consumer may send this much at once, unless the stream has a `max_msg_size`.
+    pub max_payload: u64,
+}

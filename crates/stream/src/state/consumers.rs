@@ -1,0 +1,94 @@
+//! A stream's consumers, by id, by name and by the subjects that they want.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gannet_schema::ConsumerConfig;
+use gannet_store::Filter;
+use gannet_subject::Trie;
+use smallvec::SmallVec;
+
+use super::progress::Progress;
+use super::view::View;
+use crate::op::{ConsumerDefinition, ConsumerId};
+
+pub(crate) struct Consumer {
+    pub definition: ConsumerDefinition,
+    pub filter: Filter,
+    /// What the log says. `None` for a consumer that lives only on the leader.
+    pub logged: Option<Progress>,
+    /// Only on the leader.
+    pub view: Option<View>,
+}
+
+impl Consumer {
+    pub fn config(&self) -> &ConsumerConfig {
+        &self.definition.config
+    }
+
+    /// Its filters, with one for all subjects if it has none.
+    pub fn filters(&self) -> impl Iterator<Item = &[u8]> {
+        let filters = self.config().filters();
+        filters.iter().map(String::as_bytes).chain(filters.is_empty().then_some(&b">"[..]))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Consumers {
+    pub by_id: BTreeMap<ConsumerId, Consumer>,
+    pub by_name: BTreeMap<String, ConsumerId>,
+    by_filter: Trie<BTreeSet<ConsumerId>>,
+    /// The highest id that the log has given out.
+    pub last_id: u64,
+}
+
+impl Consumers {
+    pub fn named(&self, name: &str) -> Option<&Consumer> {
+        self.by_id.get(self.by_name.get(name)?)
+    }
+
+    /// Adds a consumer, in place of any with its id.
+    pub fn insert(
+        &mut self,
+        definition: ConsumerDefinition,
+        logged: Option<Progress>,
+        ahead: Option<Progress>,
+    ) {
+        let id = definition.id;
+        self.remove(id);
+        let (filter, view) = (
+            Filter::new(definition.config.filters()),
+            ahead.map(|ahead| View::new(&definition.config, ahead)),
+        );
+        let consumer = Consumer { definition, filter, logged, view };
+        for filter in consumer.filters() {
+            self.by_filter.update(filter, |ids| ids.get_or_insert_default().insert(id));
+        }
+        self.by_name.insert(consumer.config().name.clone(), id);
+        self.by_id.insert(id, consumer);
+    }
+
+    pub fn remove(&mut self, id: ConsumerId) -> Option<Consumer> {
+        let consumer = self.by_id.remove(&id)?;
+        self.by_name.remove(&consumer.config().name);
+        for filter in consumer.filters() {
+            self.by_filter.update(filter, |ids| ids.take_if(|ids| ids.remove(&id) && ids.is_empty()));
+        }
+        Some(consumer)
+    }
+
+    /// Those whose filter matches, each once.
+    pub fn matching(&self, subject: &[u8]) -> SmallVec<[ConsumerId; 8]> {
+        let mut found = SmallVec::new();
+        if !self.by_id.is_empty() {
+            self.by_filter.visit_matches(subject, |ids| found.extend(ids.iter().copied()));
+            found.sort_unstable();
+            found.dedup();
+        }
+        found
+    }
+
+    /// Whether the log has a consumer that wants this subject and of which `test` holds.
+    pub fn any_logged(&self, subject: &[u8], test: impl Fn(&Progress) -> bool) -> bool {
+        self.matching(subject).iter().filter_map(|id| self.by_id.get(id)?.logged.as_ref()).any(test)
+    }
+}

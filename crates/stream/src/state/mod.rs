@@ -1,0 +1,190 @@
+//! A stream and its consumers, as their log has made them.
+
+mod apply;
+mod consumers;
+mod ids;
+mod progress;
+mod remove;
+mod save;
+mod view;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use gannet_schema::{ConsumerConfig, LostMessages, StreamConfig, StreamInfo, StreamState, Timestamp};
+use gannet_store::{Disk, GroupId, MessageLog, SubjectIndex};
+
+use crate::op::{ConsumerId, Definition};
+pub(crate) use consumers::{Consumer, Consumers};
+pub(crate) use ids::IdHash;
+use ids::Ids;
+pub(crate) use progress::{Place, Progress, Unacked};
+pub(crate) use view::View;
+
+/// A stream remembers this many of the sequences that damage has cost it.
+const LOST_REMEMBERED: usize = 1024;
+
+/// The state of one stream's group.
+pub struct Stream {
+    pub(crate) definition: Definition,
+    pub(crate) log: MessageLog,
+    pub(crate) consumers: Consumers,
+    pub(crate) ids: Ids,
+    /// The id of the last message, or empty if that had none.
+    pub(crate) last_msg_id: Vec<u8>,
+    /// The time of the last entry. It never falls.
+    pub(crate) time: i64,
+    was_purged: bool,
+    lost: Vec<u64>,
+    /// The bytes of the parts in its checkpoint, dead ones included.
+    saved_bytes: usize,
+    /// Only on the leader.
+    pub(crate) news: Option<News>,
+}
+
+/// What applying entries has done that the leader must act on.
+#[derive(Default)]
+pub(crate) struct News {
+    /// Consumers that may be able to deliver.
+    pub woken: BTreeSet<ConsumerId>,
+    /// Deliveries whose messages were removed before their acks came.
+    pub orphaned: Vec<(ConsumerId, u64, Unacked)>,
+    /// How many messages the last purge removed.
+    pub purged: u64,
+}
+
+impl Stream {
+    /// A stream whose log is empty. Its first entry defines it.
+    pub fn new(disk: Arc<Disk>, group: GroupId) -> Self {
+        Self::with_log(MessageLog::new(disk, group))
+    }
+
+    fn with_log(log: MessageLog) -> Self {
+        Self {
+            definition: Definition::default(),
+            log,
+            consumers: Consumers::default(),
+            ids: Ids::default(),
+            last_msg_id: Vec::new(),
+            time: 0,
+            was_purged: false,
+            lost: Vec::new(),
+            saved_bytes: 0,
+            news: None,
+        }
+    }
+
+    /// What the log has last said of it.
+    pub fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    pub(crate) fn config(&self) -> &StreamConfig {
+        &self.definition.config
+    }
+
+    /// `ACCOUNT > STREAM`, as log lines name it.
+    pub fn label(&self) -> String {
+        format!("{} > {}", self.definition.account, self.config().name)
+    }
+
+    /// Its messages.
+    pub fn messages(&self) -> &MessageLog {
+        &self.log
+    }
+
+    /// Its messages, for upkeep that changes none of them.
+    pub fn messages_mut(&mut self) -> &mut MessageLog {
+        &mut self.log
+    }
+
+    /// Gives up its messages.
+    pub fn into_messages(self) -> MessageLog {
+        self.log
+    }
+
+    /// Its consumers' configurations.
+    pub fn consumer_configs(&self) -> impl ExactSizeIterator<Item = &ConsumerConfig> {
+        self.consumers.by_id.values().map(Consumer::config)
+    }
+
+    /// The oldest message's sequence, or else the next one's. 0 in a stream that was never used.
+    pub(crate) fn first_seq(&self) -> u64 {
+        let was_used = self.was_purged || self.log.last_seq() > 0;
+        self.log.first_seq().unwrap_or(self.log.last_seq() + u64::from(was_used))
+    }
+
+    /// The time of the oldest message.
+    pub(crate) fn first_time(&mut self) -> io::Result<Option<i64>> {
+        Ok(self.oldest()?.map(|oldest| oldest.time))
+    }
+
+    /// What the API tells about it.
+    pub fn info(&mut self, domain: &str, now: i64) -> StreamInfo {
+        // The rest is worth telling even if the oldest segment cannot be read just now.
+        let first_ts = Timestamp(self.first_time().ok().flatten().unwrap_or(0));
+        self.mind_losses();
+        let (messages, first_seq, last_seq) = (self.log.count(), self.first_seq(), self.log.last_seq());
+        let state = StreamState {
+            messages,
+            bytes: self.log.bytes(),
+            first_seq,
+            first_ts,
+            last_seq,
+            last_ts: Timestamp(self.log.last_time()),
+            num_subjects: self.log.subjects().count() as u64,
+            num_deleted: if messages == 0 { 0 } else { last_seq - first_seq + 1 - messages },
+            lost: (!self.lost.is_empty()).then(|| LostMessages { msgs: self.lost.clone(), bytes: 0 }),
+            consumer_count: self.consumers.by_id.len() as u64,
+            ..StreamState::default()
+        };
+        let (config, created) = (self.config().clone(), Timestamp(self.definition.created));
+        StreamInfo { config, created, state, domain: domain.to_owned(), cluster: None, ts: Timestamp(now) }
+    }
+
+    /// Logs the messages that reading has found damaged, and has the consumers pass over them.
+    /// True if there were any.
+    pub fn mind_losses(&mut self) -> bool {
+        let lost = self.log.take_lost();
+        if lost.is_empty() {
+            return false;
+        }
+        self.report_lost(&lost);
+        for (&id, consumer) in &mut self.consumers.by_id {
+            for &seq in &lost {
+                consumer.logged.iter_mut().for_each(|progress| _ = progress.forget(seq, &mut ()));
+                consumer.view.iter_mut().for_each(|view| _ = view.removed(seq));
+            }
+            consumer.view.iter_mut().for_each(View::doubt_backlog);
+            self.news.iter_mut().for_each(|news| _ = news.woken.insert(id));
+        }
+        true
+    }
+
+    fn report_lost(&mut self, lost: &[u64]) {
+        let which = match lost {
+            [] => return,
+            [seq] => format!("message {seq}"),
+            [first, .., last] => format!("{} messages from {first} to {last}", lost.len()),
+        };
+        log::error!(
+            "JetStream stream '{}' has lost {which} to damage on disk: a checksum does not match, or a file is \
+             cut short. No other copy exists. Publish the data again, and check the disk",
+            self.label()
+        );
+        self.lost.extend(lost.iter().take(LOST_REMEMBERED - self.lost.len()));
+    }
+
+    /// Passes over as many sequences as unreadable journal writes of this size could have used.
+    pub fn skip_unknown(&mut self, lost_bytes: u64) {
+        let last = self.log.last_seq();
+        self.log.skip_to((last + lost_bytes / gannet_store::record::OVERHEAD as u64).min(crate::MAX_SEQ));
+        log::warn!(
+            "JetStream stream '{}' may have lost messages to damage in the journal. So that no sequence is used \
+             twice, it goes on behind {} instead of {last}",
+            self.label(),
+            self.log.last_seq()
+        );
+    }
+}

@@ -1,0 +1,160 @@
+//! The ways in which messages leave a stream.
+
+use std::io;
+
+use gannet_schema::Retention;
+use gannet_store::{Filter, Located, SubjectId, SubjectIndex};
+
+use super::Stream;
+use crate::limit;
+
+/// A removal that takes a message from under a consumer is announced, unless it is one of a purge.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    Limit,
+    Purge,
+}
+
+impl Stream {
+    pub(super) fn oldest(&mut self) -> io::Result<Option<Located>> {
+        while let Some(seq) = self.log.first_seq() {
+            if let Some(oldest) = self.log.locate(seq)? {
+                return Ok(Some(oldest));
+            }
+        }
+        Ok(None)
+    }
+
+    fn remove(&mut self, message: Located, cause: Cause) {
+        self.withdraw(message, cause);
+        self.log.remove(message);
+    }
+
+    /// Tells the consumers that a message goes.
+    fn withdraw(&mut self, message: Located, cause: Cause) {
+        for id in self.consumers.matching(self.log.subjects().name(message.subject)) {
+            let Some(consumer) = self.consumers.by_id.get_mut(&id) else { continue };
+            consumer.logged.iter_mut().for_each(|progress| _ = progress.forget(message.seq, &mut ()));
+            if let (Some(view), Some(news)) = (&mut consumer.view, &mut self.news)
+                && let Some(unacked) = view.removed(message.seq)
+            {
+                news.woken.insert(id);
+                news.orphaned.extend((cause == Cause::Limit).then_some((id, message.seq, unacked)));
+            }
+        }
+    }
+
+    /// Enforces `max_msgs` and `max_bytes`.
+    pub(super) fn trim(&mut self) -> io::Result<()> {
+        let [most, most_bytes] =
+            [self.config().max_msgs, self.config().max_bytes].map(|most| limit(most).unwrap_or(u64::MAX));
+        while (self.log.count() > most || self.log.bytes() > most_bytes)
+            && let Some(oldest) = self.oldest()?
+        {
+            self.remove(oldest, Cause::Limit);
+        }
+        Ok(())
+    }
+
+    pub(super) fn trim_subject(&mut self, subject: SubjectId, most: u64, cause: Cause) -> io::Result<()> {
+        while self.log.subjects().tally(subject).count > most
+            && let Some(oldest) = self.log.first_of(subject)?
+            // The search may have found damage, which lowers the count.
+            && self.log.subjects().tally(subject).count > most
+        {
+            self.remove(oldest, cause);
+        }
+        Ok(())
+    }
+
+    /// Enforces `max_age` and the duplicate window, by the log's time.
+    pub(super) fn expire(&mut self) -> io::Result<()> {
+        self.ids.expire(self.time.saturating_sub(self.config().duplicate_window));
+        if self.config().max_age > 0 {
+            let cutoff = self.time.saturating_sub(self.config().max_age);
+            while let Some(oldest) = self.oldest()?.filter(|oldest| oldest.time <= cutoff) {
+                self.remove(oldest, Cause::Limit);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete(&mut self, seq: u64, erase: bool) -> io::Result<()> {
+        let Some(message) = self.log.locate(seq)? else { return Ok(()) };
+        if !erase {
+            self.remove(message, Cause::Limit);
+            return Ok(());
+        }
+        self.withdraw(message, Cause::Limit);
+        self.log.erase(seq).inspect_err(|_| self.doubt_backlogs())
+    }
+
+    fn doubt_backlogs(&mut self) {
+        self.consumers
+            .by_id
+            .values_mut()
+            .flat_map(|consumer| &mut consumer.view)
+            .for_each(super::View::doubt_backlog);
+    }
+
+    pub(super) fn purge(&mut self, subjects: &str, below: u64) -> io::Result<()> {
+        let (filter, before) = (Filter::new([subjects]), self.log.count());
+        if filter.is_all() && below > self.log.last_seq() {
+            self.log.clear();
+            self.log.skip_to(below - 1);
+            self.was_purged = true;
+            self.doubt_backlogs();
+        }
+        let mut from = 0;
+        while let Some(message) = self.log.next_matching(from, &filter)?.filter(|message| message.seq < below)
+        {
+            from = message.seq;
+            self.remove(message, Cause::Purge);
+        }
+        self.move_consumers_past(subjects, &filter)?;
+        self.news.iter_mut().for_each(|news| news.purged = before - self.log.count());
+        Ok(())
+    }
+
+    /// After a purge, consumers stand just before the first message that is left for them.
+    fn move_consumers_past(&mut self, purged: &str, filter: &Filter) -> io::Result<()> {
+        let purged = if purged.is_empty() { b">" } else { purged.as_bytes() };
+        let first_left =
+            self.log.next_matching(0, filter)?.map_or(self.log.last_seq() + 1, |message| message.seq);
+        let first = self.first_seq();
+        for (&id, consumer) in &mut self.consumers.by_id {
+            let start = match () {
+                _ if consumer.filters().all(|own| gannet_subject::covers(purged, own)) => first_left,
+                _ if consumer.filters().any(|own| gannet_subject::overlap(purged, own)) => first,
+                _ => continue,
+            };
+            let through = start.saturating_sub(1);
+            consumer.logged.iter_mut().for_each(|progress| progress.skip_through(through, &mut ()));
+            consumer
+                .view
+                .iter_mut()
+                .for_each(|view| view.progress.skip_through(through, &mut view.deadlines));
+            self.news.iter_mut().for_each(|news| _ = news.woken.insert(id));
+        }
+        Ok(())
+    }
+
+    pub(super) fn drop_if_unneeded(&mut self, message: Located) {
+        let subject = self.log.subjects().name(message.subject);
+        if !self.consumers.any_logged(subject, |progress| progress.needs(message.seq)) {
+            self.remove(message, Cause::Purge);
+        }
+    }
+
+    /// On an interest stream, removes the messages in the filter that no consumer needs.
+    pub(super) fn drop_unwanted(&mut self, filter: &Filter) -> io::Result<()> {
+        let mut from = 0;
+        while self.config().retention == Retention::Interest
+            && let Some(message) = self.log.next_matching(from, filter)?
+        {
+            from = message.seq + 1;
+            self.drop_if_unneeded(message);
+        }
+        Ok(())
+    }
+}

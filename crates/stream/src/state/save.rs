@@ -1,0 +1,89 @@
+//! A stream's checkpoint.
+
+use std::borrow::Cow;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use gannet_store::{Disk, GroupCheckpoint, GroupId, MessageLog, Recovery, decode, encode_onto};
+use serde::{Deserialize, Serialize};
+
+use super::ids::{IDS_PART, Ids};
+use super::{Progress, Stream};
+use crate::op::{ConsumerDefinition, Definition};
+
+/// What a part costs the checkpoint log besides its own bytes.
+const PART_OVERHEAD: usize = 32;
+
+#[derive(Serialize, Deserialize)]
+struct Head<'a> {
+    definition: Cow<'a, Definition>,
+    messages: Bytes,
+    consumers: Vec<(Cow<'a, ConsumerDefinition>, Cow<'a, Progress>)>,
+    last_consumer_id: u64,
+    last_msg_id: Cow<'a, [u8]>,
+    time: i64,
+    was_purged: bool,
+    lost: Cow<'a, [u64]>,
+}
+
+impl Stream {
+    /// Hands over what changed since the last call. The head starts with `prefix`, which is the owner's.
+    pub fn save(&mut self, prefix: Vec<u8>) -> io::Result<GroupCheckpoint> {
+        self.mind_losses();
+        let is_bloated =
+            self.saved_bytes > 2 * (self.log.saved_size() + self.ids.saved_size() + PART_OVERHEAD);
+        let saved = self.log.save(is_bloated)?;
+        let mut parts = saved.parts;
+        parts.extend(self.ids.save(saved.is_whole));
+        let earlier = if saved.is_whole { 0 } else { self.saved_bytes };
+        self.saved_bytes = earlier + parts.iter().map(|part| part.len() + PART_OVERHEAD).sum::<usize>();
+
+        let logged = self.consumers.by_id.values().filter_map(|consumer| {
+            Some((Cow::Borrowed(&consumer.definition), Cow::Borrowed(consumer.logged.as_ref()?)))
+        });
+        let head = Head {
+            definition: Cow::Borrowed(&self.definition),
+            messages: saved.head,
+            consumers: logged.collect(),
+            last_consumer_id: self.consumers.last_id,
+            last_msg_id: Cow::Borrowed(&self.last_msg_id),
+            time: self.time,
+            was_purged: self.was_purged,
+            lost: Cow::Borrowed(&self.lost),
+        };
+        let (group, head) = (self.log.group(), encode_onto(&head, prefix));
+        Ok(GroupCheckpoint { group, head, parts, replaces_parts: saved.is_whole, files: saved.files })
+    }
+
+    /// The stream as its checkpoint has it. `head` is what follows the owner's prefix.
+    pub fn restore(
+        disk: Arc<Disk>,
+        recovery: &mut Recovery,
+        group: GroupId,
+        head: &[u8],
+    ) -> io::Result<Self> {
+        let head: Head<'_> = decode(head)?;
+        let expired = head.time.saturating_sub(head.definition.config.duplicate_window);
+        let (mut ids, mut saved_bytes) = (Ids::default(), 0);
+        let log = MessageLog::restore(disk, recovery, group, &head.messages, |part| {
+            saved_bytes += part.len() + PART_OVERHEAD;
+            part.strip_prefix(&[IDS_PART]).map_or(Ok(()), |part| ids.load(part, expired))
+        })?;
+        let mut stream = Self {
+            definition: head.definition.into_owned(),
+            ids,
+            last_msg_id: head.last_msg_id.into_owned(),
+            time: head.time,
+            was_purged: head.was_purged,
+            lost: head.lost.into_owned(),
+            saved_bytes,
+            ..Self::with_log(log)
+        };
+        stream.consumers.last_id = head.last_consumer_id;
+        for (definition, progress) in head.consumers {
+            stream.consumers.insert(definition.into_owned(), Some(progress.into_owned()), None);
+        }
+        Ok(stream)
+    }
+}
