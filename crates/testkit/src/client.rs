@@ -79,7 +79,7 @@ impl RawClient {
         client
     }
 
-    /// Logs in with headers and no-responders on and verbose off, and waits for the PONG.
+    /// Logs in with headers and no-responders on, verbose and pedantic off, and waits for the PONG.
     #[track_caller]
     pub fn connect(addr: SocketAddr) -> Self {
         Self::connect_with(addr, json!({}))
@@ -88,7 +88,8 @@ impl RawClient {
     /// Like [`RawClient::connect`], with these CONNECT fields added or replaced.
     #[track_caller]
     pub fn connect_with(addr: SocketAddr, fields: Value) -> Self {
-        let mut options = json!({"verbose": false, "headers": true, "no_responders": true});
+        let mut options =
+            json!({"verbose": false, "pedantic": false, "headers": true, "no_responders": true});
         for (name, value) in fields.as_object().expect("an object of CONNECT fields") {
             options[name] = value.clone();
         }
