@@ -1,0 +1,210 @@
+//! Promises that gannet makes and nats-server does not.
+
+use std::time::Instant;
+
+use gannet_testkit::{Message, RawClient, Server};
+use serde_json::{Value, json};
+
+use crate::support::*;
+use crate::{accounts, restart};
+
+#[track_caller]
+fn reason(reply: &Message) -> &str {
+    reply.header("Gannet-Reason").unwrap_or_else(|| panic!("no reason in {reply:?}"))
+}
+
+#[track_caller]
+fn expect_reason(reply: &Message, parts: &[&str]) {
+    let reason = reason(reply);
+    assert!(parts.iter().chain(&["; fix: "]).all(|part| reason.contains(part)), "{parts:?} in {reason:?}");
+}
+
+#[test]
+fn a_stream_survives_a_kill() {
+    restart::stream_survives(Server::kill);
+}
+
+#[test]
+fn sequences_are_not_reused_after_a_kill() {
+    restart::sequences_are_never_reused(Server::kill);
+}
+
+#[test]
+fn deletions_survive_a_kill() {
+    restart::deletions_survive(Server::kill);
+}
+
+#[test]
+fn a_consumer_and_its_confirmed_acks_survive_a_kill() {
+    restart::consumer_survives(Server::kill);
+}
+
+#[test]
+fn a_work_queue_survives_a_kill() {
+    restart::work_queue_survives(Server::kill);
+}
+
+#[test]
+fn the_id_of_a_purged_message_survives_a_kill() {
+    let (mut server, mut js) = start_with_stream(json!({}));
+    js.try_put("s.a", &[("Nats-Msg-Id", "1")], "");
+    js.purge(Value::Null);
+    js = restart::again(&mut server, Server::kill);
+    assert_eq!(
+        js.try_put("s.a", &[("Nats-Msg-Id", "1")], ""),
+        json!({"stream": "S", "seq": 1, "duplicate": true})
+    );
+}
+
+#[test]
+fn a_read_sees_the_publishes_before_it_without_their_acks() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    for round in 1..=20 {
+        for _ in 0..50 {
+            js.publish("s.a", "x");
+        }
+        js.flush();
+        assert_eq!(js.span()[0], round * 50);
+    }
+}
+
+#[test]
+fn a_flipped_byte_is_logged_with_the_name_of_its_stream() {
+    let server = restart::read_past_damage();
+    let is_report = |line: &str| {
+        line.contains("> S'") && ["corrupt", "checksum", "damage"].iter().any(|word| line.contains(word))
+    };
+    eventually(true, || server.log().lines().any(is_report));
+}
+
+#[test]
+fn a_second_server_on_the_store_is_refused_and_harms_nothing() {
+    let (mut server, mut js) = start_with_stream(json!({}));
+    js.fill("a");
+    let (status, output) = builder().jetstream_in(server.store_dir()).run_to_exit();
+    assert!(!status.success());
+    assert!(output.contains(server.store_dir().to_str().unwrap()), "{output}");
+    assert!(["lock", "in use", "another"].iter().any(|word| output.contains(word)), "{output}");
+    js.fill("b");
+    assert_eq!(restart::again(&mut server, Server::kill).held(), [1, 2]);
+}
+
+#[test]
+fn a_message_that_is_too_large_is_explained_and_never_reaches_the_disk() {
+    let (mut server, mut js) = start_with_stream(json!({"max_msg_size": 1000}));
+    let reply = js.request_with("s.a", &[("Pad", &padding(300))], "refused...".repeat(80));
+    assert_eq!(error(&reply.json()).0, 10054);
+    expect_reason(&reply, &["limit max_msg_size=1000, present 1100"]);
+    let warning = server.wait_for_log("JetStream message size exceeds limits for '$G > S'");
+    assert!(["[WRN]", "1000", "1100"].iter().all(|part| warning.contains(part)), "{warning}");
+    js.fill("a");
+    server.stop();
+    assert_eq!(restart::copies(&server.store_dir(), "refused...refused..."), []);
+}
+
+#[test]
+fn oversized_headers_are_explained() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    expect_reason(&js.request_with("s.a", &[("Pad", &padding(70_000))], ""), &["=6553", "present 70000"]);
+}
+
+#[test]
+fn the_size_warning_comes_about_once_a_second_for_each_stream() {
+    let (server, mut js) = start_with_stream(json!({"max_msg_size": 10}));
+    for name in ["QUIET", "FINE"] {
+        js.create_stream(json!({"name": name, "subjects": [name], "max_msg_size": 10}));
+    }
+    let started = Instant::now();
+    js.put("FINE", "fits");
+    for _ in 0..500 {
+        assert_eq!(error(&js.try_put("s.a", &[], [0; 11])).0, 10054);
+    }
+    js.publish("QUIET", [0; 11]);
+    let warning = |stream| format!("JetStream message size exceeds limits for '$G > {stream}'");
+    server.wait_for_log(&warning("S"));
+    server.wait_for_log(&warning("QUIET"));
+    let [flooded, quiet, fine] =
+        ["S", "QUIET", "FINE"].map(|stream| server.log().matches(&warning(stream)).count());
+    assert!(flooded as u64 <= started.elapsed().as_secs() + 2, "{flooded} warnings");
+    assert_eq!((quiet, fine), (1, 0));
+}
+
+#[test]
+fn a_full_account_is_explained_and_logged() {
+    let server = accounts::with_limits("max_file: 10000");
+    let mut js = Session::login(&server, "a");
+    js.create_stream(json!({}));
+    js.put("s.a", [0; 9000]);
+    let reply = js.request("s.a", [0; 9000]);
+    assert_eq!(error(&reply.json()).0, 10002);
+    expect_reason(&reply, &["limit max_file=10000, present "]);
+    server.wait_for_log("JetStream account limits exceeded for 'A'");
+}
+
+#[test]
+fn every_kind_of_refusal_has_a_reason_and_success_has_none() {
+    let (_server, mut js) =
+        start_with_stream(json!({"max_msgs": 1, "discard": "new", "max_consumers": 1, "allow_direct": true}));
+    assert_eq!(js.request("s.a", "").headers, "");
+    assert_eq!(js.call("STREAM.INFO.S", Value::Null).headers, "");
+    js.consumer(json!({"max_batch": 5}));
+    expect_reason(&js.request("s.a", ""), &["limit max_msgs=1"]);
+    expect_reason(&js.call("STREAM.INFO.T", Value::Null), &[]);
+    expect_reason(&js.call("STREAM.CREATE.T", json!({"name": "T", "max_msg": 1})), &["\"max_msg\""]);
+    expect_reason(&js.call("STREAM.CREATE.T", json!({"name": "T", "max_age": 60})), &["60ns", "nanoseconds"]);
+    expect_reason(&js.call("CONSUMER.CREATE.S.D", json!({"stream_name": "S"})), &["limit max_consumers=1"]);
+    expect_reason(&js.call("CONSUMER.MSG.NEXT.S.C", json!(6)), &["limit max_batch=5, present 6"]);
+    expect_reason(&js.call("DIRECT.GET.S", json!({})), &["names no message"]);
+}
+
+#[test]
+fn a_users_text_cannot_break_the_header() {
+    let (_server, mut js) = start();
+    let subject = format!("\u{e9}\r\nInjected: yes {}", "x".repeat(5000));
+    let reply = js.call("STREAM.CREATE.S", stream_config(json!({"subjects": [subject]})));
+    assert_eq!(reply.headers, format!("NATS/1.0\r\nGannet-Reason: {}\r\n\r\n", reason(&reply)));
+    assert!(reason(&reply).len() <= 1024 && reason(&reply).bytes().all(|byte| matches!(byte, b' '..=b'~')));
+}
+
+#[test]
+fn a_client_without_headers_gets_the_bare_refusal() {
+    let (server, _js) = start_with_stream(json!({"max_msg_size": 1}));
+    let mut old = RawClient::connect_with(server.addr(), json!({"headers": false, "no_responders": false}));
+    let reply = old.request("s.a", "too large");
+    assert_eq!((reply.headers.as_str(), error(&reply.json()).0), ("", 10054));
+}
+
+#[test]
+fn an_option_that_is_not_built_is_refused_by_name() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    let expect_named = |reply: Value, option: &str| {
+        let description = error(&reply).1;
+        assert!(description.contains(option) && description.contains("not supported"), "{description}");
+    };
+    for (option, value) in [
+        ("storage", json!("memory")),
+        ("compression", json!("s2")),
+        ("mirror", json!({"name": "S"})),
+        ("sources", json!([{"name": "S"}])),
+        ("subject_transform", json!({"src": "a", "dest": "b"})),
+        ("republish", json!({"dest": "b"})),
+        ("allow_msg_ttl", json!(true)),
+        ("subject_delete_marker_ttl", json!(SECOND)),
+        ("allow_msg_counter", json!(true)),
+        ("allow_atomic", json!(true)),
+        ("allow_batched", json!(true)),
+        ("allow_msg_schedules", json!(true)),
+    ] {
+        expect_named(js.try_stream(json!({"name": "T", "subjects": null, option: value})), option);
+        expect_named(js.try_update(json!({option: value})), option);
+    }
+    for (option, value) in [
+        ("priority_groups", json!(["g"])),
+        ("priority_policy", json!("overflow")),
+        ("ack_policy", json!("flow_control")),
+        ("direct", json!(true)),
+        ("sourcing", json!(true)),
+    ] {
+        expect_named(js.try_consumer(json!({option: value})), option);
+    }
+}

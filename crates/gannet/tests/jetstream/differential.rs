@@ -1,0 +1,276 @@
+//! The same random requests to gannet and to nats-server, whose answers must agree.
+//!
+//! `GANNET_REFERENCE_SERVER` names nats-server's binary. `GANNET_SEEDS=100..200` tries other seeds.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use gannet_testkit::{Builder, Message};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const STEPS: usize = 150;
+const SUBJECTS: [&str; 5] = ["s.a", "s.b", "s.c", "s.a.x", "s.b.x"];
+const FILTERS: [&str; 6] = ["s.a", "s.b", "s.*", "s.*.x", "s.a.>", "s.>"];
+const CONSUMERS: [&str; 2] = ["C", "D"];
+
+/// How long nats-server gets to finish, in the background, what it has already confirmed.
+const SETTLING: Duration = Duration::from_secs(3);
+
+#[test]
+fn random_requests_get_the_same_answers() {
+    let Some(reference) = std::env::var_os("GANNET_REFERENCE_SERVER") else {
+        eprintln!("skipped: GANNET_REFERENCE_SERVER is not set");
+        return;
+    };
+    let seeds = std::env::var("GANNET_SEEDS").unwrap_or_else(|_| "0..20".to_owned());
+    let (first, end) = seeds.split_once("..").expect("GANNET_SEEDS is FIRST..END");
+    let servers = [builder().start(), Builder::exactly(reference).jetstream().start()];
+    let mut failures = Vec::new();
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let sessions = servers.each_ref().map(|server| Session(server.client()));
+        let mut run = Run {
+            sessions,
+            rng: Rng::with_seed(seed),
+            story: Vec::new(),
+            unanswered: Vec::new(),
+            last_seq: 0,
+        };
+        if let Err(difference) = run.play() {
+            eprintln!("--- seed {seed} ---\n{}\n{difference}", run.story.join("\n"));
+            failures.push(seed);
+        }
+        for session in &mut run.sessions {
+            session.api("STREAM.DELETE.S", Value::Null);
+        }
+    }
+    assert_eq!(failures, [0; 0], "the servers differ with these seeds");
+}
+
+type Agreed<T = ()> = Result<T, String>;
+
+struct Run {
+    /// The server under test, and the reference.
+    sessions: [Session; 2],
+    rng: Rng,
+    story: Vec<String>,
+    /// Deliveries, as each server made them.
+    unanswered: Vec<[Message; 2]>,
+    last_seq: u64,
+}
+
+impl Run {
+    fn play(&mut self) -> Agreed {
+        let retention = self.pick(&["limits", "limits", "interest", "workqueue"]);
+        let config = self.stream(retention);
+        self.call("STREAM.CREATE.S", config)?;
+        for _ in 0..STEPS {
+            match self.rng.u8(..100) {
+                0..40 => self.publish()?,
+                40..55 => self.pull()?,
+                55..72 => self.answer()?,
+                72..80 => self.change_consumer()?,
+                80..89 => self.get()?,
+                89..94 => self.delete()?,
+                94..98 => self.purge()?,
+                _ => {
+                    let config = self.stream(retention);
+                    self.call("STREAM.UPDATE.S", config)?;
+                }
+            }
+            self.compare_state()?;
+        }
+        Ok(())
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    /// Mostly a recent sequence; now and then one that is not given out yet.
+    fn sequence(&mut self) -> u64 {
+        self.rng.u64(self.last_seq.saturating_sub(10).max(1)..=self.last_seq + 1)
+    }
+
+    fn stream(&mut self, retention: &str) -> Value {
+        stream_config(json!({
+            "retention": retention,
+            "max_msgs": self.pick(&[0, 0, 5, 12]),
+            "max_bytes": self.pick(&[0, 0, 0, 700]),
+            "max_msgs_per_subject": self.pick(&[0, 0, 1, 3]),
+            "max_msg_size": self.pick(&[0, 0, 70]),
+            "discard": self.pick(&["old", "old", "new"]),
+            "allow_rollup_hdrs": self.rng.bool(),
+            "allow_direct": true,
+        }))
+    }
+
+    fn publish(&mut self) -> Agreed {
+        let (subject, size) = (self.pick(&SUBJECTS), self.rng.usize(..50));
+        let header = match self.rng.u8(..20) {
+            0..3 => Some(("Nats-Msg-Id", self.rng.u8(..12).to_string())),
+            3 => Some(("Nats-Expected-Last-Sequence", (self.last_seq + self.rng.u64(..2)).to_string())),
+            4 => Some(("Nats-Expected-Last-Subject-Sequence", (self.sequence() - 1).to_string())),
+            5 => Some(("Nats-Rollup", self.pick(&["sub", "sub", "sub", "all"]).to_owned())),
+            _ => None,
+        };
+        let headers: Vec<_> = header.iter().map(|(name, value)| (*name, value.as_str())).collect();
+        let ack = self.both(format!("publish {subject} {headers:?}, {size} bytes"), |js| {
+            js.try_put(subject, &headers, "x".repeat(size))
+        })?;
+        self.last_seq = self.last_seq.max(ack["seq"].as_u64().unwrap());
+        Ok(())
+    }
+
+    fn get(&mut self) -> Agreed {
+        let request = match self.rng.u8(..3) {
+            0 => json!({"seq": self.sequence()}),
+            1 => json!({"last_by_subj": self.pick(&FILTERS)}),
+            _ => json!({"seq": self.sequence(), "next_by_subj": self.pick(&FILTERS)}),
+        };
+        self.call("STREAM.MSG.GET.S", request.clone())?;
+        self.both(format!("DIRECT.GET.S {request}"), |js| {
+            describe(&js.call("DIRECT.GET.S", request.clone()))
+        })?;
+        Ok(())
+    }
+
+    /// Which error a missing message gets depends on how nats-server's blocks lie, so only success counts.
+    fn delete(&mut self) -> Agreed {
+        let request = json!({"seq": self.sequence(), "no_erase": self.rng.u8(..5) > 0});
+        self.both(format!("STREAM.MSG.DELETE.S {request}"), |js| {
+            js.api("STREAM.MSG.DELETE.S", request.clone())["success"].take()
+        })?;
+        Ok(())
+    }
+
+    fn purge(&mut self) -> Agreed {
+        let mut request = match self.rng.u8(..3) {
+            0 => json!({}),
+            1 => json!({"seq": self.sequence()}),
+            _ => json!({"keep": self.rng.u8(1..4)}),
+        };
+        if self.rng.u8(..3) > 0 {
+            request["filter"] = self.pick(&FILTERS).into();
+        }
+        self.call("STREAM.PURGE.S", request)
+    }
+
+    fn change_consumer(&mut self) -> Agreed {
+        let name = self.pick(&CONSUMERS);
+        if self.rng.u8(..4) == 0 {
+            let prefix = format!("$JS.ACK.S.{name}.");
+            self.unanswered.retain(|[message, _]| !message.reply.as_ref().unwrap().starts_with(&prefix));
+            return self.call(&format!("CONSUMER.DELETE.S.{name}"), Value::Null);
+        }
+        let mut config = json!({
+            "durable_name": name,
+            "ack_policy": self.pick(&["explicit", "explicit", "explicit", "all", "none"]),
+            "deliver_policy": self.pick(&["all", "all", "all", "last", "new", "by_start_sequence", "last_per_subject"]),
+            "ack_wait": HOUR,
+        });
+        if config["deliver_policy"] == "by_start_sequence" {
+            config["opt_start_seq"] = self.sequence().into();
+        }
+        match self.rng.u8(..4) {
+            0 => {}
+            1 => config["filter_subjects"] = json!(["s.c", self.pick(&FILTERS)]),
+            _ => config["filter_subject"] = self.pick(&FILTERS).into(),
+        }
+        let request = json!({"stream_name": "S", "action": "create", "config": config});
+        self.both(format!("CONSUMER.CREATE.S.{name} {request}"), |js| {
+            let mut reply = masked(js.api(&format!("CONSUMER.CREATE.S.{name}"), request.clone()));
+            json!([reply["error"].take(), reply["config"].take(), reply["num_pending"].take()])
+        })?;
+        Ok(())
+    }
+
+    fn pull(&mut self) -> Agreed {
+        let (name, batch) = (self.pick(&CONSUMERS), self.rng.usize(1..5));
+        let info = self.sessions[1].api(&format!("CONSUMER.INFO.S.{name}"), Value::Null);
+        if info.get("error").is_some() {
+            return Ok(());
+        }
+        let mut answers = Vec::new();
+        self.both(format!("pull {batch} from {name}"), |js| {
+            let inbox = js.pull_from(name, json!({"batch": batch, "no_wait": true}));
+            let mut messages: Vec<Message> = Vec::new();
+            while messages.len() < batch && messages.last().is_none_or(|last| last.status().is_none()) {
+                messages.push(js.next_message_on(&inbox));
+            }
+            let described = messages.iter().map(describe).collect();
+            answers.push(messages);
+            described
+        })?;
+        if info["config"]["ack_policy"] == "none" {
+            return Ok(());
+        }
+        let pairs = answers.remove(0).into_iter().zip(answers.remove(0));
+        self.unanswered
+            .extend(pairs.filter(|(message, _)| message.reply.is_some()).map(<[Message; 2]>::from));
+        Ok(())
+    }
+
+    fn answer(&mut self) -> Agreed {
+        if !self.unanswered.is_empty() {
+            let messages = self.unanswered.remove(self.rng.usize(..self.unanswered.len()));
+            let body = self.pick(&["+ACK", "+ACK", "+ACK", "-NAK", "+TERM", "+WPI"]);
+            self.story.push(format!("{body} to {}", messages[1].reply.as_ref().unwrap()));
+            for (session, message) in self.sessions.iter_mut().zip(&messages) {
+                session.answer(message, body);
+            }
+        }
+        Ok(())
+    }
+
+    fn compare_state(&mut self) -> Agreed {
+        let deadline = Instant::now() + SETTLING;
+        loop {
+            let outcome = agree(self.sessions.each_mut().map(snapshot));
+            if outcome.is_ok() || Instant::now() > deadline {
+                return outcome.map(drop);
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    fn call(&mut self, operation: &str, body: Value) -> Agreed {
+        let without_state = json!({"state": null});
+        self.both(format!("{operation} {body}"), |js| {
+            merged(masked(js.api(operation, body.clone())), without_state.clone())
+        })?;
+        Ok(())
+    }
+
+    fn both(&mut self, step: String, ask: impl FnMut(&mut Session) -> Value) -> Agreed<Value> {
+        self.story.push(step);
+        agree(self.sessions.each_mut().map(ask))
+    }
+}
+
+fn agree([ours, theirs]: [Value; 2]) -> Agreed<Value> {
+    if ours == theirs { Ok(ours) } else { Err(format!("under test: {ours}\n reference: {theirs}")) }
+}
+
+/// The stream's state, and of each consumer what does not depend on when nats-server last looked.
+fn snapshot(js: &mut Session) -> Value {
+    let state =
+        js.ok("STREAM.INFO.S", json!({"deleted_details": true, "subjects_filter": ">"}))["state"].take();
+    let consumers = CONSUMERS.map(|name| {
+        let info = js.api(&format!("CONSUMER.INFO.S.{name}"), Value::Null);
+        json!({
+            "deliveries": info["delivered"]["consumer_seq"],
+            "num_ack_pending": info["num_ack_pending"],
+            "num_pending": info["num_pending"],
+        })
+    });
+    json!({"state": merged(state, json!({"first_ts": null, "last_ts": null})), "consumers": consumers})
+}
+
+fn describe(message: &Message) -> Value {
+    let headers = plain_headers(message);
+    let headers: Vec<_> = headers.lines().filter(|line| !line.starts_with("Nats-Time-Stamp:")).collect();
+    let delivery = message.reply.as_ref().map(|_| format!("{} {:?}", message.subject, delivery(message)));
+    json!([delivery, headers, message.text()])
+}
