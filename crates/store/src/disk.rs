@@ -1,5 +1,6 @@
 //! What all parts of a store share: its folder, its faults and the budget of its caches.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::{fmt, io};
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::GroupId;
 use crate::fs::{self, File, Folder, Mode};
 use crate::name::Name;
 
@@ -44,6 +46,14 @@ pub struct Disk {
     pub(crate) folder: Arc<dyn Folder>,
     faults: Mutex<[Option<Fault>; 3]>,
     has_fault: AtomicBool,
+    /// The bytes that the reserve file is known to have taken.
+    reserve: Mutex<u64>,
+    /// During replay, at most how many bytes it appends to segments. It has no reservations.
+    pub(crate) replay_bytes: AtomicU64,
+    /// Unused files whose removal failed.
+    leftovers: Mutex<Vec<Name>>,
+    /// Segments whose sync failed. Until they are written again, only the journal can be trusted.
+    pub(crate) doubted: Mutex<BTreeSet<(GroupId, u64)>>,
     cache_budget: u64,
     cache_used: AtomicU64,
     cache_clock: AtomicU64,
@@ -65,6 +75,10 @@ impl Disk {
             folder,
             faults: Mutex::default(),
             has_fault: AtomicBool::new(false),
+            reserve: Mutex::default(),
+            replay_bytes: AtomicU64::new(0),
+            leftovers: Mutex::default(),
+            doubted: Mutex::default(),
             cache_budget,
             cache_used: AtomicU64::new(0),
             cache_clock: AtomicU64::new(0),
@@ -88,10 +102,59 @@ impl Disk {
         self.folder.remove(&name.to_string())
     }
 
-    /// Removes a file that nothing names. If that fails, the next start removes it.
+    /// Removes a file that nothing names. If that fails, the keeper tries again.
     pub(crate) fn discard(&self, name: Name) {
         if let Err(error) = self.remove(name) {
             log::warn!("JetStream could not remove the unused file {name}: {error}");
+            self.leftovers.lock().push(name);
+        }
+    }
+
+    pub(crate) fn remove_leftovers(&self) -> io::Result<()> {
+        let mut leftovers = self.leftovers.lock();
+        while let Some(&name) = leftovers.last() {
+            self.remove(name)?;
+            leftovers.pop();
+        }
+        Ok(())
+    }
+
+    /// Grows the reserve file to `wanted` bytes. If that fails, it keeps what it had.
+    pub(crate) fn keep_reserve(&self, wanted: u64) -> io::Result<()> {
+        let mut reserve = self.reserve.lock();
+        let mut result = Ok(());
+        if *reserve < wanted {
+            result = self.open(Name::Reserve, Mode::Create).and_then(|file| {
+                let size = file.size()?;
+                file.allocate(*reserve, wanted).inspect_err(|_| drop(file.truncate(size)))
+            });
+            *reserve = if result.is_ok() { wanted } else { *reserve };
+        }
+        self.report(Duty::Reserve, result.as_ref().err());
+        result
+    }
+
+    pub(crate) fn reserve_bytes(&self) -> u64 {
+        *self.reserve.lock()
+    }
+
+    /// Gives the reserve's space to work that makes room on a full disk.
+    pub(crate) fn spend_reserve(&self) {
+        let mut reserve = self.reserve.lock();
+        // Reported first, so that publishers are turned away before the space is there to take.
+        self.report(Duty::Reserve, Some(&io::ErrorKind::StorageFull.into()));
+        *reserve = 0;
+        // Some file systems hand freed blocks out again only after a sync. The retry tells if it failed.
+        let _ = self.remove(Name::Reserve).and_then(|()| self.folder.sync());
+        self.wake_keeper();
+    }
+
+    /// Fails if what looks like damage in the group's segments may be pages that a failed sync dropped.
+    /// The journal still has those messages, so they must not be given up.
+    pub(crate) fn check_undoubted(&self, group: GroupId) -> io::Result<()> {
+        match self.doubted.lock().range((group, 0)..=(group, u64::MAX)).next() {
+            Some(&(group, file)) => Err(dropped_pages(Name::Segment { group, file })),
+            None => Ok(()),
         }
     }
 
@@ -169,4 +232,8 @@ impl Disk {
         );
         std::mem::take(&mut chores)
     }
+}
+
+pub(crate) fn dropped_pages(name: Name) -> io::Error {
+    io::Error::other(format!("{name} lost data in a failed sync. The journal has it: restart the server"))
 }

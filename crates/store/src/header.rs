@@ -34,7 +34,7 @@ fn identity(name: Name) -> (u8, u64) {
         Name::Journal(number) => (b'J', number),
         Name::Checkpoints { generation, .. } => (b'C', generation),
         Name::Segment { file, .. } => (b'S', file),
-        Name::Spare(_) | Name::Reserve => (0, 0),
+        Name::Newest(_) | Name::Spare(_) | Name::Reserve => (0, 0),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use crate::checkpoint::log::CheckpointLog;
 use crate::fs::{BLOCK, Mode};
@@ -41,6 +42,8 @@ pub struct Recovery {
     log: CheckpointLog,
     live: Vec<LiveFile>,
     free: Vec<FreeFile>,
+    /// The number of the newest journal file that is known to have been started.
+    newest: Option<u64>,
     segments: BTreeMap<GroupId, Vec<u64>>,
 }
 
@@ -57,9 +60,10 @@ impl Recovery {
     pub fn begin(disk: &Arc<Disk>) -> Result<Self, OpenError> {
         let mut names: Vec<Name> = disk.folder.list()?.iter().filter_map(|name| Name::parse(name)).collect();
         names.sort_unstable();
-        let log = find_log(disk, &names)?;
+        let mut log = find_log(disk, &names)?;
         let first_live = log.as_ref().map_or(0, |log| log.commit.position.file);
         let (mut live, mut free, mut segments) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut newest = None;
         for &name in &names {
             match name {
                 Name::Journal(number) if number >= first_live => live.push(LiveFile::inspect(disk, number)?),
@@ -68,17 +72,20 @@ impl Recovery {
                     free.push(FreeFile { name, size, soiled: size });
                 }
                 Name::Segment { group, file } => segments.entry(group).or_default().push(file),
+                Name::Newest(number) => newest = Some(number),
                 Name::Checkpoints { .. } | Name::Reserve => {}
             }
         }
 
         // Every version has been checked, so from here on files may change. After a kill, the names
         // that were listed may not be on disk yet, and the removals below rely on them.
-        log.as_ref().map_or(Ok(()), CheckpointLog::settle)?;
+        log.as_mut().map_or(Ok(()), |log| log.settle(disk))?;
         disk.folder.sync()?;
         let kept = log.as_ref().map(CheckpointLog::generation);
         for &name in names.iter().rev() {
-            if matches!(name, Name::Checkpoints { generation, .. } if Some(generation) != kept) {
+            if matches!(name, Name::Checkpoints { generation, .. } if Some(generation) != kept)
+                || matches!(name, Name::Newest(number) if Some(number) != newest)
+            {
                 disk.remove(name)?;
                 disk.folder.sync()?;
             }
@@ -91,7 +98,7 @@ impl Recovery {
                 log
             }
         };
-        let mut recovery = Self { disk: disk.clone(), log, live, free, segments };
+        let mut recovery = Self { disk: disk.clone(), log, live, free, newest, segments };
         for group in recovery.log.commit.deleted.clone() {
             recovery.keep_only(group, |_| false)?;
         }
@@ -133,7 +140,10 @@ impl Recovery {
     /// if its first file is gone, they may be the only copy, and are set aside.
     pub(crate) fn keep_only(&mut self, group: GroupId, is_named: impl Fn(u64) -> bool) -> io::Result<()> {
         let from = self.log.commit.position;
-        let journal_is_there = self.live.first().is_some_and(|file| file.number == from.file);
+        let journal_is_there = match self.live.first() {
+            Some(file) => file.number == from.file,
+            None => from.offset == 0 && self.newest < Some(from.file),
+        };
         let files = self.segments.remove(&group).unwrap_or_default();
         for name in
             files.into_iter().filter(|&file| !is_named(file)).map(|file| Name::Segment { group, file })
@@ -157,8 +167,9 @@ impl Recovery {
             self.segments.keys().filter(|group| !self.log.groups.contains_key(group)).copied().collect();
         unsaved.into_iter().try_for_each(|group| self.keep_only(group, |_| false))?;
 
+        self.disk.replay_bytes.store(self.live.iter().map(|file| file.size).sum(), Ordering::Relaxed);
         let deleted = &self.log.commit.deleted;
-        let replayed = replay(&self.disk, &self.live, from, |item| {
+        let replayed = replay(&self.disk, &self.live, from, self.newest, |item| {
             if deleted.contains(&item.group) { Ok(()) } else { deliver(item) }
         })?;
         let as_live = |file: &LiveFile| {
@@ -166,10 +177,11 @@ impl Recovery {
             (file.number, FreeFile { name: Name::Journal(file.number), size, soiled: size })
         };
         let live: VecDeque<_> = self.live.iter().map(as_live).collect();
-        if !live.is_empty() {
+        if !live.is_empty() || replayed.lost_bytes > 0 {
             self.disk.request_checkpoint();
         }
-        let journal = Journal::new(self.disk.clone(), Files::new(live, self.free, replayed.head));
+        let journal =
+            Journal::new(self.disk.clone(), Files::new(live, self.free, replayed.head), self.newest);
         let keeper = Keeper::new(self.disk, journal.clone(), self.log);
         Ok(Recovered { journal, keeper, lost_bytes: replayed.lost_bytes })
     }
@@ -184,7 +196,7 @@ fn find_log(disk: &Disk, names: &[Name]) -> Result<Option<CheckpointLog>, OpenEr
             return Ok(Some(log));
         }
     }
-    if names.iter().any(|name| matches!(name, Name::Journal(_) | Name::Segment { .. })) {
+    if names.iter().any(|name| matches!(name, Name::Journal(_) | Name::Newest(_) | Name::Segment { .. })) {
         return Err(OpenError::CheckpointsDamaged("no checkpoints file can be read".into()));
     }
     Ok(None)

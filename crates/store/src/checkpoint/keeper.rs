@@ -2,19 +2,24 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::log::{CheckpointLog, Commit};
 use super::{FileChanges, Round, Unsynced};
-use crate::disk::Duty;
+use crate::disk::{Duty, dropped_pages};
 use crate::fs::{self, Mode};
 use crate::header::HEADER_LEN;
-use crate::journal::{FreeFile, Journal, Ticket};
+use crate::journal::{FreeFile, Journal, SHORT_OF_SPACE, Ticket};
 use crate::name::Name;
 use crate::{Disk, GroupId, record};
 
 const SMALLEST_RESERVE: u64 = 256 << 10;
 const LARGEST_RESERVE: u64 = 32 << 20;
+/// The log is rewritten when it is twice what it needs to be, and this much more.
+const SLACK: u64 = 128 << 10;
+/// Checkpoints on a full disk live on the reserve's space, and the rewrite must fit in there too.
+const SLACK_WHEN_FULL: u64 = 16 << 10;
 
 /// Does a store's slow work, one step at a time. Its owner calls `begin`, has the groups add to the
 /// round, and calls `commit` until that succeeds; and `tidy` in between.
@@ -27,7 +32,6 @@ pub struct Keeper {
     copies: Copies,
     /// A failed rewrite may have left files that recovery would prefer to the log.
     may_have_successor: bool,
-    reserve: u64,
 }
 
 #[derive(PartialEq)]
@@ -40,7 +44,7 @@ enum Copies {
 impl Keeper {
     pub(crate) fn new(disk: Arc<Disk>, journal: Arc<Journal>, log: CheckpointLog) -> Self {
         let deleted = log.commit.deleted.iter().map(|&group| (group, Ticket::default())).collect();
-        Self { disk, journal, log, deleted, copies: Copies::Unchecked, may_have_successor: false, reserve: 0 }
+        Self { disk, journal, log, deleted, copies: Copies::Unchecked, may_have_successor: false }
     }
 
     /// Waits until there may be work, and says whether a checkpoint is wanted.
@@ -50,11 +54,14 @@ impl Keeper {
 
     /// Begins a checkpoint at the journal's head.
     pub fn begin(&self) -> Round {
+        // Groups apply their last entries after the journal has been read, so replay ends only here.
+        self.disk.replay_bytes.store(0, Ordering::Relaxed);
         let files = self.journal.files.lock();
         Round {
             position: files.head(),
             ticket: files.head_ticket(),
             erases: false,
+            sync_failed: false,
             groups: Vec::new(),
             deleted: Vec::new(),
             files: FileChanges::default(),
@@ -64,10 +71,10 @@ impl Keeper {
 
     /// Begins a checkpoint after which no journal file holds anything that was written before now.
     pub fn begin_erasing(&mut self) -> io::Result<Round> {
-        // Free files first: the journal may move into one at any moment.
+        // Free files first, so that the journal has a clean one to move into.
         let soiled = self.journal.files.lock().take_soiled();
-        self.free_files(soiled, true)?;
-        self.journal.seal();
+        self.free_files(soiled, true);
+        self.free_files(self.journal.seal_and_take_soiled(), true);
         Ok(Round { erases: true, ..self.begin() })
     }
 
@@ -75,12 +82,17 @@ impl Keeper {
     /// `WouldBlock` means that the journal has yet to write what the round waits for.
     pub fn commit(&mut self, round: &mut Round) -> io::Result<()> {
         if self.journal.durable() < round.needs {
+            // The journal may in turn be waiting for this checkpoint.
+            self.journal.files.lock().is_awaited = true;
+            self.journal.wake();
             return Err(io::ErrorKind::WouldBlock.into());
         }
+        self.journal.files.lock().is_awaited = false;
         self.deleted.retain(|&(_, ticket)| ticket > round.ticket);
         let mut result = self.write(round);
         if result.as_ref().is_err_and(fs::is_full) {
-            self.spend_reserve();
+            self.drop_surplus(true);
+            self.disk.spend_reserve();
             result = self.write(round);
         }
         let result = result.and_then(|()| self.release(round));
@@ -93,9 +105,14 @@ impl Keeper {
             self.log.remove_successor(&self.disk)?;
             self.may_have_successor = false;
         }
-        while let Some(segment) = round.files.unsynced.last_mut() {
-            sync_segment(&self.disk, segment)?;
+        while let Some(segment) = round.files.unsynced.last() {
+            sync_segment(&self.disk, segment).inspect_err(|_| round.sync_failed = true)?;
             round.files.unsynced.pop();
+        }
+        // A failed sync also hits what was appended after its round's bytes, so the doubt lasts until
+        // the next round has written that again.
+        if !round.sync_failed {
+            self.disk.doubted.lock().clear();
         }
         self.disk.folder.sync()?;
         let deleted =
@@ -109,10 +126,10 @@ impl Keeper {
 
     fn release(&mut self, round: &mut Round) -> io::Result<()> {
         let freed = self.journal.files.lock().take_before(round.position);
-        self.free_files(freed, round.erases)?;
+        self.free_files(freed, round.erases);
         if round.erases {
             let soiled = self.journal.files.lock().take_soiled();
-            self.free_files(soiled, true)?;
+            self.free_files(soiled, true);
         }
         self.journal.wake();
         while let Some(&name) = round.files.erased.last() {
@@ -122,12 +139,17 @@ impl Keeper {
             round.files.obsolete.extend(round.files.erased.pop());
         }
         round.files.obsolete.drain(..).for_each(|name| self.disk.discard(name));
+        if round.erases {
+            // Compaction may have left older copies, which a power cut must not bring back.
+            self.disk.remove_leftovers()?;
+            self.disk.folder.sync()?;
+        }
         Ok(())
     }
 
-    /// Offers files to the journal, zeroed if asked. One that cannot be zeroed is removed.
-    fn free_files(&self, files: Vec<FreeFile>, zeroed: bool) -> io::Result<()> {
-        let mut outcome = Ok(());
+    /// Offers files to the journal, zeroed if asked. One that cannot be zeroed is removed, since the
+    /// journal would keep what it holds in a live file.
+    fn free_files(&self, files: Vec<FreeFile>, zeroed: bool) {
         for file in files {
             let zero = || fs::write_zeroes(&*self.disk.open(file.name, Mode::Direct)?, file.soiled);
             if !zeroed {
@@ -135,21 +157,30 @@ impl Keeper {
             } else if zero().is_ok() {
                 self.journal.files.lock().put_back(FreeFile { soiled: 0, ..file });
             } else {
-                outcome = outcome.and(self.disk.remove(file.name));
+                self.disk.discard(file.name);
             }
         }
-        outcome
+    }
+
+    fn drop_surplus(&self, is_short: bool) {
+        let surplus = self.journal.files.lock().take_surplus(is_short);
+        surplus.into_iter().for_each(|file| self.disk.discard(file.name));
     }
 
     /// Keeps the reserve, a spare journal file and two good copies of the checkpoints. What fails
     /// here is tried again at the next call.
     pub fn tidy(&mut self) {
-        let reserved = self.keep_reserve();
-        self.disk.report(Duty::Reserve, reserved.as_ref().err());
-        let surplus = self.journal.files.lock().take_surplus(reserved.is_err());
-        surplus.into_iter().for_each(|file| self.disk.discard(file.name));
-        let wanted = self.journal.files.lock().spare_wanted();
-        if let Some(Err(error)) = wanted.filter(|_| reserved.is_ok()).map(|size| self.fill_spare(size)) {
+        // Each was logged when its removal first failed.
+        let _ = self.disk.remove_leftovers();
+        let is_short = self.disk.free_bytes().is_ok_and(|free| free < SHORT_OF_SPACE);
+        self.drop_surplus(is_short);
+        if is_short && self.journal.files.lock().has_full_file() {
+            self.disk.request_checkpoint();
+        }
+        // A checkpoint may be as large as everything that the log holds, and is written twice.
+        let reserve = (2 * self.log.needed_bytes()).next_power_of_two();
+        let is_full = self.disk.keep_reserve(reserve.clamp(SMALLEST_RESERVE, LARGEST_RESERVE)).is_err();
+        if !is_full && let Err(error) = self.fill_spare() {
             log::debug!("JetStream could not fill a journal file ahead: {error}");
         }
         if self.copies == Copies::Unchecked {
@@ -160,14 +191,14 @@ impl Keeper {
                 );
             }
         }
-        if (self.copies == Copies::Differ || self.log.is_mostly_garbage()) && !self.may_have_successor {
+        let is_wasteful = self.log.is_mostly_garbage(if is_full { SLACK_WHEN_FULL } else { SLACK });
+        if (self.copies == Copies::Differ || is_wasteful) && !self.may_have_successor {
             self.rewrite_log();
         }
     }
 
     fn rewrite_log(&mut self) {
-        if self.disk.free_bytes().is_ok_and(|free| free < 2 * self.log.needed_bytes() + SMALLEST_RESERVE / 4)
-        {
+        if self.disk.free_bytes().is_ok_and(|free| free < 2 * self.log.needed_bytes() + SLACK_WHEN_FULL) {
             return;
         }
         match self.log.rewrite(&self.disk) {
@@ -179,10 +210,9 @@ impl Keeper {
         }
     }
 
-    fn fill_spare(&self, size: u64) -> io::Result<()> {
-        if self.disk.free_bytes()? < 2 * size {
-            return Ok(());
-        }
+    fn fill_spare(&self) -> io::Result<()> {
+        let free_bytes = self.disk.free_bytes()?;
+        let Some(size) = self.journal.files.lock().spare_wanted(free_bytes) else { return Ok(()) };
         let name = Name::Spare(self.disk.random()?);
         let file = self.disk.open(name, Mode::Direct)?;
         file.allocate(0, size)
@@ -191,48 +221,24 @@ impl Keeper {
         self.journal.files.lock().put_back(FreeFile { name, size, soiled: 0 });
         Ok(())
     }
-
-    /// A checkpoint may be as large as everything that the log holds, and is written twice.
-    fn keep_reserve(&mut self) -> io::Result<()> {
-        let wanted =
-            (2 * self.log.needed_bytes()).next_power_of_two().clamp(SMALLEST_RESERVE, LARGEST_RESERVE);
-        if self.reserve >= wanted {
-            return Ok(());
-        }
-        let file = self.disk.open(Name::Reserve, Mode::Create)?;
-        file.allocate(self.reserve, wanted).inspect_err(|_| drop(file.truncate(self.reserve)))?;
-        self.reserve = wanted;
-        Ok(())
-    }
-
-    fn spend_reserve(&mut self) {
-        // Reported first, so that publishers are turned away before the space is there to take.
-        self.disk.report(Duty::Reserve, Some(&io::ErrorKind::StorageFull.into()));
-        self.reserve = 0;
-        self.disk.discard(Name::Reserve);
-        let surplus = self.journal.files.lock().take_surplus(true);
-        surplus.into_iter().for_each(|file| self.disk.discard(file.name));
-        // Some file systems hand freed blocks out again only after a sync. The retry tells if it failed.
-        let _ = self.disk.folder.sync();
-    }
 }
 
 /// After a failed sync the kernel may have dropped the pages or marked them clean, and a second sync
 /// would succeed without writing them. So they are written again, if their checksums still hold.
-fn sync_segment(disk: &Disk, segment: &mut Unsynced) -> io::Result<()> {
+fn sync_segment(disk: &Disk, segment: &Unsynced) -> io::Result<()> {
     let name = Name::Segment { group: segment.group, file: segment.file };
     // A segment that someone has deleted is found and reported by its first reader.
     let Some(file) = disk.open_if_present(name)? else { return Ok(()) };
-    if segment.sync_failed {
+    let key = (segment.group, segment.file);
+    if disk.doubted.lock().contains(&key) {
         let len = (segment.bytes.end - segment.bytes.start) as usize;
         let bytes = file.read(segment.bytes.start, len)?;
         let header = if segment.bytes.start == 0 { HEADER_LEN } else { 0 };
         let whole = record::scan(&bytes, segment.group).filter(|(_, found)| found.is_whole(segment.group));
         if header + whole.map(|(_, found)| found.bytes.len()).sum::<usize>() != len {
-            let text = format!("{name} lost data in a failed sync. The journal has it: restart the server");
-            return Err(io::Error::other(text));
+            return Err(dropped_pages(name));
         }
         file.write_all_at(&bytes, segment.bytes.start)?;
     }
-    file.sync().inspect_err(|_| segment.sync_failed = true)
+    file.sync().inspect_err(|_| _ = disk.doubted.lock().insert(key))
 }

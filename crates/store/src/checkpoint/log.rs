@@ -21,8 +21,6 @@ const HEAD: u8 = 1;
 const PART: u8 = 2;
 const CLEAR_PARTS: u8 = 3;
 const COMMIT: u8 = 4;
-/// The log is rewritten when it is twice what it needs to be, and this much more.
-const SLACK: u64 = 128 << 10;
 const BUFFER: usize = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,6 +51,8 @@ pub(crate) struct CheckpointLog {
     generation: u64,
     seed: u64,
     copies: [Option<Box<dyn File>>; 2],
+    /// Where the last checkpoint starts, and where its commit does.
+    last: (u64, u64),
     end: u64,
     pub groups: BTreeMap<GroupId, Places>,
     pub commit: Commit,
@@ -67,8 +67,9 @@ impl CheckpointLog {
     pub fn open(disk: &Disk, generation: u64) -> Result<Option<Self>, OpenError> {
         let copies = [disk.open_if_present(name(generation, 0))?, disk.open_if_present(name(generation, 1))?];
         let mut header = None;
-        for file in copies.iter().flatten() {
-            header = header.or(Header::decode(&file.read(0, HEADER_LEN)?, name(generation, 0))?);
+        for (copy, file) in copies.iter().enumerate() {
+            let bytes = file.as_ref().map_or(Ok(Vec::new()), |file| file.read(0, HEADER_LEN))?;
+            header = header.or(Header::decode(&bytes, name(generation, copy))?);
         }
         let Some(header) = header else { return Ok(None) };
         let mut log = Self { seed: header.seed, copies, ..Self::blank(generation, 0) };
@@ -103,6 +104,7 @@ impl CheckpointLog {
             generation,
             seed: 0,
             copies: [None, None],
+            last: (0, 0),
             end: HEADER_LEN as u64,
             groups: BTreeMap::new(),
             commit,
@@ -116,6 +118,7 @@ impl CheckpointLog {
     fn adopt(&mut self, listed: Vec<Listed>, commit: Commit, end: u64) {
         for (kind, group, place) in listed {
             match kind {
+                COMMIT => self.last = (self.end, place.offset),
                 HEAD => self.groups.entry(group).or_default().head = Some(place),
                 PART => self.groups.entry(group).or_default().parts.push(place),
                 CLEAR_PARTS => self.groups.entry(group).or_default().parts.clear(),
@@ -164,12 +167,34 @@ impl CheckpointLog {
     }
 
     /// Cuts off a torn append, and syncs what was read.
-    pub fn settle(&self) -> io::Result<()> {
-        for file in self.copies.iter().flatten() {
+    pub fn settle(&mut self, disk: &Disk) -> io::Result<()> {
+        for copy in 0..2 {
+            // Even an empty second copy tells a torn append to the first from damage.
+            if self.copies[copy].is_none() {
+                self.copies[copy] = Some(disk.open(name(self.generation, copy), Mode::Create)?);
+            }
+        }
+        for (copy, file) in self.copies.iter().flatten().enumerate() {
+            if !self.read_copy(&**file, self.last.1, &mut Vec::new())? {
+                let name = name(self.generation, copy);
+                log::warn!("JetStream found {name} damaged or unfinished, and uses its other copy");
+                self.write_last_again()?;
+            }
             if file.size()? > self.end {
                 file.truncate(self.end)?;
             }
-            file.sync()?;
+        }
+        self.copies.iter().flatten().try_for_each(|file| file.sync())
+    }
+
+    /// A checkpoint that never reached the second copy may have failed its sync in the first, and be
+    /// only in the page cache, where no later sync would find it.
+    fn write_last_again(&self) -> io::Result<()> {
+        let start = if self.last.0 == HEADER_LEN as u64 { 0 } else { self.last.0 };
+        for file in self.copies.iter().flatten() {
+            for offset in (start..self.end).step_by(BUFFER) {
+                file.write_all_at(&file.read(offset, BUFFER.min((self.end - offset) as usize))?, offset)?;
+            }
         }
         Ok(())
     }
@@ -192,8 +217,8 @@ impl CheckpointLog {
             .sum()
     }
 
-    pub fn is_mostly_garbage(&self) -> bool {
-        self.end > 2 * self.needed_bytes() + SLACK
+    pub fn is_mostly_garbage(&self, slack: u64) -> bool {
+        self.end > 2 * self.needed_bytes() + slack
     }
 
     /// Appends a checkpoint to both copies. After an error, call it again with the same checkpoint:

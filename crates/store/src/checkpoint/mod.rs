@@ -36,7 +36,6 @@ pub(crate) struct Unsynced {
     pub group: GroupId,
     pub file: u64,
     pub bytes: Range<u64>,
-    pub sync_failed: bool,
 }
 
 /// One checkpoint in the making. It must be committed before the next is begun, since its groups
@@ -46,6 +45,8 @@ pub struct Round {
     /// Every item up to this one lies before `position`.
     pub(crate) ticket: Ticket,
     pub(crate) erases: bool,
+    /// A segment could not be synced at the first attempt.
+    pub(crate) sync_failed: bool,
     pub(crate) groups: Vec<GroupCheckpoint>,
     pub(crate) deleted: Vec<GroupId>,
     pub(crate) files: FileChanges,

@@ -1,6 +1,8 @@
 //! The one folder that holds a store, as a trait, so that tests can cut its power.
 
 mod os;
+#[cfg(feature = "sim")]
+pub mod sim;
 
 use std::io;
 

@@ -1,13 +1,15 @@
 //! Which journal files are live and which are free, and how large the next should be.
 
 use std::collections::VecDeque;
+use std::io;
 
 use super::{Position, Ticket};
+use crate::fs::File;
 use crate::name::Name;
 
 /// Small enough for a whole store to work in 4 MiB.
 pub(super) const SMALLEST_FILE: u64 = 512 << 10;
-const LARGEST_FILE: u64 = 16 << 20;
+pub(super) const LARGEST_FILE: u64 = 16 << 20;
 /// A file takes at most this share of the free disk.
 const DISK_SHARE: u64 = 64;
 /// A checkpoint is asked for when this many files are full.
@@ -15,6 +17,8 @@ const CHECKPOINT_AT: usize = 3;
 /// Writes wait for a checkpoint when this many files are full. This bounds the time of recovery.
 const MOST_LIVE: usize = 16;
 const MOST_FREE: usize = 6;
+/// With less free space than this, the journal makes do with two files, and leaves the rest to messages.
+pub(crate) const SHORT_OF_SPACE: u64 = 8 * SMALLEST_FILE;
 
 /// A file that the journal may use next.
 pub(crate) struct FreeFile {
@@ -22,6 +26,21 @@ pub(crate) struct FreeFile {
     pub size: u64,
     /// How far it may still hold messages from an earlier use.
     pub soiled: u64,
+}
+
+impl FreeFile {
+    /// One that does not exist yet.
+    pub(super) fn unmade(id: u64) -> Self {
+        Self { name: Name::Spare(id), size: 0, soiled: 0 }
+    }
+
+    pub(super) fn grow(&mut self, file: &dyn File, size: u64) -> io::Result<()> {
+        if size > self.size {
+            file.allocate(self.size, size).inspect_err(|_| drop(file.truncate(self.size)))?;
+            self.size = size;
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Files {
@@ -33,11 +52,20 @@ pub(crate) struct Files {
     wanted_size: u64,
     /// Filling a file ahead doubles the bytes written, which pays only if its writes are small.
     fill_ahead: bool,
+    /// A checkpoint waits for entries to be written again, so writes must not wait for it.
+    pub is_awaited: bool,
 }
 
 impl Files {
     pub fn new(live: VecDeque<(u64, FreeFile)>, free: Vec<FreeFile>, head: Position) -> Self {
-        Self { live, free, head: (head, Ticket::default()), wanted_size: SMALLEST_FILE, fill_ahead: true }
+        Self {
+            live,
+            free,
+            head: (head, Ticket::default()),
+            wanted_size: SMALLEST_FILE,
+            fill_ahead: true,
+            is_awaited: false,
+        }
     }
 
     pub fn head(&self) -> Position {
@@ -79,13 +107,27 @@ impl Files {
     }
 
     pub(super) fn is_at_limit(&self) -> bool {
-        self.live.len() >= MOST_LIVE
+        self.live.len() >= MOST_LIVE && !self.is_awaited
     }
 
     /// The size of the file that the keeper should fill ahead, if one is needed.
-    pub fn spare_wanted(&self) -> Option<u64> {
+    pub fn spare_wanted(&self, free_bytes: u64) -> Option<u64> {
+        if self.sizes().filter(|&size| size >= SMALLEST_FILE).count() < 2 {
+            // A full disk needs one to write to while a checkpoint frees the other.
+            return (free_bytes >= SMALLEST_FILE).then_some(SMALLEST_FILE);
+        }
         let has_one = self.free.iter().any(|file| file.size >= self.wanted_size);
-        (self.fill_ahead && !has_one).then_some(self.wanted_size)
+        (self.fill_ahead && !has_one && free_bytes >= SHORT_OF_SPACE.max(2 * self.wanted_size))
+            .then_some(self.wanted_size)
+    }
+
+    /// Whether a checkpoint would free a file.
+    pub fn has_full_file(&self) -> bool {
+        self.live.len() > 1
+    }
+
+    pub(super) fn sizes(&self) -> impl Iterator<Item = u64> {
+        self.live.iter().map(|(_, file)| file).chain(&self.free).map(|file| file.size)
     }
 
     pub(super) fn take_largest(&mut self) -> Option<FreeFile> {
@@ -111,12 +153,12 @@ impl Files {
         self.free.push(file);
     }
 
-    /// Takes the free files that are not worth their space. Two stay, so that a full disk still has a
-    /// journal.
-    pub fn take_surplus(&mut self, disk_is_full: bool) -> Vec<FreeFile> {
+    /// Takes the free files that are not worth their space. The largest stays, and two files in all, so
+    /// that a full disk still has a journal.
+    pub fn take_surplus(&mut self, is_short: bool) -> Vec<FreeFile> {
         self.free.sort_by_key(|file| std::cmp::Reverse(file.size));
         let useful = self.free.iter().take_while(|file| file.size >= self.wanted_size).count();
-        let keep = if disk_is_full { 2 } else { useful.clamp(2, MOST_FREE) };
+        let keep = if is_short { 1 + usize::from(self.live.is_empty()) } else { useful.clamp(2, MOST_FREE) };
         self.free.split_off(keep.min(self.free.len()))
     }
 }

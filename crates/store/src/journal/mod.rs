@@ -17,12 +17,15 @@ use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Duty;
+use crate::fs::Mode;
 use crate::{Disk, GroupId};
-pub(crate) use files::{Files, FreeFile};
+pub(crate) use files::{Files, FreeFile, SHORT_OF_SPACE};
 use writer::Writer;
 
 /// After this long without work an empty write follows, which proves that the one before was not torn.
 const IDLE: Duration = Duration::from_secs(1);
+/// A file's header and a write's frames, directory and padding fit in this.
+const WRITE_OVERHEAD: u64 = 32 << 10;
 const RETRY: Duration = Duration::from_millis(100);
 
 /// One fact about one group.
@@ -87,9 +90,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub(crate) fn new(disk: Arc<Disk>, files: Files) -> Arc<Self> {
+    pub(crate) fn new(disk: Arc<Disk>, files: Files, newest: Option<u64>) -> Arc<Self> {
         Arc::new(Self {
-            writer: Mutex::new(Writer::new(files.head())),
+            writer: Mutex::new(Writer::new(files.head(), newest)),
             files: Mutex::new(files),
             disk,
             queue: Mutex::default(),
@@ -121,13 +124,21 @@ impl Journal {
         Ticket(self.durable.load(Ordering::Acquire))
     }
 
-    /// Checks that the journal could take a message of `len` bytes, even if it needs a larger file.
+    /// Makes sure that the journal has a file for an entry of `len` bytes: its bulk, and its control
+    /// bytes twice. Without one, the entry would hold up the deletions that a full disk waits for.
+    /// The largest file is always kept, so this seldom touches the disk, and never below 480 KiB.
     pub fn check_room(&self, len: usize) -> io::Result<()> {
-        let len = len as u64;
-        if len > files::SMALLEST_FILE / 2 && self.disk.free_bytes()? < 2 * len + files::SMALLEST_FILE {
-            return Err(io::ErrorKind::StorageFull.into());
+        let needed = (len as u64 + WRITE_OVERHEAD).next_multiple_of(files::SMALLEST_FILE / 8);
+        if needed <= files::SMALLEST_FILE || self.files.lock().sizes().any(|size| size >= needed) {
+            return Ok(());
         }
-        Ok(())
+        // With the writer held, no file is on its way from free to live.
+        let _writer = self.writer.lock();
+        let unmade = FreeFile::unmade(self.disk.random()?);
+        let mut free = self.files.lock().take_largest().unwrap_or(unmade);
+        let result = self.disk.open(free.name, Mode::Create).and_then(|file| free.grow(&*file, needed));
+        self.files.lock().put_back(free);
+        result
     }
 
     /// Writes and syncs all that has gathered. After an error nothing is lost, and a later call goes on.
@@ -166,7 +177,17 @@ impl Journal {
 
     /// Ends the present file, so that a checkpoint can free it.
     pub fn seal(&self) {
+        self.leave_file(&mut self.writer.lock());
+    }
+
+    /// In one step, so that the journal cannot move into a file that still holds old messages.
+    pub(crate) fn seal_and_take_soiled(&self) -> Vec<FreeFile> {
         let mut writer = self.writer.lock();
+        self.leave_file(&mut writer);
+        self.files.lock().take_soiled()
+    }
+
+    fn leave_file(&self, writer: &mut Writer) {
         writer.leave_file();
         self.files.lock().advance(writer.position(), self.durable());
     }

@@ -12,7 +12,7 @@ use std::io;
 
 use bytes::Bytes;
 
-use super::files::SMALLEST_FILE;
+use super::files::LARGEST_FILE;
 use super::format::{self, FIRST_WRITE, Write};
 use super::{Item, Position};
 use crate::fs::{BLOCK, Mode};
@@ -49,7 +49,7 @@ pub(crate) struct Replayed {
 struct Reader<F> {
     deliver: F,
     /// The last write found. What it is depends on what follows.
-    undecided: Option<(u64, Write)>,
+    undecided: Option<(Position, Write)>,
     next_number: u64,
     /// Unreadable bytes since the last write found. They held writes only if numbers are missing.
     skipped: u64,
@@ -62,6 +62,7 @@ pub(crate) fn replay(
     disk: &Disk,
     files: &[LiveFile],
     from: Position,
+    newest: Option<u64>,
     deliver: impl FnMut(Item) -> io::Result<()>,
 ) -> io::Result<Replayed> {
     let mut reader = Reader {
@@ -73,17 +74,18 @@ pub(crate) fn replay(
         lost_bytes: 0,
     };
     let mut next_file = from.file;
-    let largest = files.iter().map(|file| file.size).fold(SMALLEST_FILE, u64::max);
+    let largest = files.iter().map(|file| file.size).fold(LARGEST_FILE, u64::max);
     for file in files {
-        reader.skipped += (file.number - next_file).saturating_mul(largest);
+        reader.skip((file.number - next_file).saturating_mul(largest));
         reader.read_file(disk, file, if file.number == from.file { from.offset } else { 0 })?;
         next_file = file.number + 1;
     }
-    if files.is_empty() && from.offset > 0 {
-        reader.broken(from.file, "is missing", largest);
-        next_file += 1;
+    let newest = newest.max((from.offset > 0).then_some(from.file));
+    if let Some(newest) = newest.filter(|&newest| newest >= next_file) {
+        reader.broken(newest, "is missing", (newest - next_file + 1).saturating_mul(largest));
+        next_file = newest + 1;
     }
-    reader.finish()?;
+    reader.finish(disk)?;
     Ok(Replayed {
         head: Position { file: next_file, offset: 0, write: reader.next_number },
         lost_bytes: reader.lost_bytes,
@@ -91,29 +93,38 @@ pub(crate) fn replay(
 }
 
 impl<F: FnMut(Item) -> io::Result<()>> Reader<F> {
+    fn skip(&mut self, bytes: u64) {
+        self.skipped = self.skipped.saturating_add(bytes);
+    }
+
+    fn lose(&mut self, bytes: u64) {
+        self.lost_bytes = self.lost_bytes.saturating_add(bytes);
+    }
+
     fn broken(&mut self, file: u64, how: &str, bytes: u64) {
         log::error!("JetStream journal damage: {} {how}", Name::Journal(file));
-        self.skipped += bytes;
+        self.skip(bytes);
         self.file_is_broken = true;
     }
 
     fn read_file(&mut self, disk: &Disk, live: &LiveFile, from: u64) -> io::Result<()> {
         let Some(header) = live.header else {
-            self.broken(live.number, "has no readable header", live.size.max(SMALLEST_FILE));
+            self.broken(live.number, "has no readable header", live.size.max(LARGEST_FILE));
             return Ok(());
         };
         let file = disk.open(Name::Journal(live.number), Mode::Existing)?;
-        // After a kill, what is read here may be only in the page cache, and it is about to be served.
-        file.sync()?;
         let from = from.max(FIRST_WRITE);
         let bytes = Bytes::from(file.read(from, live.size.min(header.size).saturating_sub(from) as usize)?);
         let mut offset = 0;
         while let Some(write) = format::find(&bytes, offset, header.seed) {
-            self.skipped += (write.start - offset) as u64;
+            self.skip((write.start - offset) as u64);
             offset = write.end;
-            self.found(live.number, write)?;
+            self.found(
+                Position { file: live.number, offset: from + write.start as u64, write: write.number },
+                write,
+            )?;
         }
-        self.skipped += bytes.len().saturating_sub(offset) as u64;
+        self.skip(bytes.len().saturating_sub(offset) as u64);
         if live.size < header.size {
             self.broken(
                 live.number,
@@ -124,23 +135,23 @@ impl<F: FnMut(Item) -> io::Result<()>> Reader<F> {
         Ok(())
     }
 
-    fn found(&mut self, file: u64, write: Write) -> io::Result<()> {
-        if let Some((its_file, earlier)) =
+    fn found(&mut self, at: Position, write: Write) -> io::Result<()> {
+        if let Some((earlier_at, earlier)) =
             self.undecided.take().filter(|(_, earlier)| earlier.number < write.number)
         {
-            self.accept(its_file, earlier)?;
+            self.accept(earlier_at.file, earlier)?;
         }
         if write.number > self.next_number {
             let (first, last) = (self.next_number, write.number - 1);
             log::error!(
                 "JetStream journal damage: writes {first} to {last}, in or before {}, are lost",
-                Name::Journal(file)
+                Name::Journal(at.file)
             );
-            self.lost_bytes += self.skipped.max(BLOCK as u64);
+            self.lose(self.skipped.max(BLOCK as u64));
         }
         (self.skipped, self.file_is_broken) = (0, false);
         self.next_number = write.number;
-        self.undecided = Some((file, write));
+        self.undecided = Some((at, write));
         Ok(())
     }
 
@@ -152,29 +163,39 @@ impl<F: FnMut(Item) -> io::Result<()>> Reader<F> {
                 write.number,
                 Name::Journal(file)
             );
-            self.lost_bytes += (write.end - write.start) as u64;
+            self.lose((write.end - write.start) as u64);
             return Ok(());
         };
         items.into_iter().try_for_each(&mut self.deliver)
     }
 
-    fn finish(&mut self) -> io::Result<()> {
-        if self.file_is_broken {
-            self.lost_bytes += self.skipped;
-        }
+    fn finish(&mut self, disk: &Disk) -> io::Result<()> {
         match self.undecided.take() {
-            Some((file, write)) if self.file_is_broken || (write.items.is_some() && write.bulk_is_whole) => {
-                self.accept(file, write)
+            Some((at, write)) if self.file_is_broken => self.accept(at.file, write)?,
+            Some((at, write)) if write.items.is_some() && write.bulk_is_whole => {
+                write_again(disk, at, write.end - write.start)?;
+                self.accept(at.file, write)?;
             }
-            Some((file, write)) => {
-                let name = Name::Journal(file);
-                log::warn!(
-                    "JetStream dropped the unfinished last write of its journal, number {} in {name}",
-                    write.number
-                );
-                Ok(())
-            }
-            None => Ok(()),
+            Some((at, write)) => log::warn!(
+                "JetStream dropped the unfinished last write of its journal, number {} in {}",
+                write.number,
+                Name::Journal(at.file)
+            ),
+            None => {}
         }
+        if self.file_is_broken {
+            self.lose(self.skipped);
+            // The gap in the numbers reports the loss again, if the next start comes before a checkpoint.
+            self.next_number += 1;
+        }
+        Ok(())
     }
+}
+
+/// Every write but the last was synced before the next began. The last may be only in the page cache,
+/// and it is about to be served. A sync alone would not do: after one that failed, it writes nothing.
+fn write_again(disk: &Disk, at: Position, len: usize) -> io::Result<()> {
+    let file = disk.open(Name::Journal(at.file), Mode::Existing)?;
+    file.write_all_at(&file.read(at.offset, len)?, at.offset)?;
+    file.sync()
 }

@@ -26,6 +26,7 @@ struct Present {
     offset: u64,
     started: Instant,
     writes: u64,
+    name_is_synced: bool,
 }
 
 pub(super) struct Writer {
@@ -33,6 +34,8 @@ pub(super) struct Writer {
     /// The number of the present file, or of the next if there is none.
     file_number: u64,
     write_number: u64,
+    /// The number in the name of the [`Name::Newest`] file, if there is one.
+    newest: Option<u64>,
     /// Kept until they are synced: after a failure they are written again from here.
     items: VecDeque<Item>,
     plan: Plan,
@@ -41,11 +44,12 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(head: Position) -> Self {
+    pub fn new(head: Position, newest: Option<u64>) -> Self {
         Self {
             present: None,
             file_number: head.file,
             write_number: head.write,
+            newest,
             items: VecDeque::new(),
             plan: Plan::default(),
             buffer: AlignedBuffer::default(),
@@ -90,6 +94,12 @@ impl Writer {
             self.plan.fill(self.items.iter(), self.room().min(LARGEST_WRITE) as usize);
         }
         let present = self.present.as_mut().expect("there is room, so there is a file");
+        if !present.name_is_synced {
+            // The name must be on disk before any write in the file is acknowledged.
+            disk.folder.sync()?;
+            present.name_is_synced = true;
+            self.newest = mark_newest(disk, self.newest, self.file_number);
+        }
         let bytes = self.buffer.get(self.plan.len());
         self.plan.encode(self.items.iter(), self.write_number, present.header.seed, bytes);
         if let Err(error) =
@@ -138,16 +148,21 @@ impl Writer {
         }
         let seed = disk.random()?;
         let free = files.lock().take_largest();
-        let mut free = free.unwrap_or(FreeFile { name: Name::Spare(seed), size: 0, soiled: 0 });
+        let mut free = free.unwrap_or(FreeFile::unmade(seed));
         let wanted = files.lock().wanted_size();
         match self.claim(disk, &mut free, wanted, seed) {
             Ok(file) => {
                 let header = Header { seed, size: free.size };
-                self.present =
-                    Some(Present { file, header, offset: FIRST_WRITE, started: Instant::now(), writes: 0 });
+                self.present = Some(Present {
+                    file,
+                    header,
+                    offset: FIRST_WRITE,
+                    started: Instant::now(),
+                    writes: 0,
+                    name_is_synced: false,
+                });
                 files.lock().start(self.file_number, free);
-                // The name must be on disk before any write in the file is acknowledged.
-                disk.folder.sync().inspect_err(|_| self.abandon_file(files))
+                Ok(())
             }
             Err(error) => {
                 files.lock().put_back(free);
@@ -168,14 +183,7 @@ impl Writer {
         let name = Name::Journal(self.file_number);
         let file = disk.open(free.name, Mode::Direct)?;
         let needed = (FIRST_WRITE + self.plan.len() as u64).max(SMALLEST_FILE);
-        let mut grow_to = |size: u64| {
-            if size > free.size {
-                file.allocate(free.size, size).inspect_err(|_| drop(file.truncate(free.size)))?;
-                free.size = size;
-            }
-            io::Result::Ok(())
-        };
-        grow_to(wanted.max(needed)).or_else(|_| grow_to(needed))?;
+        free.grow(&*file, wanted.max(needed)).or_else(|_| free.grow(&*file, needed))?;
 
         let header = Header { seed, size: free.size }.encode(name);
         let blocks = self.buffer.get(FIRST_WRITE as usize);
@@ -189,4 +197,15 @@ impl Writer {
         free.name = name;
         Ok(file)
     }
+}
+
+/// Moves the mark to a file whose name is on disk, and says where it then is. The mark may lag, so it
+/// needs no sync, and a failure costs only the report of that file's loss.
+fn mark_newest(disk: &Disk, marked: Option<u64>, number: u64) -> Option<u64> {
+    let name = Name::Newest(number);
+    let moved = match marked {
+        Some(marked) => disk.folder.rename(&Name::Newest(marked).to_string(), &name.to_string()),
+        None => disk.open(name, Mode::Create).map(drop),
+    };
+    moved.is_ok().then_some(number)
 }

@@ -34,7 +34,7 @@ impl MessageLog {
         }
         let found = self.bytes_of(index, place).and_then(|bytes| Found::at(bytes, self.group));
         if !found.is_some_and(|found| found.record.seq == seq && found.is_whole(self.group)) {
-            self.lose(self.located(index, place));
+            self.lose(self.located(index, place))?;
             return Ok(None);
         }
         Ok(self.bytes_of(index, place).and_then(Found::unchecked).map(|found| found.record))

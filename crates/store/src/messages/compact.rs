@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use roaring::RoaringBitmap;
 
@@ -9,11 +10,18 @@ use super::segment::Segment;
 use super::tail::{LARGEST_SEGMENT, SMALLEST_SEGMENT};
 use super::{Located, MessageLog};
 use crate::header::HEADER_LEN;
+use crate::journal::SHORT_OF_SPACE;
 
 /// One rewrite reads at most this much, which bounds the pause that it causes.
 const MOST_READ: u64 = 4 * LARGEST_SEGMENT;
 /// An empty last segment below this size is cheaper to keep than to make again.
 const WORTH_DROPPING: u64 = 64 << 10;
+/// The old files go only with a checkpoint, so a copy must not take the last of the disk.
+const LEFT_FOR_CHECKPOINT: u64 = 128 << 10;
+
+fn is_sparse(segment: &Segment) -> bool {
+    3 * segment.live_bytes < segment.len - HEADER_LEN as u64
+}
 
 impl MessageLog {
     /// Rewrites one run of sparse or tiny segments. True if it did, and there may be more to do.
@@ -21,20 +29,39 @@ impl MessageLog {
         if self.tail.as_ref().is_some_and(|tail| tail.len() >= WORTH_DROPPING) {
             self.drop_empty_tail();
         }
-        let Some(run) = self.run_to_compact() else { return Ok(false) };
+        let has_sparse_tail = self.tail.as_ref().is_some_and(|tail| !tail.has_promises())
+            && self.segments.back().is_some_and(|last| last.len >= WORTH_DROPPING && is_sparse(last));
+        if !has_sparse_tail && self.run_to_compact(u64::MAX).is_none() {
+            return Ok(false);
+        }
+        let free = self.disk.free_bytes()?;
+        if has_sparse_tail && free < SHORT_OF_SPACE {
+            self.seal()?;
+        }
+        let room = (free + self.disk.reserve_bytes()).saturating_sub(self.left_for_others());
+        let Some(run) = self.run_to_compact(room) else { return Ok(false) };
+        let kept: u64 = self.segments.range(run.clone()).map(|segment| segment.live_bytes).sum();
+        if free < kept + self.left_for_others() {
+            self.disk.spend_reserve();
+        }
         self.rewrite(run, None)?.iter().for_each(|old| self.retire(old));
         Ok(true)
     }
 
-    fn run_to_compact(&self) -> Option<Range<usize>> {
+    /// The space that a copy must leave free.
+    fn left_for_others(&self) -> u64 {
+        LEFT_FOR_CHECKPOINT + self.disk.replay_bytes.load(Ordering::Relaxed)
+    }
+
+    fn run_to_compact(&self, most_kept: u64) -> Option<Range<usize>> {
         let sealed = self.segments.len() - usize::from(self.tail.is_some());
-        let is_sparse = |segment: &Segment| 3 * segment.live_bytes < segment.len - HEADER_LEN as u64;
         let is_wasteful = |segment: &Segment| is_sparse(segment) || segment.len < SMALLEST_SEGMENT / 2;
         (0..sealed).find_map(|start| {
             let (first, mut read, mut kept) = (&self.segments[start], 0, 0);
             let run = self.segments.range(start..sealed).take_while(|segment| {
-                let fits = read == 0
-                    || (read + segment.len <= MOST_READ && kept + segment.live_bytes <= LARGEST_SEGMENT);
+                let fits = kept + segment.live_bytes <= most_kept
+                    && (read == 0
+                        || (read + segment.len <= MOST_READ && kept + segment.live_bytes <= LARGEST_SEGMENT));
                 (read, kept) = (read + segment.len, kept + segment.live_bytes);
                 fits && is_wasteful(segment)
                     && first.reaches(segment.absolute(segment.live.max().unwrap_or(0)))
@@ -45,10 +72,14 @@ impl MessageLog {
     }
 
     /// Removes a message, and has the next checkpoint zero the file that held it.
+    /// That takes room for a copy of the rest of the file. On a full disk, remove the message instead.
     pub fn erase(&mut self, seq: u64) -> io::Result<()> {
         while let Some(index) = self.slot_of(seq)?.map(|(index, _)| index) {
+            if self.disk.free_bytes()? < self.segments[index].live_bytes + self.left_for_others() {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
             if self.is_tail(index) {
-                self.seal()?;
+                self.seal_early()?;
             }
             let message = self.locate(seq)?;
             for old in self.rewrite(index..index + 1, message)? {
@@ -80,7 +111,7 @@ impl MessageLog {
             return self.recount().map(|()| Vec::new());
         }
         for &seq in &damaged {
-            self.locate(seq)?.into_iter().for_each(|message| self.lose(message));
+            self.locate(seq)?.into_iter().try_for_each(|message| self.lose(message))?;
         }
         if !damaged.is_empty() {
             return Ok(Vec::new());

@@ -14,14 +14,17 @@ impl MessageLog {
         std::mem::take(&mut self.lost)
     }
 
-    pub(super) fn lose(&mut self, message: Located) {
+    pub(super) fn lose(&mut self, message: Located) -> io::Result<()> {
+        self.disk.check_undoubted(self.group)?;
         self.lost.push(message.seq);
         self.remove(message);
+        Ok(())
     }
 
     /// Reads every segment, drops the messages that are not found, and counts the rest anew. It is
     /// the only way when a record's head is damaged, since nothing else tells its subject.
     pub(super) fn recount(&mut self) -> io::Result<()> {
+        self.disk.check_undoubted(self.group)?;
         let (mut found, mut tallies) = (Vec::new(), Recount::default());
         for (index, segment) in self.segments.iter().enumerate() {
             let (mut live, mut live_bytes) = (RoaringBitmap::new(), 0);

@@ -227,10 +227,10 @@ impl MessageLog {
         }
     }
 
-    /// A file that a checkpoint names must outlive that checkpoint. Any other, replay would make again.
+    /// A file that a checkpoint names must outlive that checkpoint. Any other keeps its space as long,
+    /// since replay may need that to make it again.
     fn retire(&mut self, segment: &Segment) {
-        let name = self.name(segment.file);
-        if segment.saved_len == 0 { self.disk.discard(name) } else { self.files.obsolete.push(name) }
+        self.files.obsolete.push(self.name(segment.file));
     }
 
     /// Whether a checkpoint would give disk space back.

@@ -11,7 +11,7 @@ use super::MessageLog;
 use super::segment::Segment;
 use super::tail::Growing;
 use crate::checkpoint::Unsynced;
-use crate::{Disk, FileChanges, GroupId, Recovery, decode, encode};
+use crate::{Disk, FileChanges, GroupId, Recovery, decode, encode, fs};
 
 /// The first byte of the checkpoint parts that hold the subject index. Other values are the owner's.
 pub const SUBJECTS_PART: u8 = 0;
@@ -43,17 +43,16 @@ impl MessageLog {
 
     /// Hands over what changed since the last call, or everything. It must reach a checkpoint.
     pub fn save(&mut self, everything: bool) -> io::Result<SavedMessages> {
+        if self.flush().as_ref().is_err_and(fs::is_full) {
+            // Replay appends without reservations, and only this checkpoint can give space back.
+            self.disk.spend_reserve();
+        }
         self.flush()?;
         let mut files = std::mem::take(&mut self.files);
         for segment in &mut self.segments {
             if segment.saved_len < segment.len {
                 let bytes = segment.saved_len..segment.len;
-                files.unsynced.push(Unsynced {
-                    group: self.group,
-                    file: segment.file,
-                    bytes,
-                    sync_failed: false,
-                });
+                files.unsynced.push(Unsynced { group: self.group, file: segment.file, bytes });
                 segment.saved_len = segment.len;
             }
             segment.live.optimize();

@@ -164,11 +164,13 @@ impl MessageLog {
         }
         let undecided =
             |index: &MemoryIndex, id| index.tally(id).first < seq && filter.matches(index.name(id));
+        let before = self.count;
         self.walk(seq..=undecided_through, Direction::Forwards, undecided, |_| {
             count += 1;
             ControlFlow::Continue(())
         })?;
-        Ok(count)
+        // Damage that was found on the way has changed the tallies.
+        if self.count == before { Ok(count) } else { self.count_matching(seq, filter) }
     }
 
     /// A subject's oldest message.

@@ -5,12 +5,13 @@ use std::io;
 use super::segment::{Segment, Slot, Table};
 use super::{MessageLog, SubjectId, SubjectIndex};
 use crate::Disk;
+use crate::checkpoint::Unsynced;
 use crate::fs::{File, Mode};
 use crate::header::{HEADER_LEN, Header};
 use crate::name::Name;
 use crate::record::Found;
 
-/// A segment is ended at about the size of its stream, within these bounds: space comes back a
+/// A segment is ended at a quarter of its stream's size, within these bounds: space comes back a
 /// segment at a time, and a small stream should not sit on much more than it holds.
 pub(super) const SMALLEST_SEGMENT: u64 = 512 << 10;
 pub(super) const LARGEST_SEGMENT: u64 = 8 << 20;
@@ -121,7 +122,7 @@ impl MessageLog {
     }
 
     fn segment_size(&self) -> u64 {
-        self.bytes.clamp(SMALLEST_SEGMENT, LARGEST_SEGMENT)
+        (self.bytes / 4).clamp(SMALLEST_SEGMENT, LARGEST_SEGMENT)
     }
 
     pub(super) fn new_file(&mut self) -> Growing {
@@ -203,10 +204,27 @@ impl MessageLog {
     pub(super) fn seal(&mut self) -> io::Result<()> {
         let (Some(tail), Some(segment)) = (&mut self.tail, self.segments.back_mut()) else { return Ok(()) };
         tail.finish(&self.disk)?;
+        if segment.saved_len == segment.len {
+            // What was cut off may be a message that is erased later, so the cut must reach the disk.
+            let bytes = segment.len..segment.len;
+            self.files.unsynced.push(Unsynced { group: self.group, file: segment.file, bytes });
+        }
         segment.table.iter_mut().for_each(Table::shrink);
         self.tail = None;
         self.drop_if_empty(self.segments.len() - 1);
         Ok(())
+    }
+
+    /// Ends the last segment while messages may still have reservations in it. They move to the next.
+    pub(super) fn seal_early(&mut self) -> io::Result<()> {
+        let owed = self.tail.as_ref().map_or(0, |tail| tail.promised.saturating_sub(tail.len()));
+        if owed == 0 {
+            return self.seal();
+        }
+        let next = self.next.take().unwrap_or_else(|| self.new_file());
+        self.next.insert(next).promise(&self.disk, owed)?;
+        self.tail.iter_mut().for_each(|tail| tail.promised = 0);
+        self.seal()
     }
 
     /// Hands buffered records to the page cache.
