@@ -7,6 +7,9 @@ use gannet_reason::{Code, Refusal};
 pub(crate) const MAX_NAME_BYTES: usize = 255;
 pub(crate) const MAX_DESCRIPTION_BYTES: usize = 4096;
 
+/// Bounds the work of [`first_clash`]: 10,000 filters with wildcards, or far more with few of them.
+const MAX_FILTER_COMPARISONS: u64 = 100_000_000;
+
 pub(crate) type Checked = Result<(), Refusal>;
 
 /// Leaves the function with the refusal if the condition holds. Checks are in nats-server's order, since
@@ -62,6 +65,22 @@ pub(crate) fn overlap(a: &str, b: &str) -> bool {
 
 pub(crate) fn covers(wide: &str, narrow: &str) -> bool {
     gannet_subject::covers(wide.as_bytes(), narrow.as_bytes())
+}
+
+/// Refuses a list whose filters would take minutes to compare with each other.
+pub(crate) fn check_comparable(filters: &[String]) -> Checked {
+    let wild =
+        filters.iter().filter(|filter| gannet_subject::has_wildcards(filter.as_bytes())).count() as u64;
+    let comparisons = wild.saturating_mul(filters.len() as u64);
+    refuse_if!(
+        comparisons > MAX_FILTER_COMPARISONS,
+        invalid("too many subjects with wildcards", "use fewer and wider ones").limit(
+            "subjects * subjects with wildcards",
+            MAX_FILTER_COMPARISONS,
+            comparisons
+        )
+    );
+    Ok(())
 }
 
 /// The first pair `(earlier, later)` of a list for which `clash` holds, where only overlapping filters clash.

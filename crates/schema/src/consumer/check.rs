@@ -7,8 +7,8 @@ use gannet_reason::{Code, Refusal};
 use super::ConsumerConfig;
 use crate::metadata::{self, MAX_METADATA_BYTES};
 use crate::rules::{
-    Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, covers, first_clash, invalid, is_valid_filter,
-    is_valid_name, refuse_if,
+    Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, check_comparable, covers, first_clash, invalid,
+    is_valid_filter, is_valid_name, refuse_if,
 };
 use crate::{AckPolicy, DeliverPolicy, MILLISECOND, Retention, StreamConfig, format_duration, unbuilt};
 
@@ -179,6 +179,7 @@ impl ConsumerConfig {
             )
             .cause(format_args!("the filter {filter:?} is not a subject")));
         }
+        check_comparable(filters)?;
         match first_clash(filters, |a, b| covers(a, b) || covers(b, a)) {
             Some((a, b)) => Err(Refusal::new(Code::ConsumerOverlappingSubjectFilters).cause(format_args!(
                 "of the filters {:?} and {:?}, one covers the other",

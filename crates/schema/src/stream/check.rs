@@ -5,8 +5,8 @@ use gannet_reason::{Code, Refusal};
 use super::{Placement, StreamConfig};
 use crate::metadata::{self, MAX_METADATA_BYTES};
 use crate::rules::{
-    Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, covers, first_clash, invalid, is_valid_filter,
-    is_valid_name, or_unlimited, overlap, pedantic, refuse_if,
+    Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, check_comparable, covers, first_clash, invalid,
+    is_valid_filter, is_valid_name, or_unlimited, overlap, pedantic, refuse_if,
 };
 use crate::{Discard, MILLISECOND, PersistMode, SECOND, format_duration, unbuilt};
 
@@ -180,6 +180,7 @@ impl StreamConfig {
             self.subjects.push(self.name.clone());
             return Ok(());
         }
+        check_comparable(&self.subjects)?;
         let clash = first_clash(&self.subjects, overlap);
         for (at, subject) in self.subjects.iter().enumerate() {
             self.check_subject(subject)?;
