@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use gannet_config::Options;
+use gannet_jetstream::JetStream;
 use gannet_monitor::{Monitor, Phase};
 use gannet_router::{NATS_VERSION, Router};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::listen::{host_port, listen};
 use crate::process_files::{PortsFile, write_pid_file};
@@ -18,9 +19,11 @@ const ADVISED_MAX_PAYLOAD: usize = 8 << 20;
 
 /// A running server.
 ///
-/// End it with [`Server::shutdown`]. Dropping it only closes its ports to new connections.
+/// End it with [`Server::shutdown`]. Dropping it only closes its ports to new connections and stops
+/// JetStream.
 pub struct Server {
     router: Arc<Router>,
+    jetstream: Option<Arc<JetStream>>,
     monitor: Option<Arc<Monitor>>,
     client_addr: SocketAddr,
     monitor_addr: Option<SocketAddr>,
@@ -39,13 +42,21 @@ impl Server {
             .map_err(|error| Error::new(format!("Error listening on port: {error}")))?;
         options.port = client_addr.port();
         let listeners = JoinSet::new();
-        let mut server =
-            Self { router, monitor: None, client_addr, monitor_addr: None, listeners, ports_file: None };
+        let mut server = Self {
+            router,
+            jetstream: None,
+            monitor: None,
+            client_addr,
+            monitor_addr: None,
+            listeners,
+            ports_file: None,
+        };
         server.start_monitor(&options)?;
         options.pid_file.as_deref().map(write_pid_file).transpose()?;
 
-        // JetStream starts here, and is given to `Monitor::watch_jetstream`. Clients that connect
-        // meanwhile wait in the listener's backlog, and /healthz says that the server is starting.
+        // Clients that connect meanwhile wait in the listener's backlog, and /healthz says that the
+        // server is starting.
+        server.start_jetstream(&options).await?;
 
         server.listeners.spawn(server.router.clone().serve(clients));
         log::info!("Listening for client connections on {}", host_port(&options.host, options.port));
@@ -64,9 +75,10 @@ impl Server {
     pub async fn shutdown(mut self) {
         log::info!("Initiating Shutdown...");
         self.enter(Phase::Leaving);
-
-        // JetStream stops here, while its last replies can still reach their clients.
-
+        // JetStream goes first, while its last replies can still reach their clients.
+        if let Some(jetstream) = self.jetstream.take() {
+            _ = spawn_blocking(move || jetstream.stop()).await;
+        }
         self.router.shutdown().await;
         self.listeners.shutdown().await;
         self.ports_file = None;
@@ -78,6 +90,21 @@ impl Server {
         log::info!("Entering lame duck mode, stop accepting new clients");
         self.enter(Phase::Leaving);
         self.router.lame_duck().await;
+    }
+
+    async fn start_jetstream(&mut self, options: &Options) -> Result<(), Error> {
+        let Some(settings) = options.jetstream.clone() else { return Ok(()) };
+        let (options, router) = (options.clone(), self.router.clone());
+        let started = spawn_blocking(move || JetStream::start(&options, &settings, router))
+            .await
+            .map_err(Error::new)?;
+        let jetstream =
+            Arc::new(started.map_err(|error| Error::new(format!("Can't start JetStream: {error}")))?);
+        if let Some(monitor) = &self.monitor {
+            monitor.watch_jetstream(jetstream.clone());
+        }
+        self.jetstream = Some(jetstream);
+        Ok(())
     }
 
     fn start_monitor(&mut self, options: &Options) -> Result<(), Error> {

@@ -1,1 +1,174 @@
 //! The JetStream API, the catalog and the threads that run streams. Internal to gannet, with no stable API.
+//!
+//! None of its work happens on a network thread, so a stalled disk leaves core messaging running.
+//!
+//! | Thread | Owns |
+//! |---|---|
+//! | `js-catalog` | Which streams exist. It parses API requests and passes them on |
+//! | `js-streams`, one or more | Streams with their consumers |
+//! | `js-journal` | Writing and syncing the journal |
+//! | `js-keeper` | Checkpoints and spare files |
+
+mod catalog;
+mod context;
+mod keeper;
+mod mailbox;
+mod recover;
+mod start;
+mod tenant;
+mod worker;
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+
+use context::Context;
+pub use start::StartError;
+
+/// How long a stop waits for the disk at each step.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A running JetStream. Dropping it stops it.
+pub struct JetStream {
+    context: Arc<Context>,
+    folder: PathBuf,
+    max_memory: u64,
+    threads: Mutex<Option<Threads>>,
+}
+
+struct Threads {
+    journal: Thread,
+    keeper: Thread,
+    others: Vec<Thread>,
+}
+
+/// The server's JetStream in figures.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub folder: PathBuf,
+    pub max_memory: u64,
+    pub max_storage: u64,
+    pub storage: u64,
+    /// The sum of the streams' `max_bytes`.
+    pub reserved_storage: u64,
+    pub accounts: usize,
+    pub requests: u64,
+    pub refusals: u64,
+}
+
+/// What a health check found wrong.
+#[derive(Clone, Debug)]
+pub enum Trouble {
+    AccountNotFound,
+    StreamNotFound,
+    ConsumerNotFound,
+    Stream { account: String, stream: String, error: String },
+    Store(String),
+}
+
+/// What a health check is about: everything, an account, a stream of it, or a consumer of that.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub account: Option<String>,
+    pub stream: Option<String>,
+    pub consumer: Option<String>,
+}
+
+impl JetStream {
+    /// Calls `answer` with the present figures, on another thread.
+    pub fn usage(&self, answer: impl FnOnce(Usage) + Send + 'static) {
+        let Context { tenants, storage, .. } = &*self.context;
+        let usage = Usage {
+            folder: self.folder.clone(),
+            max_memory: self.max_memory,
+            max_storage: storage.limit.unwrap_or(0),
+            storage: storage.used(),
+            reserved_storage: 0,
+            accounts: tenants.iter().filter(|tenant| tenant.limits.is_some()).count(),
+            requests: tenants.iter().map(|tenant| tenant.requests.load(Ordering::Relaxed)).sum(),
+            refusals: tenants.iter().map(|tenant| tenant.refusals.load(Ordering::Relaxed)).sum(),
+        };
+        let inspect = move |listings: &catalog::Listings| {
+            answer(Usage { reserved_storage: listings.reserved(None), ..usage })
+        };
+        self.context.catalog.post(catalog::Mail::Inspect(Box::new(inspect)));
+    }
+
+    /// Calls `answer` with what is wrong in the scope, on another thread.
+    pub fn check(&self, scope: Scope, answer: impl FnOnce(Vec<Trouble>) + Send + 'static) {
+        let context = self.context.clone();
+        let inspect =
+            move |listings: &catalog::Listings| catalog::check_health(&context, listings, scope, answer);
+        self.context.catalog.post(catalog::Mail::Inspect(Box::new(inspect)));
+    }
+
+    /// Stores what clients have sent, writes a last checkpoint, and releases the store. It blocks.
+    pub fn stop(&self) {
+        let Some(Threads { journal, keeper, others }) = self.threads.lock().take() else { return };
+        log::info!("Initiating JetStream Shutdown...");
+        let Context { catalog, workers, .. } = &*self.context;
+        // Nothing is ever sent: each thread drops its sender when it has drained.
+        let drain = |post: &dyn Fn(mpsc::Sender<()>)| {
+            let (sender, drained) = mpsc::channel();
+            post(sender);
+            _ = drained.recv_timeout(STOP_PATIENCE);
+        };
+        drain(&|sender| catalog.post(catalog::Mail::Drain(sender)));
+        drain(&|sender| workers.iter().for_each(|worker| worker.post(worker::Mail::Drain(sender.clone()))));
+        self.context.journal.close();
+        let journal_ended = journal.join();
+        self.context.is_closed.store(true, Ordering::Release);
+        self.context.disk.wake_keeper();
+        if !(journal_ended && keeper.join()) {
+            return log::warn!(
+                "JetStream stops without waiting longer for the disk. Nothing acknowledged is lost"
+            );
+        }
+        catalog.post(catalog::Mail::Exit);
+        workers.iter().for_each(|worker| worker.post(worker::Mail::Exit));
+        others.into_iter().for_each(|thread| _ = thread.join());
+        log::info!("JetStream Shutdown");
+    }
+}
+
+impl Drop for JetStream {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// A thread that can be waited for with a limit.
+struct Thread {
+    handle: JoinHandle<()>,
+    ended: mpsc::Receiver<()>,
+}
+
+impl Thread {
+    fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<Self> {
+        let (alive, ended) = mpsc::channel();
+        let handle = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let _alive = alive;
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_err() {
+                // Its streams would hang for ever, and its state cannot be trusted. The store can.
+                log::error!("JetStream has hit a bug and ends the process. Nothing acknowledged is lost: start it again");
+                std::process::abort();
+            }
+        })?;
+        Ok(Self { handle, ended })
+    }
+
+    /// False if it has not ended in time.
+    fn join(self) -> bool {
+        self.ended.recv_timeout(STOP_PATIENCE) == Err(mpsc::RecvTimeoutError::Disconnected)
+            && self.handle.join().is_ok()
+    }
+}
+
+/// Nanoseconds since 1970.
+fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| i64::try_from(since.as_nanos()).unwrap_or(i64::MAX))
+}

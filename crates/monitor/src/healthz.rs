@@ -1,10 +1,11 @@
 //! `/healthz`.
 
+use gannet_jetstream::{Scope, Trouble};
 use hyper::StatusCode;
 use serde::Serialize;
 
 use crate::routes::{PROBE_TIMEOUT, Response, json_response, text_response};
-use crate::{Fault, Monitor, Phase, Scope};
+use crate::{Monitor, Phase};
 
 /// How far a check goes.
 enum Depth {
@@ -80,28 +81,28 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, Kind::Jetstream, error)
     }
 
-    fn from_fault(fault: Fault, scope: &Scope) -> Self {
+    fn from_fault(fault: Trouble, scope: &Scope) -> Self {
         let Scope { account, stream, consumer } = scope.clone();
         let [a, s, c] =
             [&account, &stream, &consumer].map(|name| format!("{:?}", name.as_deref().unwrap_or("")));
         let missing = |kind, error| Self::new(StatusCode::NOT_FOUND, kind, error);
         match fault {
-            Fault::AccountNotFound => {
+            Trouble::AccountNotFound => {
                 Self { account, ..missing(Kind::Account, format!("JetStream account {a} not found")) }
             }
-            Fault::StreamNotFound => {
+            Trouble::StreamNotFound => {
                 let error = format!("JetStream stream {s} not found on account {a}");
                 Self { account, stream, ..missing(Kind::Stream, error) }
             }
-            Fault::ConsumerNotFound => {
+            Trouble::ConsumerNotFound => {
                 let error = format!("JetStream consumer {c} not found for stream {s} on account {a}");
                 Self { account, stream, consumer, ..missing(Kind::Consumer, error) }
             }
-            Fault::Stream { account, stream, error } => {
+            Trouble::Stream { account, stream, error } => {
                 let problem = Self::unavailable(format!("JetStream stream '{account} > {stream}' {error}"));
                 Self { kind: Kind::Stream, account: Some(account), stream: Some(stream), ..problem }
             }
-            Fault::Unavailable(error) => Self::unavailable(error),
+            Trouble::Store(error) => Self::unavailable(error),
         }
     }
 }

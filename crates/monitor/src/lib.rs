@@ -16,7 +16,7 @@ use gannet_router::Router;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-pub use jetstream::{Answer, Fault, JetStreamProbe, JetStreamSnapshot, Scope};
+pub use jetstream::{Answer, JetStreamProbe};
 use usage::CpuMeter;
 
 /// Where a server is in its life. Only a ready one is healthy.

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use gannet_config::{JetStreamOptions, SyncInterval, WriteTimeout};
+use gannet_jetstream::Usage;
 use hyper::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::routes::{PROBE_TIMEOUT, Response, json_response};
-use crate::{JetStreamSnapshot, Monitor, usage};
+use crate::{Monitor, usage};
 
 impl Monitor {
     pub(crate) async fn varz(&self) -> Response {
@@ -118,7 +119,7 @@ fn links() -> Value {
     })
 }
 
-fn jetstream(options: &JetStreamOptions, now: &JetStreamSnapshot) -> Value {
+fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
     let sync_interval = match options.sync_interval {
         SyncInterval::Always => None,
         SyncInterval::Every(interval) => Some(nanos(interval)),
@@ -126,20 +127,20 @@ fn jetstream(options: &JetStreamOptions, now: &JetStreamSnapshot) -> Value {
     let config = json!({
         "max_memory": now.max_memory,
         "max_storage": now.max_storage,
-        "store_dir": now.store_dir.to_string_lossy(),
+        "store_dir": now.folder.to_string_lossy(),
         "sync_interval": sync_interval,
         "sync_always": sync_interval.is_none().then_some(true),
         "domain": options.domain,
         "strict": options.strict.then_some(true),
     });
     let stats = json!({
-        "memory": now.memory,
+        "memory": 0,
         "storage": now.storage,
-        "reserved_memory": now.reserved_memory,
+        "reserved_memory": 0,
         "reserved_storage": now.reserved_storage,
         "accounts": now.accounts,
         "ha_assets": 0,
-        "api": { "level": gannet_router::API_LEVEL, "total": now.api_total, "errors": now.api_errors },
+        "api": { "level": gannet_router::API_LEVEL, "total": now.requests, "errors": now.refusals },
     });
     let limits = json!({
         "max_request_batch": options.limits.max_request_batch,

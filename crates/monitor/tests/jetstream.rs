@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use gannet_config::Draft;
-use gannet_monitor::{Answer, Fault, JetStreamProbe, JetStreamSnapshot, Monitor, Phase, Scope};
+use gannet_jetstream::{Scope, Trouble, Usage};
+use gannet_monitor::{Answer, JetStreamProbe, Monitor, Phase};
 use gannet_router::Router;
 use gannet_testkit::http_get;
 use serde_json::{Value, json};
@@ -13,16 +14,18 @@ use tokio::runtime::Runtime;
 struct StandIn;
 
 impl JetStreamProbe for StandIn {
-    fn snapshot(&self) -> Answer<'_, JetStreamSnapshot> {
-        Box::pin(async {
-            JetStreamSnapshot { store_dir: "/d".into(), max_storage: 9, storage: 4, ..Default::default() }
-        })
+    fn snapshot(&self) -> Answer<Usage> {
+        Box::pin(async { Usage { folder: "/d".into(), max_storage: 9, storage: 4, ..Default::default() } })
     }
 
-    fn faults<'a>(&'a self, scope: &'a Scope) -> Answer<'a, Vec<Fault>> {
+    fn faults(&self, scope: &Scope) -> Answer<Vec<Trouble>> {
         let broken =
-            Fault::Stream { account: "A".into(), stream: "S".into(), error: "write error: full".into() };
-        Box::pin(async { vec![if scope.stream.is_some() { Fault::StreamNotFound } else { broken }] })
+            Trouble::Stream { account: "A".into(), stream: "S".into(), error: "write error: full".into() };
+        Box::pin(std::future::ready(vec![if scope.stream.is_some() {
+            Trouble::StreamNotFound
+        } else {
+            broken
+        }]))
     }
 }
 

@@ -428,6 +428,14 @@ impl Interest<'_> {
         self.matches.plain.iter().any(|subscription| subscription.wants(self.to))
     }
 
+    /// Whether one names the subject without wildcards, in this queue group or, if that is empty, in none.
+    /// A client that only watches `>` must not draw a consumer's messages.
+    pub fn by_name(&self, queue: &[u8]) -> bool {
+        let members = self.matches.groups.iter().flat_map(|group| group.iter());
+        let mut listeners = self.matches.plain.iter().chain(members);
+        listeners.any(|found| *found.filter == *self.to && *found.queue == *queue && found.wants(self.to))
+    }
+
     /// Whether this queue group has a member.
     pub fn in_group(&self, name: &[u8]) -> bool {
         self.groups().any(|found| found == name)

@@ -1,0 +1,86 @@
+//! The door from the network threads to the catalog, and the bound on what waits behind it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use gannet_reason::{Code, Refusal};
+use gannet_router::{Batch, Inbox, InboxHandle, InternalSubscription, Publisher};
+use gannet_schema::{Api, Reply};
+
+use super::Mail;
+use crate::context::Context;
+
+pub(super) const API_PREFIX: &str = "$JS.API.";
+/// Streams and consumers subscribe to these themselves, so one that does not exist has no responder.
+const NOT_THE_CATALOGS: &[&str] = &["$JS.API.CONSUMER.MSG.NEXT.", "$JS.API.DIRECT.GET."];
+/// The bytes that may wait, besides `request_queue_limit` on their number.
+const MOST_BYTES: usize = 128 << 20;
+
+/// A subscription's tag is its tenant's index.
+pub(super) struct Door {
+    context: Arc<Context>,
+    requests: AtomicUsize,
+    bytes: AtomicUsize,
+}
+
+impl Door {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, requests: AtomicUsize::new(0), bytes: AtomicUsize::new(0) }
+    }
+
+    /// Subscribes in every account. One without JetStream is told so.
+    pub fn open(self: &Arc<Self>) -> (InboxHandle, Vec<InternalSubscription>) {
+        let inbox = self.context.router.register_inbox(self.clone());
+        let in_domain = self.context.options.domain.iter().map(|domain| format!("$JS.{domain}.API.>"));
+        let filters: Vec<_> = in_domain.chain([format!("{API_PREFIX}>")]).collect();
+        let subscriptions = self.context.tenants.iter().flat_map(|tenant| {
+            filters.iter().map(|filter| {
+                tenant.account.subscribe(filter.as_bytes(), NOT_THE_CATALOGS, &inbox, tenant.index as u64)
+            })
+        });
+        let subscriptions = subscriptions.collect();
+        (inbox, subscriptions)
+    }
+
+    /// Counts requests that have to wait on.
+    pub fn entered(&self, requests: usize) {
+        self.requests.fetch_add(requests, Relaxed);
+    }
+
+    pub fn left(&self, requests: usize) {
+        self.requests.fetch_sub(requests, Relaxed);
+    }
+
+    pub fn took(&self, batch: &Batch) {
+        self.left(batch.len());
+        self.bytes.fetch_sub(batch.bytes(), Relaxed);
+    }
+}
+
+impl Inbox for Door {
+    fn accept(&self, batch: Batch, replies: &mut Publisher) {
+        let (waiting, most) = (self.requests.load(Relaxed), self.context.options.request_queue_limit);
+        if waiting < most && self.bytes.load(Relaxed) < MOST_BYTES {
+            self.entered(batch.len());
+            self.bytes.fetch_add(batch.bytes(), Relaxed);
+            return self.context.catalog.post(Mail::Batch(batch));
+        }
+        let refusal = Refusal::new(Code::StreamTooManyRequests)
+            .cause("too many API requests are waiting")
+            .limit("request_queue_limit", most as u64, waiting as u64)
+            .fix("try again shortly, or raise request_queue_limit in the jetstream block");
+        for (tenant, message) in batch.iter() {
+            let api = message.subject.strip_prefix(API_PREFIX.as_bytes()).and_then(Api::parse);
+            let kind = api.and_then(|api| api.reply()).unwrap_or(Reply::System);
+            self.context.tenants[tenant as usize].answer(replies, message.reply, kind, Err(refusal.clone()));
+        }
+    }
+
+    fn is_congested(&self) -> bool {
+        self.requests.load(Relaxed) > self.context.options.request_queue_limit / 2
+            || self.bytes.load(Relaxed) > MOST_BYTES / 8
+    }
+
+    /// The catalog watches no subject.
+    fn interest_changed(&self, _tag: u64) {}
+}

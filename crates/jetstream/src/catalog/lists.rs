@@ -1,0 +1,100 @@
+//! Answers about a whole account.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gannet_schema::{
+    AccountInfo, AccountLimits, AccountUsage, ApiStats, LIST_PAGE, NAMES_PAGE, Page, StreamInfo, StreamList,
+    StreamNames, StreamsRequest,
+};
+use parking_lot::Mutex;
+
+use super::listings::Listing;
+use super::{Asker, Catalog, Mail};
+use crate::mailbox::Mailbox;
+use crate::tenant::{Tenant, or_unlimited};
+
+/// A page of stream infos, which the streams fill in. It is answered when the last lets go of it.
+struct Gathering {
+    asker: Asker,
+    page: Page,
+    infos: Mutex<BTreeMap<String, StreamInfo>>,
+    catalog: Arc<Mailbox<Mail>>,
+}
+
+impl Drop for Gathering {
+    fn drop(&mut self) {
+        let list = StreamList {
+            page: self.page,
+            streams: std::mem::take(self.infos.get_mut()).into_values().collect(),
+        };
+        self.catalog.post(Mail::Answer(self.asker.clone(), self.asker.kind.ok(&list)));
+    }
+}
+
+impl Catalog {
+    pub(super) fn account_info(&self, tenant: &Tenant) -> AccountInfo {
+        let limits = tenant.limits.unwrap_or_default();
+        let usage = AccountUsage {
+            memory: 0,
+            storage: tenant.storage.used(),
+            reserved_memory: 0,
+            reserved_storage: self.listings.reserved(Some(tenant.name())),
+            streams: self.listings.of(tenant.name()).count() as u64,
+            consumers: tenant.consumers.load(Relaxed),
+            limits: AccountLimits {
+                max_memory: or_unlimited(limits.max_memory),
+                max_storage: or_unlimited(limits.max_store),
+                max_streams: or_unlimited(limits.max_streams),
+                max_consumers: or_unlimited(limits.max_consumers),
+                max_ack_pending: or_unlimited(limits.max_ack_pending),
+                memory_max_stream_bytes: or_unlimited(limits.mem_max_stream_bytes),
+                storage_max_stream_bytes: or_unlimited(limits.disk_max_stream_bytes),
+                max_bytes_required: limits.max_bytes_required,
+            },
+        };
+        let api = ApiStats {
+            total: tenant.requests.load(Relaxed),
+            errors: tenant.refusals.load(Relaxed),
+            ..ApiStats::default()
+        };
+        AccountInfo { usage, domain: tenant.settings.domain.clone(), api, tiers: BTreeMap::new() }
+    }
+
+    fn page(&self, asker: &Asker, request: &StreamsRequest, limit: usize) -> (Page, Vec<&Listing>) {
+        let overlaps =
+            |subject: &String| gannet_subject::overlap(subject.as_bytes(), request.subject.as_bytes());
+        let is_wanted = |listing: &&Listing| {
+            request.subject.is_empty() || listing.definition.config.subjects.iter().any(overlaps)
+        };
+        let mut listings: Vec<_> = self.listings.of(asker.tenant.name()).filter(is_wanted).collect();
+        let page = Page::new(listings.len(), request.offset, limit);
+        (page, listings.drain(page.range()).collect())
+    }
+
+    pub(super) fn stream_names(&self, asker: &Asker, request: &StreamsRequest) -> StreamNames {
+        let (page, listings) = self.page(asker, request, NAMES_PAGE);
+        StreamNames {
+            page,
+            streams: listings.iter().map(|listing| listing.definition.config.name.clone()).collect(),
+        }
+    }
+
+    pub(super) fn list_streams(&self, asker: &Asker, request: &StreamsRequest) {
+        let (page, listings) = self.page(asker, request, LIST_PAGE);
+        let gathering = Arc::new(Gathering {
+            asker: asker.clone(),
+            page,
+            infos: Mutex::default(),
+            catalog: self.context.catalog.clone(),
+        });
+        for listing in listings {
+            let gathering = gathering.clone();
+            self.context.inspect(listing.group, move |stream| {
+                let info = stream.info(&gathering.asker.tenant.settings.domain, crate::now());
+                gathering.infos.lock().insert(info.config.name.clone(), info);
+            });
+        }
+    }
+}

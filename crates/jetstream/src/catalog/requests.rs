@@ -1,0 +1,147 @@
+//! Parses API requests, and sends each to where it is decided.
+
+use std::sync::Arc;
+
+use gannet_reason::{Code, Refusal};
+use gannet_router::{Batch, Delivery, Message};
+use gannet_schema::{
+    Api, ConsumerRequest, ConsumersRequest, MessageDeleteRequest, MessageGetRequest, PauseRequest,
+    PurgeRequest, StreamRequest, check_required_level, is_empty_request, parse_or_default,
+};
+use gannet_stream::{Call, Request};
+
+use super::changes::Wish;
+use super::inbox::API_PREFIX;
+use super::{Asker, Catalog};
+use crate::tenant::Tenant;
+use crate::worker;
+
+/// Where a request goes.
+enum Work<'a> {
+    Answer(Vec<u8>),
+    /// Its answer is being gathered.
+    Started,
+    Wish(Wish),
+    Stream(&'a str, Call),
+}
+
+pub(super) fn stream_not_found(account: &str, stream: &str) -> Refusal {
+    Refusal::new(Code::StreamNotFound).cause(format_args!("account '{account}' has no stream '{stream}'"))
+}
+
+fn expect_empty(body: &[u8]) -> Result<(), Refusal> {
+    if is_empty_request(body) { Ok(()) } else { Err(Code::NotEmptyRequest.into()) }
+}
+
+impl Catalog {
+    pub(super) fn handle_batch(&mut self, batch: &Batch) {
+        let is_open = self.subscriptions.is_some();
+        for (tenant, message) in batch.iter().filter(|_| is_open) {
+            let tenant = self.context.tenants[tenant as usize].clone();
+            match message.subject.strip_prefix(API_PREFIX.as_bytes()) {
+                Some(operation) => self.handle_request(tenant, operation, message),
+                None => self.leave_domain(&tenant, message),
+            }
+        }
+        self.door.took(batch);
+    }
+
+    /// Passes `$JS.<domain>.API.…` on to the subject that it stands for.
+    fn leave_domain(&mut self, tenant: &Tenant, message: Message<'_>) {
+        let rest = message.subject.splitn(4, |&byte| byte == b'.').nth(3).unwrap_or_default();
+        let is_bucket = rest.starts_with(b"$KV.") || rest.starts_with(b"$OBJ.");
+        let subject = &[if is_bucket { b"" } else { API_PREFIX.as_bytes() }, rest].concat();
+        if self.publisher.publish(&tenant.account, subject, Message { subject, ..message })
+            == Delivery::Nobody
+        {
+            tenant.reply(&mut self.publisher, message.reply, b"NATS/1.0 503\r\n\r\n", b"");
+        }
+    }
+
+    fn handle_request(&mut self, tenant: Arc<Tenant>, operation: &[u8], message: Message<'_>) {
+        let Some((kind, api)) = Api::parse(operation).and_then(|api| Some((api.reply()?, api))) else {
+            return;
+        };
+        let asker = Asker { tenant, reply: message.reply.into(), kind };
+        match self.route(&asker, api, message) {
+            Ok(Work::Answer(payload)) => self.answer(&asker, Ok(payload)),
+            Ok(Work::Started) => {}
+            Ok(Work::Wish(wish)) => {
+                self.door.entered(1);
+                self.wishes.push_back((asker, wish));
+            }
+            Ok(Work::Stream(name, call)) => match self.listings.get(asker.tenant.name(), name) {
+                Some(listing) => {
+                    let request = Request { reply: asker.reply, kind, call };
+                    self.context.worker_of(listing.group).post(worker::Mail::Request(listing.group, request));
+                }
+                None => self.answer(&asker, Err(stream_not_found(asker.tenant.name(), name))),
+            },
+            Err(refusal) => self.answer(&asker, Err(refusal)),
+        }
+    }
+
+    fn route<'a>(&self, asker: &Asker, api: Api<'a>, message: Message<'_>) -> Result<Work<'a>, Refusal> {
+        check_required_level(
+            gannet_wire::headers::get(message.headers, "Nats-Required-Api-Level").unwrap_or_default(),
+        )?;
+        if asker.tenant.limits.is_none() {
+            let cause = format!("account '{}' has no jetstream setting", asker.tenant.name());
+            return Err(Refusal::new(Code::NotEnabledForAccount).cause(cause));
+        }
+        let (body, strict) = (message.payload, self.context.options.strict);
+        let not_built = |code, what| Err(Refusal::not_built(code, what));
+        Ok(match api {
+            Api::AccountInfo => Work::Answer(asker.kind.ok(&self.account_info(&asker.tenant))),
+            Api::StreamNames => {
+                Work::Answer(asker.kind.ok(&self.stream_names(asker, &parse_or_default(body, strict)?)))
+            }
+            Api::StreamList => {
+                self.list_streams(asker, &parse_or_default(body, strict)?);
+                Work::Started
+            }
+            Api::StreamCreate { stream } => {
+                Work::Wish(Wish::Create(StreamRequest::parse_create(stream, body, strict)?.into()))
+            }
+            Api::StreamUpdate { stream } => {
+                Work::Wish(Wish::Update(StreamRequest::parse_update(stream, body, strict)?.into()))
+            }
+            Api::StreamDelete { stream } => {
+                expect_empty(body).map(|()| Work::Wish(Wish::Delete(stream.to_owned())))?
+            }
+            Api::StreamInfo { stream } => Work::Stream(stream, Call::Info(parse_or_default(body, strict)?)),
+            Api::StreamPurge { stream } => {
+                Work::Stream(stream, Call::Purge(PurgeRequest::parse(body, strict)?))
+            }
+            Api::MessageGet { stream } => {
+                Work::Stream(stream, Call::Get(MessageGetRequest::parse(body, strict)?.into()))
+            }
+            Api::MessageDelete { stream } => {
+                Work::Stream(stream, Call::DeleteMessage(MessageDeleteRequest::parse(body, strict)?))
+            }
+            Api::ConsumerCreate { stream, subject } => Work::Stream(
+                stream,
+                Call::PutConsumer(ConsumerRequest::parse(stream, subject, body, strict)?.into()),
+            ),
+            Api::ConsumerInfo { stream, consumer } => expect_empty(body)
+                .map(|()| Work::Stream(stream, Call::ConsumerInfo { name: consumer.to_owned() }))?,
+            Api::ConsumerDelete { stream, consumer } => expect_empty(body)
+                .map(|()| Work::Stream(stream, Call::DeleteConsumer { name: consumer.to_owned() }))?,
+            Api::ConsumerPause { stream, consumer } => {
+                let PauseRequest { pause_until: until } = parse_or_default(body, strict)?;
+                Work::Stream(stream, Call::PauseConsumer { name: consumer.to_owned(), until })
+            }
+            Api::ConsumerNames { stream } | Api::ConsumerList { stream } => {
+                let ConsumersRequest { offset } = parse_or_default(body, strict)?;
+                Work::Stream(stream, Call::Consumers { offset })
+            }
+            Api::StreamSnapshot { .. } => return not_built(Code::StreamSnapshot, "STREAM.SNAPSHOT"),
+            Api::StreamRestore { .. } => return not_built(Code::StreamRestore, "STREAM.RESTORE"),
+            Api::ConsumerReset { .. } => return not_built(Code::ConsumerInvalidReset, "CONSUMER.RESET"),
+            Api::ConsumerUnpin { .. } => return not_built(Code::StreamGeneral, "CONSUMER.UNPIN"),
+            Api::AccountPurge { .. } => return not_built(Code::StreamGeneral, "ACCOUNT.PURGE"),
+            // Stepping down, moving and removing peers.
+            _ => return Err(Code::ClusterRequired.into()),
+        })
+    }
+}

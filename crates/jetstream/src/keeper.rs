@@ -1,0 +1,96 @@
+//! The thread that makes checkpoints and keeps the store tidy.
+
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use gannet_schema::Reply;
+use gannet_store::{FileChanges, GroupCheckpoint, GroupId, Keeper, Round, Ticket};
+
+use crate::context::Context;
+use crate::tenant::Tenant;
+use crate::{catalog, worker};
+
+const TIDY_EVERY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(100);
+
+/// The answer to the deletion of a message that was to be erased.
+pub(crate) struct Erasure {
+    pub tenant: Arc<Tenant>,
+    pub reply: Box<[u8]>,
+    pub answer: Vec<u8>,
+}
+
+/// What one thread's groups add to a checkpoint.
+#[derive(Default)]
+pub(crate) struct Share {
+    pub groups: Vec<GroupCheckpoint>,
+    pub deleted: Vec<(GroupId, FileChanges)>,
+    /// The entries that were written again.
+    pub ticket: Ticket,
+    /// A group could not write its segment, so the journal is still its only copy.
+    pub is_incomplete: bool,
+}
+
+pub(crate) fn run(mut keeper: Keeper, context: &Context) {
+    let mut publisher = context.router.publisher();
+    loop {
+        keeper.tidy();
+        let is_wanted = keeper.wait(TIDY_EVERY);
+        let is_last = context.is_closed.load(Ordering::Acquire);
+        let erasures = std::mem::take(&mut *context.erasures.lock());
+        if (is_wanted || is_last || !erasures.is_empty())
+            && checkpoint(&mut keeper, context, !erasures.is_empty()).is_none()
+        {
+            return log::warn!(
+                "JetStream stops without a last checkpoint. Nothing is lost: the next start replays the journal"
+            );
+        }
+        for Erasure { tenant, reply, answer } in erasures {
+            tenant.answer(&mut publisher, &reply, Reply::MessageDelete, Ok(answer));
+        }
+        publisher.flush();
+        if is_last {
+            return;
+        }
+    }
+}
+
+/// Tries until it succeeds, or the server stops.
+fn persist<T>(context: &Context, mut attempt: impl FnMut() -> io::Result<T>) -> Option<T> {
+    loop {
+        match attempt() {
+            Ok(value) => return Some(value),
+            Err(_) if context.is_closed.load(Ordering::Acquire) => return None,
+            Err(_) => std::thread::sleep(RETRY),
+        }
+    }
+}
+
+fn checkpoint(keeper: &mut Keeper, context: &Context, erases: bool) -> Option<()> {
+    let mut round = persist(context, || if erases { keeper.begin_erasing() } else { Ok(keeper.begin()) })?;
+    persist(context, || gather(&mut round, context))?;
+    persist(context, || keeper.commit(&mut round))
+}
+
+/// The catalog goes first. Whatever it has applied, it has told the workers by then, so no checkpoint
+/// has a stream's creation or deletion without that stream's own share.
+fn gather(round: &mut Round, context: &Context) -> io::Result<()> {
+    let (sender, shares) = mpsc::channel();
+    let mut is_incomplete = false;
+    let mut add = |count: usize| {
+        for share in shares.iter().take(count) {
+            let Share { groups, deleted, ticket, .. } = share;
+            is_incomplete |= share.is_incomplete;
+            groups.into_iter().for_each(|group| round.add(group));
+            deleted.into_iter().for_each(|(group, files)| round.delete(group, files));
+            round.wait_for(ticket);
+        }
+    };
+    context.catalog.post(catalog::Mail::Checkpoint(sender.clone()));
+    add(1);
+    context.workers.iter().for_each(|worker| worker.post(worker::Mail::Checkpoint(sender.clone())));
+    add(context.workers.len());
+    if is_incomplete { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+}

@@ -1,0 +1,188 @@
+//! Opens the store and starts the threads.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use gannet_config::{JetStreamOptions, Options, SyncInterval};
+use gannet_replica::Replica;
+use gannet_router::Router;
+use gannet_schema::Reply;
+use gannet_store::fs::OsFolder;
+use gannet_store::{Disk, GroupId, OpenError};
+use gannet_stream::{Call, Request, Stream};
+
+use crate::catalog::{Catalog, Listings};
+use crate::context::Context;
+use crate::mailbox::Mailbox;
+use crate::recover::{Restored, restore};
+use crate::tenant::{Quota, Tenant};
+use crate::worker::{Mail, Worker};
+use crate::{JetStream, Thread, Threads, keeper};
+
+/// A start waits this long for its streams' first journal write, and then serves clients regardless.
+const START_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Why JetStream could not start.
+#[derive(Debug, thiserror::Error)]
+#[error("the store in {folder:?} cannot be opened: {error}")]
+pub struct StartError {
+    folder: PathBuf,
+    error: OpenError,
+}
+
+impl JetStream {
+    /// Recovers the store, and returns once its streams take messages. It blocks.
+    pub fn start(
+        options: &Options,
+        jetstream: &JetStreamOptions,
+        router: Arc<Router>,
+    ) -> Result<Self, StartError> {
+        let folder = jetstream.store_dir.join("gannet");
+        Self::start_in(&folder, options, jetstream, router).map_err(|error| StartError { folder, error })
+    }
+
+    fn start_in(
+        folder: &Path,
+        options: &Options,
+        jetstream: &JetStreamOptions,
+        router: Arc<Router>,
+    ) -> Result<Self, OpenError> {
+        log::info!("Starting JetStream");
+        let started = Instant::now();
+        let disk = Disk::new(Arc::new(OsFolder::lock(folder)?), jetstream.max_cache);
+        let Restored { store, store_id, catalog: (catalog_replica, listings), streams } = restore(&disk)?;
+        let stored: u64 = streams.values().map(|(_, stream)| stream.messages().bytes()).sum();
+        // The server's own data is part of what it may use, or each restart would shrink the limit.
+        let max_storage =
+            jetstream.max_file_store.unwrap_or(disk.free_bytes()?.saturating_add(stored) / 4 * 3);
+        let max_memory = jetstream.max_memory_store.unwrap_or_else(|| total_memory() / 4 * 3);
+        log_settings(jetstream, folder, max_storage, stored);
+
+        // The other half of the cores is for the network and the journal.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let context = Arc::new(Context {
+            options: jetstream.clone(),
+            tenants: Tenant::all(&router, options, jetstream),
+            router,
+            disk,
+            journal: store.journal,
+            member_id: store_id,
+            storage: Quota::new(Some(max_storage)),
+            catalog: Mailbox::new(),
+            workers: (0..jetstream.stream_threads.unwrap_or((cores / 2).clamp(1, 16)))
+                .map(|_| Mailbox::new())
+                .collect(),
+            erasures: Default::default(),
+            troubles: Default::default(),
+            is_closed: Default::default(),
+        });
+        let count = streams.len();
+        let ready = hand_out(&context, &listings, streams);
+
+        // Inboxes get their batches in the order of registration, and a request must not overtake the
+        // publishes before it. So the catalog's comes last.
+        let workers: Vec<_> =
+            context.workers.iter().map(|mailbox| Worker::new(context.clone(), mailbox.clone())).collect();
+        let catalog = Catalog::new(context.clone(), GroupId(store_id), catalog_replica, listings);
+        let mut others = vec![Thread::spawn("js-catalog", || catalog.run())?];
+        for worker in workers {
+            others.push(Thread::spawn("js-streams", || worker.run())?);
+        }
+        let (journal, for_keeper) = (context.journal.clone(), context.clone());
+        let threads = Threads {
+            journal: Thread::spawn("js-journal", move || journal.run())?,
+            keeper: Thread::spawn("js-keeper", move || keeper::run(store.keeper, &for_keeper))?,
+            others,
+        };
+        if ready.recv_timeout(START_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            log::warn!("JetStream's streams still wait for the disk, and take messages once it has answered");
+        } else if count > 0 {
+            log::info!("  Restored {count} streams with {stored} bytes in {:.1?}", started.elapsed());
+        }
+        Ok(Self { context, folder: folder.to_owned(), max_memory, threads: Some(threads).into() })
+    }
+}
+
+/// Gives each stream to its worker. The receiver is disconnected once all are led and follow the catalog.
+fn hand_out(
+    context: &Context,
+    listings: &Listings,
+    mut streams: BTreeMap<GroupId, (Replica, Stream)>,
+) -> mpsc::Receiver<()> {
+    let (waiting, ready) = mpsc::channel();
+    for (group, definition) in listings.iter().map(|listing| (listing.group, &listing.definition)) {
+        let (worker, tenant) = (context.worker_of(group), context.tenant(&definition.account).cloned());
+        let is_served = tenant.is_some();
+        worker.post(Mail::Adopt { group, tenant, restored: streams.remove(&group).map(Box::new) });
+        if !is_served {
+            let (account, name) = (&definition.account, &definition.config.name);
+            log::warn!(
+                "JetStream keeps stream '{account} > {name}' but cannot serve it: no such account has JetStream"
+            );
+            continue;
+        }
+        let waiting = waiting.clone();
+        // A crash may have come between the catalog's entry and the stream's.
+        let call = Call::Configure(Box::new(definition.clone()));
+        worker.post(Mail::Request(group, Request { reply: Box::default(), kind: Reply::StreamUpdate, call }));
+        context.inspect(group, move |_| drop(waiting));
+    }
+    for (group, restored) in streams {
+        let is_deleted = listings.was_deleted(group);
+        if !is_deleted {
+            log::warn!(
+                "JetStream keeps the files of '{}' (group {group}), which its catalog does not know",
+                restored.1.label()
+            );
+        }
+        context.worker_of(group).post(Mail::Adopt {
+            group,
+            tenant: None,
+            restored: Some(Box::new(restored)),
+        });
+        if is_deleted {
+            context.worker_of(group).post(Mail::Delete { group, reply: Box::default() });
+        }
+    }
+    ready
+}
+
+fn log_settings(jetstream: &JetStreamOptions, folder: &Path, max_storage: u64, stored: u64) {
+    log::info!("  Max Storage:     {max_storage} bytes");
+    log::info!("  Store Directory: {folder:?}");
+    if let Some(domain) = &jetstream.domain {
+        log::info!("  Domain:          {domain}");
+    }
+    if let SyncInterval::Every(interval) = jetstream.sync_interval {
+        log::info!(
+            "  sync_interval is {interval:?}, and gannet does better: it syncs before each acknowledgement. \
+             For acknowledgements that do not wait, give a stream persist_mode: async"
+        );
+    }
+    if stored > max_storage {
+        log::warn!(
+            "JetStream holds {stored} bytes, above its max_file_store of {max_storage}. \
+             Publishes are refused until messages are removed or the limit is raised"
+        );
+    }
+    let theirs = jetstream.store_dir.join("jetstream");
+    if theirs.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        log::warn!(
+            "{theirs:?} looks like nats-server's store. This version of gannet cannot import it, and leaves it untouched"
+        );
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn total_memory() -> u64 {
+    let figures = rustix::system::sysinfo();
+    figures.totalram as u64 * u64::from(figures.mem_unit)
+}
+
+/// What nats-server assumes where it cannot ask.
+#[cfg(not(target_os = "linux"))]
+fn total_memory() -> u64 {
+    256 << 20
+}

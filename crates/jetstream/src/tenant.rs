@@ -1,0 +1,166 @@
+//! An account as JetStream sees it: its limits, what it uses, and how it is answered.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use gannet_config::{AccountJetStreamLimits, JetStreamOptions, Options};
+use gannet_reason::{Code, Refusal, Throttle};
+use gannet_router::{Account, Message, Publisher, Router};
+use gannet_schema::{Advisory, ConsumerContext, Event, Reply, Timestamp};
+use gannet_stream::Settings;
+use parking_lot::Mutex;
+
+const GLOBAL_ACCOUNT: &str = "$G";
+
+/// Stored bytes against a limit. Messages count from the moment that they are accepted.
+pub(crate) struct Quota {
+    used: AtomicU64,
+    pub limit: Option<u64>,
+    warnings: Mutex<Throttle>,
+}
+
+impl Quota {
+    pub fn new(limit: Option<u64>) -> Self {
+        Self { used: AtomicU64::new(0), limit, warnings: Mutex::default() }
+    }
+
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
+    /// Counts `bytes`, or gives the limit and the present use if they do not fit.
+    pub fn take(&self, bytes: u64) -> Result<(), (u64, u64)> {
+        let limit = self.limit.unwrap_or(u64::MAX);
+        let taken =
+            self.used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&sum| sum <= limit));
+        taken.map(drop).map_err(|used| (limit, used))
+    }
+
+    /// Replaces one user's share.
+    pub fn correct(&self, before: u64, after: u64) {
+        if before != after {
+            self.used.fetch_add(after.wrapping_sub(before), Relaxed);
+        }
+    }
+
+    /// Whether it is time for another warning about this quota.
+    pub fn may_warn(&self, now: i64) -> bool {
+        self.warnings.lock().admit_nanos(now as u64).is_some()
+    }
+}
+
+pub(crate) struct Tenant {
+    /// Its place among the server's tenants.
+    pub index: usize,
+    pub account: Arc<Account>,
+    /// `None` if it may not use JetStream.
+    pub limits: Option<AccountJetStreamLimits>,
+    pub settings: Arc<Settings>,
+    pub storage: Quota,
+    pub consumers: AtomicU64,
+    pub requests: AtomicU64,
+    pub refusals: AtomicU64,
+    warnings: Mutex<Throttle>,
+}
+
+/// A limit as the API writes it.
+pub(crate) fn or_unlimited(limit: Option<u64>) -> i64 {
+    limit.map_or(-1, |limit| i64::try_from(limit).unwrap_or(i64::MAX))
+}
+
+impl Tenant {
+    /// One for each of the router's accounts.
+    pub fn all(router: &Router, options: &Options, jetstream: &JetStreamOptions) -> Vec<Arc<Self>> {
+        let is_system = |name: &str| Some(name) == options.system_account_name();
+        // Once there are other accounts, each must ask for JetStream.
+        let global_only = options.accounts.iter().all(|account| is_system(&account.name));
+        let tenant = |(index, account): (usize, Arc<Account>)| {
+            let configured = options.accounts.iter().find(|configured| configured.name == account.name());
+            let limits = match configured {
+                Some(configured) => configured.jetstream,
+                None => {
+                    (global_only && account.name() == GLOBAL_ACCOUNT).then(AccountJetStreamLimits::default)
+                }
+            };
+            let settings = Settings {
+                server_name: router.server_name().to_owned(),
+                domain: jetstream.domain.clone().unwrap_or_default(),
+                consumer_context: ConsumerContext {
+                    pedantic: false,
+                    server_max_ack_pending: or_unlimited(jetstream.limits.max_ack_pending),
+                    account_max_ack_pending: or_unlimited(limits.and_then(|limits| limits.max_ack_pending)),
+                    max_request_batch: or_unlimited(jetstream.limits.max_request_batch),
+                },
+                max_consumers: limits.and_then(|limits| limits.max_consumers).filter(|&most| most > 0),
+                default_max_consumers: jetstream.limits.default_max_consumers,
+                max_buffered_msgs: jetstream.max_buffered_msgs as u64,
+                max_buffered_size: jetstream.max_buffered_size,
+                max_payload: options.max_payload as u64,
+            };
+            Arc::new(Self {
+                index,
+                account,
+                limits,
+                settings: Arc::new(settings),
+                storage: Quota::new(limits.and_then(|limits| limits.max_store)),
+                consumers: AtomicU64::new(0),
+                requests: AtomicU64::new(0),
+                refusals: AtomicU64::new(0),
+                warnings: Mutex::default(),
+            })
+        };
+        router.accounts().into_iter().enumerate().map(tenant).collect()
+    }
+
+    pub fn name(&self) -> &str {
+        self.account.name()
+    }
+
+    pub fn reply(&self, publisher: &mut Publisher, to: &[u8], headers: &[u8], payload: &[u8]) {
+        if !to.is_empty() {
+            publisher.publish(&self.account, to, Message { subject: to, reply: b"", headers, payload });
+        }
+    }
+
+    /// Answers an API request, and counts it.
+    pub fn answer(
+        &self,
+        publisher: &mut Publisher,
+        to: &[u8],
+        kind: Reply,
+        answer: Result<Vec<u8>, Refusal>,
+    ) {
+        // As in nats-server, reading a message is not counted.
+        let count = u64::from(!to.is_empty() && kind != Reply::MessageGet);
+        self.requests.fetch_add(count, Relaxed);
+        match answer {
+            Ok(payload) => self.reply(publisher, to, b"", &payload),
+            Err(refusal) => {
+                self.refusals.fetch_add(count, Relaxed);
+                self.log(&refusal);
+                self.reply(publisher, to, &refusal.header_block(), &kind.error(&refusal));
+            }
+        }
+    }
+
+    /// A limit is the operator's business. The rest, such as asking for what is not there, is the client's.
+    fn log(&self, refusal: &Refusal) {
+        let is_notable = refusal.limit_hit().is_some() || refusal.code() == Code::StreamStoreFailed;
+        let level = match is_notable && self.warnings.lock().admit_nanos(crate::now() as u64).is_some() {
+            true => log::Level::Warn,
+            false => log::Level::Debug,
+        };
+        log::log!(level, "JetStream refused a request of '{}': {refusal}", self.name());
+    }
+
+    /// Publishes an advisory, if anyone listens.
+    pub fn announce(&self, publisher: &mut Publisher, event: Event<'_>, now: i64) {
+        let subject = event.subject();
+        if publisher.interest(&self.account, subject.as_bytes()).any() {
+            let id: String = std::iter::repeat_with(fastrand::alphanumeric).take(22).collect();
+            let advisory =
+                Advisory { id: &id, timestamp: Timestamp(now), event, domain: &self.settings.domain };
+            self.reply(publisher, subject.as_bytes(), b"", &advisory.payload());
+        }
+    }
+}

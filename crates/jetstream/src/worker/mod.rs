@@ -1,0 +1,306 @@
+//! A thread that runs streams. In each turn it answers what the journal has synced, takes in all that
+//! has come, and gives the journal one entry for each stream that has changed.
+
+mod group;
+mod inbox;
+mod outlet;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, mpsc};
+use std::task::Waker;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use gannet_reason::{Code, Refusal};
+use gannet_replica::Replica;
+use gannet_router::{Batch, Message};
+use gannet_schema::{MILLISECOND, SECOND};
+use gannet_store::{FileChanges, GroupId};
+use gannet_stream::{Request, Stream};
+
+use crate::context::Context;
+use crate::keeper::Share;
+use crate::mailbox::Mailbox;
+use crate::tenant::Tenant;
+use group::Group;
+use inbox::{Door, Tag, load_of};
+use outlet::{Desk, Lines, Route};
+
+const UPKEEP_EVERY: i64 = SECOND;
+const TRIM_EVERY: i64 = 20 * MILLISECOND;
+
+pub(crate) enum Mail {
+    Batch(Batch),
+    Interest(u64),
+    /// Run this group. Without `restored` it is new.
+    Adopt {
+        group: GroupId,
+        tenant: Option<Arc<Tenant>>,
+        restored: Option<Box<(Replica, Stream)>>,
+    },
+    Request(GroupId, Request),
+    Delete {
+        group: GroupId,
+        reply: Box<[u8]>,
+    },
+    Checkpoint(mpsc::Sender<Share>),
+    /// The caches are over their budget.
+    Trim,
+    /// Take nothing more, finish what was taken, then drop the sender.
+    Drain(mpsc::Sender<()>),
+    Exit,
+}
+
+enum Phase {
+    Serving,
+    Draining { _until_drained: mpsc::Sender<()> },
+    Drained,
+    Exiting,
+}
+
+pub(crate) struct Worker {
+    desk: Desk,
+    door: Arc<Door>,
+    waker: Waker,
+    groups: HashMap<GroupId, Box<Group>>,
+    /// Those that have had work in this turn.
+    touched: Vec<GroupId>,
+    /// Those that wait for the journal.
+    unsettled: BTreeSet<GroupId>,
+    /// Those that may have something to give back.
+    awake: BTreeSet<GroupId>,
+    timers: BTreeSet<(i64, GroupId)>,
+    upkeep_at: i64,
+    trim_at: i64,
+    deleted: Vec<(GroupId, FileChanges)>,
+    phase: Phase,
+}
+
+impl Worker {
+    pub fn new(context: Arc<Context>, mailbox: Arc<Mailbox<Mail>>) -> Self {
+        let waker = Waker::from(mailbox.clone());
+        let door = Arc::new(Door {
+            context: context.clone(),
+            mailbox,
+            queued: Default::default(),
+            taken: Default::default(),
+            warnings: Default::default(),
+        });
+        let (publisher, inbox) = (context.router.publisher(), context.router.register_inbox(door.clone()));
+        Self {
+            desk: Desk {
+                context,
+                publisher,
+                inbox,
+                routes: HashMap::default(),
+                last_route: 0,
+                now: crate::now(),
+            },
+            door,
+            waker,
+            groups: HashMap::default(),
+            touched: Vec::new(),
+            unsettled: BTreeSet::new(),
+            awake: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            upkeep_at: 0,
+            trim_at: 0,
+            deleted: Vec::new(),
+            phase: Phase::Serving,
+        }
+    }
+
+    pub fn run(mut self) {
+        while !matches!(self.phase, Phase::Exiting) {
+            let mail = self.door.mailbox.wait(self.time_to_wait());
+            self.desk.now = crate::now();
+            self.fire_timers();
+            self.apply_committed();
+            if !mail.is_empty() {
+                // Clients can get on with their answers while the new work is taken in.
+                self.desk.publisher.flush();
+            }
+            mail.into_iter().for_each(|mail| self.handle(mail));
+            self.finish_turn();
+            self.keep_up();
+        }
+    }
+
+    fn time_to_wait(&self) -> Option<Duration> {
+        let upkeep = (!self.awake.is_empty()).then_some(self.upkeep_at);
+        let due = self.timers.first().map(|&(due, _)| due).into_iter().chain(upkeep).min()?;
+        Some(Duration::from_nanos(due.saturating_sub(crate::now()).max(0) as u64))
+    }
+
+    /// The group, marked as having work in this turn.
+    fn touch<'a>(
+        groups: &'a mut HashMap<GroupId, Box<Group>>,
+        touched: &mut Vec<GroupId>,
+        id: GroupId,
+    ) -> Option<&'a mut Group> {
+        let group = groups.get_mut(&id)?;
+        if !std::mem::replace(&mut group.is_touched, true) {
+            touched.push(id);
+        }
+        Some(group)
+    }
+
+    fn fire_timers(&mut self) {
+        while let Some(&(_, id)) = self.timers.first().filter(|&&(due, _)| due <= self.desk.now) {
+            self.timers.pop_first();
+            Self::touch(&mut self.groups, &mut self.touched, id)
+                .into_iter()
+                .for_each(|group| group.timer = None);
+        }
+    }
+
+    fn apply_committed(&mut self) {
+        self.unsettled.retain(|&id| {
+            let Some(group) = self.groups.get_mut(&id) else { return false };
+            let has_applied = group.apply_committed(&mut self.desk, &self.waker);
+            let is_settled = group.is_settled();
+            if has_applied {
+                Self::touch(&mut self.groups, &mut self.touched, id);
+            }
+            !is_settled
+        });
+    }
+
+    fn handle(&mut self, mail: Mail) {
+        match mail {
+            Mail::Batch(batch) => {
+                if matches!(self.phase, Phase::Serving) {
+                    self.handle_batch(&batch);
+                }
+                self.door.queued.correct(load_of(&batch), (0, 0));
+            }
+            Mail::Interest(tag) => {
+                if let Some(&Route { group, consumer: Some(id) }) = self.desk.routes.get(&Tag(tag).route())
+                    && let Some(group) = Self::touch(&mut self.groups, &mut self.touched, group)
+                {
+                    group.lead(&mut self.desk, |leader, stream, out| leader.handle_interest(stream, out, id));
+                }
+            }
+            Mail::Adopt { group, tenant, restored } => self.adopt(group, tenant, restored),
+            Mail::Request(group, request) => {
+                if let Some(group) = Self::touch(&mut self.groups, &mut self.touched, group) {
+                    group.handle_request(&mut self.desk, request);
+                }
+            }
+            Mail::Delete { group, reply } => {
+                if let Some(deleted) = self.groups.remove(&group) {
+                    self.deleted.push((group, deleted.delete(&mut self.desk, &self.door.taken, &reply)));
+                    self.desk.context.disk.request_checkpoint();
+                }
+            }
+            Mail::Checkpoint(keeper) => _ = keeper.send(self.save()),
+            Mail::Trim => self.trim_caches(),
+            Mail::Drain(sender) => self.phase = Phase::Draining { _until_drained: sender },
+            Mail::Exit => self.phase = Phase::Exiting,
+        }
+    }
+
+    fn handle_batch(&mut self, batch: &Batch) {
+        let mut messages = batch.iter().peekable();
+        while let Some(&(tag, _)) = messages.peek() {
+            let run =
+                std::iter::from_fn(|| messages.next_if(|&(next, _)| next == tag)).map(|(_, message)| message);
+            let route = self.desk.routes.get(&Tag(tag).route()).copied();
+            match route.and_then(|route| {
+                Some((Self::touch(&mut self.groups, &mut self.touched, route.group)?, route.consumer))
+            }) {
+                Some((group, consumer)) => run.for_each(|message| {
+                    group.handle_message(&mut self.desk, Tag(tag).purpose(), consumer, message)
+                }),
+                None => run.for_each(|message| self.turn_away(Tag(tag), message)),
+            }
+        }
+    }
+
+    /// Answers a message whose stream or consumer went while it was under way, as if it had come later.
+    fn turn_away(&mut self, tag: Tag, message: Message<'_>) {
+        let refusal =
+            Refusal::new(Code::StreamNotFound).cause("the stream or consumer has just been deleted");
+        if !matches!(tag.purpose(), inbox::Purpose::Ack | inbox::Purpose::FlowControl) {
+            let tenant = &self.desk.context.tenants[tag.tenant()];
+            tenant.reply(
+                &mut self.desk.publisher,
+                message.reply,
+                &refusal.status_block(503, "No Responders"),
+                b"",
+            );
+        }
+    }
+
+    fn adopt(&mut self, id: GroupId, tenant: Option<Arc<Tenant>>, restored: Option<Box<(Replica, Stream)>>) {
+        let context = &self.desk.context;
+        let founded = || (Replica::found(id, context.member_id), Stream::new(context.disk.clone(), id));
+        let (replica, stream) = restored.map_or_else(founded, |restored| *restored);
+        let lines = tenant.map(|tenant| Lines::new(id, tenant, &mut self.desk));
+        self.groups.insert(id, Box::new(Group::new(id, replica, stream, lines)));
+        Self::touch(&mut self.groups, &mut self.touched, id);
+    }
+
+    fn finish_turn(&mut self) {
+        for id in self.touched.drain(..) {
+            let Some(group) = self.groups.get_mut(&id) else { continue };
+            group.is_touched = false;
+            let due = group.finish_turn(&mut self.desk, &self.waker, &self.door.taken);
+            // A timer that fires early is harmless, so one that stands is only ever brought forward.
+            if let Some(due) = due.filter(|&due| due < group.timer.unwrap_or(i64::MAX)) {
+                group.timer.replace(due).into_iter().for_each(|later| _ = self.timers.remove(&(later, id)));
+                self.timers.insert((due, id));
+            }
+            if !group.is_settled() {
+                self.unsettled.insert(id);
+            }
+            if !std::mem::replace(&mut group.is_busy, true) {
+                self.awake.insert(id);
+            }
+        }
+        if !self.unsettled.is_empty() {
+            self.desk.context.journal.wake();
+        } else if matches!(self.phase, Phase::Draining { .. }) {
+            self.groups.values_mut().for_each(|group| group.resign(&mut self.desk));
+            self.desk.publisher.flush();
+            self.phase = Phase::Drained;
+        }
+        self.desk.publisher.flush();
+    }
+
+    /// The journal's head was read before this mail was sent, so all that lies before it is applied here.
+    fn save(&mut self) -> Share {
+        self.finish_turn();
+        self.apply_committed();
+        let mut share = Share { deleted: std::mem::take(&mut self.deleted), ..Share::default() };
+        self.groups.values_mut().for_each(|group| group.save(&self.desk, &self.waker, &mut share));
+        share
+    }
+
+    fn keep_up(&mut self) {
+        // Also if the clock has been set back.
+        let is_due = |time: &mut i64, every| {
+            let is_due = !(self.desk.now + 1..=self.desk.now + every).contains(time);
+            *time = if is_due { self.desk.now + every } else { *time };
+            is_due
+        };
+        if self.desk.context.disk.cache_excess() > 0 && is_due(&mut self.trim_at, TRIM_EVERY) {
+            self.desk.context.workers.iter().for_each(|worker| worker.post(Mail::Trim));
+        }
+        if is_due(&mut self.upkeep_at, UPKEEP_EVERY) {
+            self.awake.retain(|id| self.groups.get_mut(id).is_some_and(|group| group.keep_up(&self.desk)));
+        }
+    }
+
+    /// Drops the older quarter of this thread's cached tables. Every thread does, until the budget holds.
+    fn trim_caches(&mut self) {
+        let mut tables: Vec<_> =
+            self.groups.values().flat_map(|group| group.stream.messages().cached()).collect();
+        tables.sort_unstable();
+        if let Some(&(stamp, _)) =
+            tables.get(tables.len() / 4).filter(|_| self.desk.context.disk.cache_excess() > 0)
+        {
+            self.groups.values_mut().for_each(|group| group.stream.messages_mut().evict_through(stamp));
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Connects a stream's leader to its account's clients.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashMap;
+use gannet_reason::Refusal;
+use gannet_router::{Delivery, InboxHandle, InterestWatch, InternalSubscription, Message, Publisher};
+use gannet_schema::{ConsumerConfig, Event, PersistMode, Reply, StreamConfig};
+use gannet_store::GroupId;
+use gannet_stream::{ConsumerId, Listener, Outlet};
+
+use super::inbox::{Purpose, Tag};
+use crate::context::Context;
+use crate::keeper::Erasure;
+use crate::tenant::Tenant;
+
+/// Whose messages a subscription carries.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub group: GroupId,
+    pub consumer: Option<ConsumerId>,
+}
+
+/// What a worker's streams share.
+pub(super) struct Desk {
+    pub context: Arc<Context>,
+    pub publisher: Publisher,
+    pub inbox: InboxHandle,
+    /// Numbers are never used again, so a batch under way cannot reach a successor.
+    pub routes: HashMap<u64, Route>,
+    pub last_route: u64,
+    pub now: i64,
+}
+
+impl Desk {
+    fn add_route(&mut self, route: Route) -> u64 {
+        self.last_route += 1;
+        self.routes.insert(self.last_route, route);
+        self.last_route
+    }
+}
+
+struct ConsumerLine {
+    route: u64,
+    _subscriptions: Vec<InternalSubscription>,
+    watch: Option<InterestWatch>,
+}
+
+/// One stream's subscriptions, and what it counts against its account.
+pub(super) struct Lines {
+    pub group: GroupId,
+    pub tenant: Arc<Tenant>,
+    route: u64,
+    /// The stream's name, once it is configured.
+    name: String,
+    by_filter: BTreeMap<String, InternalSubscription>,
+    consumers: BTreeMap<ConsumerId, ConsumerLine>,
+    pub charged: u64,
+}
+
+impl Lines {
+    pub fn new(group: GroupId, tenant: Arc<Tenant>, desk: &mut Desk) -> Self {
+        let route = desk.add_route(Route { group, consumer: None });
+        Self {
+            group,
+            tenant,
+            route,
+            name: String::new(),
+            by_filter: BTreeMap::new(),
+            consumers: BTreeMap::new(),
+            charged: 0,
+        }
+    }
+
+    /// Makes `bytes` the stream's share of the account's and the server's storage.
+    pub fn charge(&mut self, context: &Context, bytes: u64) {
+        context.storage.correct(self.charged, bytes);
+        self.tenant.storage.correct(self.charged, bytes);
+        self.charged = bytes;
+    }
+
+    pub fn close(mut self, desk: &mut Desk) {
+        self.charge(&desk.context, 0);
+        desk.routes.remove(&self.route);
+    }
+}
+
+pub(super) struct StreamOutlet<'a> {
+    pub desk: &'a mut Desk,
+    pub lines: &'a mut Lines,
+}
+
+impl StreamOutlet<'_> {
+    fn tag(&self, route: u64, purpose: Purpose) -> u64 {
+        Tag::new(self.lines.tenant.index, route, purpose).0
+    }
+
+    fn subscribe(&self, filter: &str, route: u64, purpose: Purpose) -> InternalSubscription {
+        self.lines.tenant.account.subscribe(
+            filter.as_bytes(),
+            &[],
+            &self.desk.inbox,
+            self.tag(route, purpose),
+        )
+    }
+}
+
+impl Outlet for StreamOutlet<'_> {
+    fn now(&self) -> i64 {
+        self.desk.now
+    }
+
+    fn random(&mut self) -> u64 {
+        fastrand::u64(..)
+    }
+
+    fn deliver(&mut self, to: &[u8], group: &[u8], message: Message<'_>) -> Listener {
+        let (publisher, account) = (&mut self.desk.publisher, &self.lines.tenant.account);
+        match if group.is_empty() {
+            publisher.publish(account, to, message)
+        } else {
+            publisher.publish_to_group(account, to, group, message)
+        } {
+            Delivery::Nobody => Listener::Nobody,
+            Delivery::Sent => Listener::Ready,
+            Delivery::Congested => Listener::Congested,
+        }
+    }
+
+    fn listener(&mut self, subject: &[u8]) -> Listener {
+        match self.desk.publisher.interest(&self.lines.tenant.account, subject) {
+            interest if !interest.any() => Listener::Nobody,
+            interest if interest.is_congested() => Listener::Congested,
+            _ => Listener::Ready,
+        }
+    }
+
+    fn is_bound(&mut self, subject: &[u8], group: &[u8]) -> bool {
+        self.desk.publisher.interest(&self.lines.tenant.account, subject).by_name(group)
+    }
+
+    fn announce(&mut self, event: Event<'_>) {
+        self.lines.tenant.announce(&mut self.desk.publisher, event, self.desk.now);
+    }
+
+    fn answer(&mut self, to: &[u8], kind: Reply, answer: Result<Vec<u8>, Refusal>) {
+        self.lines.tenant.answer(&mut self.desk.publisher, to, kind, answer);
+    }
+
+    fn answer_when_erased(&mut self, to: &[u8], answer: Vec<u8>) {
+        let context = &self.desk.context;
+        context.erasures.lock().push(Erasure { tenant: self.lines.tenant.clone(), reply: to.into(), answer });
+        context.disk.wake_keeper();
+    }
+
+    fn admit(&mut self, len: usize) -> Result<(), Refusal> {
+        self.desk.context.admit(&self.lines.tenant, len, self.desk.now)?;
+        self.lines.charged += len as u64;
+        Ok(())
+    }
+
+    fn open_stream(&mut self, config: &StreamConfig) {
+        if self.lines.name.is_empty() && config.persist_mode == PersistMode::Async {
+            let label = format!("{} > {}", self.lines.tenant.name(), config.name);
+            log::info!(
+                "JetStream stream '{label}' has persist_mode async: a crash can lose the messages last acknowledged"
+            );
+        }
+        self.lines.name.clone_from(&config.name);
+        let gets =
+            ["", ".>"].map(|rest| (format!("$JS.API.DIRECT.GET.{}{rest}", config.name), Purpose::DirectGet));
+        let subjects = config.subjects.iter().map(|subject| (subject.clone(), Purpose::Publish));
+        // A subscription that stays is kept, so that no message is missed or taken twice.
+        let mut old = std::mem::take(&mut self.lines.by_filter);
+        let wanted: Vec<_> = subjects
+            .chain(gets.into_iter().filter(|_| config.allow_direct))
+            .map(|(filter, purpose)| (old.remove(&filter), filter, purpose))
+            .collect();
+        drop(old);
+        for (kept, filter, purpose) in wanted {
+            let subscription = kept.unwrap_or_else(|| self.subscribe(&filter, self.lines.route, purpose));
+            self.lines.by_filter.insert(filter, subscription);
+        }
+    }
+
+    fn open_consumer(&mut self, id: ConsumerId, config: &ConsumerConfig) {
+        let mut line = self.lines.consumers.remove(&id).unwrap_or_else(|| {
+            let route = self.desk.add_route(Route { group: self.lines.group, consumer: Some(id) });
+            let names = format!("{}.{}", self.lines.name, config.name);
+            let mut subscriptions = vec![
+                self.subscribe(&format!("$JS.API.CONSUMER.MSG.NEXT.{names}"), route, Purpose::Pull),
+                self.subscribe(&format!("$JS.ACK.{names}.*.*.*.*.*"), route, Purpose::Ack),
+            ];
+            subscriptions.extend(
+                config
+                    .flow_control
+                    .then(|| self.subscribe(&format!("$JS.FC.{names}.*"), route, Purpose::FlowControl)),
+            );
+            self.lines.tenant.consumers.fetch_add(1, Relaxed);
+            ConsumerLine { route, _subscriptions: subscriptions, watch: None }
+        });
+        let (account, tag) = (&self.lines.tenant.account, self.tag(line.route, Purpose::Pull));
+        line.watch = config
+            .is_push()
+            .then(|| account.watch_interest(config.deliver_subject.as_bytes(), &self.desk.inbox, tag));
+        self.lines.consumers.insert(id, line);
+    }
+
+    fn close_consumer(&mut self, id: ConsumerId) {
+        if let Some(line) = self.lines.consumers.remove(&id) {
+            self.desk.routes.remove(&line.route);
+            self.lines.tenant.consumers.fetch_sub(1, Relaxed);
+        }
+    }
+}
