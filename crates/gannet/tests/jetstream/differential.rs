@@ -69,7 +69,7 @@ impl Run {
             match self.rng.u8(..100) {
                 0..40 => self.publish()?,
                 40..55 => self.pull()?,
-                55..72 => self.answer()?,
+                55..72 => self.answer(),
                 72..80 => self.change_consumer()?,
                 80..89 => self.get()?,
                 89..94 => self.delete()?,
@@ -112,7 +112,10 @@ impl Run {
             0..3 => Some(("Nats-Msg-Id", self.rng.u8(..12).to_string())),
             3 => Some(("Nats-Expected-Last-Sequence", (self.last_seq + self.rng.u64(..2)).to_string())),
             4 => Some(("Nats-Expected-Last-Subject-Sequence", (self.sequence() - 1).to_string())),
-            5 => Some(("Nats-Rollup", self.pick(&["sub", "sub", "sub", "all"]).to_owned())),
+            5 => {
+                self.acknowledge_everything();
+                Some(("Nats-Rollup", self.pick(&["sub", "sub", "sub", "all"]).to_owned()))
+            }
             _ => None,
         };
         let headers: Vec<_> = header.iter().map(|(name, value)| (*name, value.as_str())).collect();
@@ -154,6 +157,7 @@ impl Run {
         if self.rng.u8(..3) > 0 {
             request["filter"] = self.pick(&FILTERS).into();
         }
+        self.acknowledge_everything();
         self.call("STREAM.PURGE.S", request)
     }
 
@@ -203,25 +207,46 @@ impl Run {
             answers.push(messages);
             described
         })?;
-        if info["config"]["ack_policy"] == "none" {
-            return Ok(());
-        }
         let pairs = answers.remove(0).into_iter().zip(answers.remove(0));
-        self.unanswered
-            .extend(pairs.filter(|(message, _)| message.reply.is_some()).map(<[Message; 2]>::from));
+        let mut deliveries = pairs.filter(|(message, _)| message.reply.is_some()).map(<[Message; 2]>::from);
+        match info["config"]["ack_policy"].as_str() {
+            Some("explicit") => self.unanswered.extend(deliveries),
+            // At once, since nats-server takes the removal of one such message as an ack of all before it.
+            Some("all") => {
+                if let Some(last) = deliveries.next_back() {
+                    self.send_answer(&last, "+ACK");
+                }
+            }
+            _ => {}
+        }
         Ok(())
     }
 
-    fn answer(&mut self) -> Agreed {
-        if !self.unanswered.is_empty() {
-            let messages = self.unanswered.remove(self.rng.usize(..self.unanswered.len()));
-            let body = self.pick(&["+ACK", "+ACK", "+ACK", "-NAK", "+TERM", "+WPI"]);
-            self.story.push(format!("{body} to {}", messages[1].reply.as_ref().unwrap()));
-            for (session, message) in self.sessions.iter_mut().zip(&messages) {
-                session.answer(message, body);
-            }
+    fn answer(&mut self) {
+        if self.unanswered.is_empty() {
+            return;
         }
-        Ok(())
+        let messages = self.unanswered.remove(self.rng.usize(..self.unanswered.len()));
+        let body = self.pick(&["+ACK", "+ACK", "+ACK", "-NAK", "+TERM", "+WPI"]);
+        self.send_answer(&messages, body);
+        if matches!(body, "-NAK" | "+WPI") {
+            self.unanswered.push(messages);
+        }
+    }
+
+    /// Comes before a purge or roll-up, in which nats-server forgets naks and goes on counting purged
+    /// messages as unacknowledged.
+    fn acknowledge_everything(&mut self) {
+        for messages in std::mem::take(&mut self.unanswered) {
+            self.send_answer(&messages, "+ACK");
+        }
+    }
+
+    fn send_answer(&mut self, messages: &[Message; 2], body: &str) {
+        self.story.push(format!("{body} to {}", messages[1].reply.as_ref().unwrap()));
+        for (session, message) in self.sessions.iter_mut().zip(messages) {
+            session.answer(message, body);
+        }
     }
 
     fn compare_state(&mut self) -> Agreed {
@@ -255,8 +280,12 @@ fn agree([ours, theirs]: [Value; 2]) -> Agreed<Value> {
 
 /// The stream's state, and of each consumer what does not depend on when nats-server last looked.
 fn snapshot(js: &mut Session) -> Value {
-    let state =
+    let mut state =
         js.ok("STREAM.INFO.S", json!({"deleted_details": true, "subjects_filter": ">"}))["state"].take();
+    if state["last_seq"] == 0 {
+        // nats-server lists the sequence 0 as deleted in a stream that never had a message.
+        state = merged(state, json!({"deleted": null, "num_deleted": null}));
+    }
     let consumers = CONSUMERS.map(|name| {
         let info = js.api(&format!("CONSUMER.INFO.S.{name}"), Value::Null);
         json!({
