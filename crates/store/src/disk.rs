@@ -11,6 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::GroupId;
 use crate::fs::{self, File, Folder, Mode};
 use crate::name::Name;
+use crate::reserve::Reserve;
 
 /// The work that a fault stops.
 #[derive(Clone, Copy)]
@@ -46,8 +47,9 @@ pub struct Disk {
     pub(crate) folder: Arc<dyn Folder>,
     faults: Mutex<[Option<Fault>; 3]>,
     has_fault: AtomicBool,
-    /// The bytes that the reserve file is known to have taken.
-    reserve: Mutex<u64>,
+    pub(crate) reserve: Mutex<Reserve>,
+    /// About how much the groups' state has grown since the last checkpoint.
+    pub(crate) unsaved_bytes: AtomicU64,
     /// During replay, at most how many bytes it appends to segments. It has no reservations.
     pub(crate) replay_bytes: AtomicU64,
     /// Unused files whose removal failed.
@@ -76,6 +78,7 @@ impl Disk {
             faults: Mutex::default(),
             has_fault: AtomicBool::new(false),
             reserve: Mutex::default(),
+            unsaved_bytes: AtomicU64::new(0),
             replay_bytes: AtomicU64::new(0),
             leftovers: Mutex::default(),
             doubted: Mutex::default(),
@@ -117,36 +120,6 @@ impl Disk {
             leftovers.pop();
         }
         Ok(())
-    }
-
-    /// Grows the reserve file to `wanted` bytes. If that fails, it keeps what it had.
-    pub(crate) fn keep_reserve(&self, wanted: u64) -> io::Result<()> {
-        let mut reserve = self.reserve.lock();
-        let mut result = Ok(());
-        if *reserve < wanted {
-            result = self.open(Name::Reserve, Mode::Create).and_then(|file| {
-                let size = file.size()?;
-                file.allocate(*reserve, wanted).inspect_err(|_| drop(file.truncate(size)))
-            });
-            *reserve = if result.is_ok() { wanted } else { *reserve };
-        }
-        self.report(Duty::Reserve, result.as_ref().err());
-        result
-    }
-
-    pub(crate) fn reserve_bytes(&self) -> u64 {
-        *self.reserve.lock()
-    }
-
-    /// Gives the reserve's space to work that makes room on a full disk.
-    pub(crate) fn spend_reserve(&self) {
-        let mut reserve = self.reserve.lock();
-        // Reported first, so that publishers are turned away before the space is there to take.
-        self.report(Duty::Reserve, Some(&io::ErrorKind::StorageFull.into()));
-        *reserve = 0;
-        // Some file systems hand freed blocks out again only after a sync. The retry tells if it failed.
-        let _ = self.remove(Name::Reserve).and_then(|()| self.folder.sync());
-        self.wake_keeper();
     }
 
     /// Fails if what looks like damage in the group's segments may be pages that a failed sync dropped.

@@ -15,6 +15,7 @@ mod messages;
 mod name;
 pub mod record;
 mod recovery;
+mod reserve;
 
 use std::{fmt, io};
 

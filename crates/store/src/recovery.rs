@@ -9,7 +9,7 @@ use crate::checkpoint::log::CheckpointLog;
 use crate::fs::{BLOCK, Mode};
 use crate::header::FORMAT_VERSION;
 use crate::journal::replay::{LiveFile, replay};
-use crate::journal::{Files, FreeFile};
+use crate::journal::{Files, FreeFile, SMALLEST_FILE};
 use crate::name::Name;
 use crate::{Disk, GroupId, Item, Journal, Keeper};
 
@@ -87,9 +87,10 @@ impl Recovery {
                 || matches!(name, Name::Newest(number) if Some(number) != newest)
             {
                 disk.remove(name)?;
-                disk.folder.sync()?;
             }
         }
+        // A crash can leave a file half made, on space that replay needs.
+        free.extract_if(.., |file| file.size < SMALLEST_FILE).try_for_each(|file| disk.remove(file.name))?;
         let log = match log {
             Some(log) => log,
             None => {

@@ -78,7 +78,7 @@ impl Stopped {
 
     /// Starts on a harmed copy, and reads every message. None may have wrong bytes.
     fn start_after(&self, harm: impl FnOnce(&SimFolder)) -> Result<Outcome, OpenError> {
-        let folder = self.folder.fork();
+        let folder = self.folder.fork(1);
         harm(&folder);
         WARNINGS.take();
         let mut server = Server::open(folder)?;
@@ -180,7 +180,7 @@ fn a_lost_journal_file_costs_only_its_messages_and_is_reported() {
 #[test]
 fn a_loss_at_the_end_of_the_journal_is_reported_until_a_checkpoint_has_passed_it() {
     let store = Stopped::new(false);
-    let folder = store.folder.fork();
+    let folder = store.folder.fork(1);
     folder.remove(store.names("journal").last().unwrap()).unwrap();
     for _ in 0..2 {
         let mut server = Server::open(folder.clone()).unwrap();
@@ -210,7 +210,7 @@ fn a_lost_copy_of_the_checkpoints_costs_nothing_and_is_reported() {
 #[test]
 fn a_damaged_copy_of_the_checkpoints_is_mended_before_the_other_is_hit() {
     let store = Stopped::new(true);
-    let folder = store.folder.fork();
+    let folder = store.folder.fork(1);
     for copy in 0..2 {
         let name =
             folder.list().unwrap().into_iter().filter(|name| name.starts_with("checkpoints")).nth(copy);
@@ -230,7 +230,7 @@ fn without_a_readable_checkpoint_the_store_is_refused_and_left_alone() {
         |folder, name| folder.flip(name, folder.files()[name].len() as u64 - 1),
     ];
     for harm in harms {
-        let folder = store.folder.fork();
+        let folder = store.folder.fork(1);
         store.names("checkpoints").iter().for_each(|name| harm(&folder, name));
         let before = folder.files();
         assert!(matches!(Server::open(folder.clone()), Err(OpenError::CheckpointsDamaged(_))));
@@ -253,7 +253,7 @@ fn a_newer_format_is_refused_with_every_file_untouched() {
     let store = Stopped::new(false);
     let newest_journal = store.names("journal").pop();
     for name in store.names("checkpoints").into_iter().chain(newest_journal) {
-        let folder = store.folder.fork();
+        let folder = store.folder.fork(1);
         let mut bytes = folder.files().remove(&name).unwrap();
         bytes[6..8].copy_from_slice(&(gannet_store::FORMAT_VERSION + 1).to_le_bytes());
         let sum = xxhash_rust::xxh3::xxh3_64(&bytes[..76]) as u32;

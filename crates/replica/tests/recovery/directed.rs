@@ -3,66 +3,123 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gannet_store::OpenError;
 use gannet_store::fs::sim::Crash;
 use gannet_store::fs::{Folder, OsFolder};
+use gannet_store::{GroupId, OpenError};
 
 use crate::plain::Message;
 use crate::server::{Command, Server};
 use crate::world::{ALL, MIB, World};
 
-/// Ends the process at each operation of `work` in turn, in several ways, and lets `then` go on.
-fn stop_at_each_operation(
-    prepare: impl Fn(u64) -> World,
-    work: impl Fn(&mut World),
-    then: impl Fn(&mut World),
-) {
-    for seed in 0..4 {
-        for operation in 1.. {
-            let mut world = prepare(seed * 1000 + operation);
-            world.folder.stop_at(Some(operation));
-            work(&mut world);
-            let is_through = !world.folder.is_stopped();
-            world.restart(if seed == 0 { Crash::Kill } else { Crash::PowerCut });
-            then(&mut world);
-            if is_through {
-                break;
-            }
+/// How many outcomes of each power cut are tried.
+const CUTS: u64 = 16;
+
+/// Ends the process at each operation of `work` in turn, and shows `then` what a kill leaves.
+fn stop_at_each_operation(before: &World, work: impl Fn(&mut World), then: impl Fn(&World)) {
+    for operation in 1.. {
+        let mut world = before.fork(operation);
+        world.start().unwrap();
+        world.folder.stop_at(Some(operation));
+        work(&mut world);
+        let is_through = !world.folder.is_stopped();
+        world.crash(Crash::Kill);
+        then(&world);
+        if is_through {
+            return;
         }
     }
 }
 
-#[test]
-fn an_erasure_can_be_cut_short_anywhere() {
-    let prepare = |seed| {
-        let (mut world, id) = World::with_group(seed, 4 * MIB);
-        world.publish(id, 5, 600);
-        world.settle().unwrap();
-        world.ask(id, Command::Erase(3));
-        world
-    };
-    stop_at_each_operation(prepare, |world| _ = world.settle(), |world| world.settle().unwrap());
+/// Cuts the power at once, and after a recovery has acted on what the page cache held.
+fn cut_power(killed: &World) {
+    for seed in 0..CUTS {
+        killed.fork(seed).restart(Crash::PowerCut);
+    }
+    let mut world = killed.fork(0);
+    world.start().unwrap();
+    world.crash(Crash::Kill);
+    for seed in 0..CUTS {
+        world.fork(seed).restart(Crash::PowerCut);
+    }
+}
+
+/// A stopped store with five messages in a checkpoint.
+fn five_messages() -> (World, GroupId) {
+    let (mut world, id) = World::with_group(1, 4 * MIB);
+    assert_eq!(world.publish(id, 5, 200), 5);
+    world.settle().unwrap();
+    world.stop().unwrap();
+    world.crash(Crash::Kill);
+    (world, id)
 }
 
 #[test]
-fn a_rewrite_of_the_checkpoints_can_be_cut_short_and_the_next_checkpoint_torn() {
-    let prepare = |seed| {
-        let (mut world, id) = World::with_group(seed, 4 * MIB);
-        world.publish(id, 5, 10);
-        world.settle().unwrap();
-        world.crash(Crash::Kill);
-        world.folder.flip("checkpoints-00000001-1", 90);
-        world.start().unwrap();
-        world
+fn an_erasure_can_be_cut_short_anywhere() {
+    let (before, id) = five_messages();
+    let erase = |world: &mut World| {
+        if world.commit().is_ok() {
+            world.ask(id, Command::Erase(3));
+            let _ = world.commit().and_then(|()| world.checkpoint());
+        }
     };
-    let tear_a_checkpoint = |world: &mut World| {
+    stop_at_each_operation(&before, erase, cut_power);
+}
+
+#[test]
+fn a_rewrite_of_the_checkpoints_can_be_cut_short_anywhere() {
+    let (before, _) = five_messages();
+    before.folder.flip("checkpoints-00000001-1", 90);
+    stop_at_each_operation(&before, |world| world.server().keeper.tidy(), cut_power);
+}
+
+#[test]
+fn a_torn_checkpoint_behind_an_unfinished_rewrite_is_not_taken_for_damage() {
+    let (before, _) = five_messages();
+    before.folder.flip("checkpoints-00000001-1", 90);
+    let tear_a_checkpoint = |killed: &World| {
+        let mut world = killed.fork(0);
+        world.start().unwrap();
         world.crash(Crash::Kill);
-        let names = world.folder.list().unwrap();
-        let name = names.iter().find(|name| name.starts_with("checkpoints")).unwrap();
-        world.folder.put(name, &[&world.folder.files()[name][..], b"the start of a frame"].concat());
+        let (name, bytes) = world.folder.files().pop_first().unwrap();
+        assert!(name.starts_with("checkpoints") && name.ends_with("-0"));
+        world.folder.put(&name, &[&bytes[..], b"the start of a frame"].concat());
         world.restart(Crash::PowerCut);
     };
-    stop_at_each_operation(prepare, |world| world.server().keeper.tidy(), tear_a_checkpoint);
+    stop_at_each_operation(&before, |world| world.server().keeper.tidy(), tear_a_checkpoint);
+}
+
+#[test]
+fn an_erasure_takes_the_copy_that_compaction_left() {
+    let (mut world, id) = five_messages();
+    world.start().unwrap();
+    world.commit().unwrap();
+    world.ask(id, Command::Erase(1));
+    world.ask(id, Command::Remove { first: 2, last: 4, step: 1 });
+    world.settle().unwrap();
+    assert!(world.server().log(id).compact().unwrap());
+    world.ask(id, Command::Erase(5));
+    world.settle().unwrap();
+    assert!(!world.folder.any_file(|bytes| bytes.windows(3).any(|window| window == b":5>")));
+}
+
+#[test]
+fn a_disk_that_fills_with_subjects_has_room_for_their_checkpoint() {
+    let (mut world, id) = World::with_group(1, 4 * MIB);
+    for first in (1..).step_by(20) {
+        let message =
+            |seq| Message { subject: format!("{seq:0300}"), ..Message::new(id, seq, 0, &mut world.rng) };
+        let messages = (first..first + 20).map(message).collect();
+        if world.offer(id, messages) < 20 {
+            break;
+        }
+        world.commit().unwrap();
+    }
+    assert!(world.server().log(id).count() > 500);
+    world.folder.set_capacity(4 * MIB - world.folder.free_bytes().unwrap());
+    world.settle().unwrap();
+    world.ask(id, Command::Clear);
+    world.settle().unwrap();
+    assert_eq!(world.publish(id, 1, 10), 1);
 }
 
 #[test]
@@ -158,7 +215,7 @@ fn a_real_folder_keeps_its_messages_and_keeps_a_second_server_out() {
     let parent = tempfile::tempdir().unwrap();
     let path = parent.path().join("new/store");
     let open = || Server::open(Arc::new(OsFolder::lock(&path)?));
-    let id = gannet_store::GroupId(7);
+    let id = GroupId(7);
     let message = Message::new(id, 1, 5000, &mut fastrand::Rng::with_seed(1));
     let mut bulk = Vec::new();
     message.record().encode(id, &mut bulk);

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use gannet_store::GroupId;
+use gannet_store::fs::Folder;
 use gannet_store::fs::sim::Crash;
-use gannet_store::fs::{self, Folder};
 
 use crate::server::Command;
 use crate::world::{ALL, MIB, World};
@@ -43,7 +43,7 @@ impl Run {
     fn new(seed: u64) -> Self {
         let mut world = World::new(seed, 0);
         let mut pick = |count| world.rng.usize(..count);
-        let run = Self {
+        let mut run = Self {
             capacity: [4, 4, 6, 64][pick(4)] * MIB,
             failure_odds: [0, 0, 15, 80][pick(4)],
             longest_life: [60, 300, 2000][pick(3)],
@@ -53,6 +53,7 @@ impl Run {
             world,
         };
         run.world.folder.set_capacity(run.capacity);
+        run.world.padding = [0, 2000, 20_000][run.world.rng.usize(..3)];
         run
     }
 
@@ -95,7 +96,8 @@ impl Run {
         } else {
             // Only entries that wait unapplied, or a failure, can keep a full disk from going on.
             let may_need_room = self.is_lazy || self.failure_odds > 0;
-            assert!(may_need_room && fs::is_full(&error), "stuck at {error}: {}", self.world.describe());
+            let is_full = self.world.server().disk.fault().is_some_and(|fault| fault.is_full);
+            assert!(may_need_room && is_full, "stuck at {error}: {}", self.world.describe());
             self.capacity += 2 * MIB;
             self.world.folder.set_capacity(self.capacity);
         }
@@ -110,10 +112,7 @@ impl Run {
     fn step(&mut self) {
         let (ids, most) = (self.world.ids(), self.most_applied());
         let world = &mut self.world;
-        let Some(&id) = world.rng.choice(&ids) else {
-            world.found();
-            return;
-        };
+        let Some(&id) = world.rng.choice(&ids) else { return self.found() };
         match world.rng.u32(..100 + self.keeper_weight) {
             0..32 => self.client_step(id),
             32..52 => _ = world.server().journal.write_gathered(),
@@ -128,10 +127,17 @@ impl Run {
             }
             90 | 91 => world.server().log(id).rest(),
             92 => world.server().log(id).evict_through(u64::MAX),
-            93 if ids.len() < 4 => _ = world.found(),
+            93 if ids.len() < 4 => self.found(),
             93..97 => self.read(id),
             97 => self.rare_step(),
             _ => _ = world.keeper_step(most),
+        }
+    }
+
+    fn found(&mut self) {
+        let bytes = self.world.padding as u64;
+        if self.world.server().disk.reserve_state(bytes).is_ok() {
+            self.world.found();
         }
     }
 

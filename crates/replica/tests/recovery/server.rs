@@ -114,6 +114,8 @@ pub struct Server {
     pub keeper: Keeper,
     pub groups: BTreeMap<GroupId, Group>,
     pub lost_bytes: u64,
+    /// Stands for the rest of a group's state.
+    pub padding: usize,
     round: Option<OpenRound>,
 }
 
@@ -142,9 +144,11 @@ impl Server {
         let mut groups = BTreeMap::new();
         for (id, (mut replay, mut machine)) in replays {
             std::iter::from_fn(|| replay.pop_at_end()).try_for_each(|entry| machine.apply(&entry))?;
+            // Nobody waits for an answer any more.
+            machine.erased.clear();
             groups.insert(id, Group { replica: replay.finish(id), machine, has_changed: true });
         }
-        Ok(Self { disk, journal, keeper, groups, lost_bytes, round: None })
+        Ok(Self { disk, journal, keeper, groups, lost_bytes, padding: 0, round: None })
     }
 
     pub fn found(&mut self, id: GroupId) {
@@ -221,7 +225,8 @@ impl Server {
             open.round.wait_for(ticket);
             open.round.add(GroupCheckpoint {
                 group: id,
-                head: encode(&(replica, group.machine.applied, messages.head)),
+                head: [encode(&(replica, group.machine.applied, messages.head)), vec![1; self.padding]]
+                    .concat(),
                 parts: messages.parts,
                 replaces_parts: messages.is_whole,
                 files: messages.files,

@@ -15,7 +15,7 @@ pub const ALL: usize = usize::MAX;
 pub const MIB: u64 = 1 << 20;
 
 /// A group as its clients know it. A command counts as acknowledged once it has been applied.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Expected {
     pub plain: Plain,
     pub acknowledged: u64,
@@ -42,6 +42,8 @@ pub struct World {
     pub rng: Rng,
     pub folder: Arc<SimFolder>,
     pub expected: BTreeMap<GroupId, Expected>,
+    /// What each group adds to its checkpoint, so that the log is soon rewritten.
+    pub padding: usize,
     server: Option<Server>,
 }
 
@@ -49,7 +51,7 @@ impl World {
     pub fn new(seed: u64, capacity: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let folder = SimFolder::new(rng.u64(..), capacity);
-        Self { rng, folder, expected: BTreeMap::new(), server: None }
+        Self { rng, folder, expected: BTreeMap::new(), padding: 0, server: None }
     }
 
     /// A running server with one group.
@@ -59,6 +61,11 @@ impl World {
         let id = world.found();
         world.settle().unwrap();
         (world, id)
+    }
+
+    /// A copy of a world whose server has crashed.
+    pub fn fork(&self, seed: u64) -> Self {
+        Self { folder: self.folder.fork(seed), expected: self.expected.clone(), ..Self::new(seed, 0) }
     }
 
     pub fn server(&mut self) -> &mut Server {
@@ -98,8 +105,12 @@ impl World {
     }
 
     pub fn publish_from(&mut self, id: GroupId, first: u64, count: u64, filler: usize) -> usize {
-        let mut messages: Vec<_> =
+        let messages =
             (first..first + count).map(|seq| Message::new(id, seq, filler, &mut self.rng)).collect();
+        self.offer(id, messages)
+    }
+
+    pub fn offer(&mut self, id: GroupId, mut messages: Vec<Message>) -> usize {
         let server = self.server();
         if !server.group(id).replica.is_leading()
             || server.disk.fault().is_some()
@@ -134,6 +145,7 @@ impl World {
 
     pub fn keeper_step(&mut self, most_applied: usize) -> io::Result<()> {
         let saves_everything = self.rng.u32(..4) == 0;
+        self.server().padding = self.padding;
         let result = self.server().keeper_step(most_applied, saves_everything);
         self.acknowledge();
         let groups = &self.server.as_ref().unwrap().groups;

@@ -12,14 +12,11 @@ use crate::fs::{self, Mode};
 use crate::header::HEADER_LEN;
 use crate::journal::{FreeFile, Journal, SHORT_OF_SPACE, Ticket};
 use crate::name::Name;
+use crate::reserve::MARGIN;
 use crate::{Disk, GroupId, record};
 
-const SMALLEST_RESERVE: u64 = 256 << 10;
-const LARGEST_RESERVE: u64 = 32 << 20;
 /// The log is rewritten when it is twice what it needs to be, and this much more.
 const SLACK: u64 = 128 << 10;
-/// Checkpoints on a full disk live on the reserve's space, and the rewrite must fit in there too.
-const SLACK_WHEN_FULL: u64 = 16 << 10;
 
 /// Does a store's slow work, one step at a time. Its owner calls `begin`, has the groups add to the
 /// round, and calls `commit` until that succeeds; and `tidy` in between.
@@ -44,7 +41,10 @@ enum Copies {
 impl Keeper {
     pub(crate) fn new(disk: Arc<Disk>, journal: Arc<Journal>, log: CheckpointLog) -> Self {
         let deleted = log.commit.deleted.iter().map(|&group| (group, Ticket::default())).collect();
-        Self { disk, journal, log, deleted, copies: Copies::Unchecked, may_have_successor: false }
+        let keeper =
+            Self { disk, journal, log, deleted, copies: Copies::Unchecked, may_have_successor: false };
+        keeper.keep_reserve();
+        keeper
     }
 
     /// Waits until there may be work, and says whether a checkpoint is wanted.
@@ -54,13 +54,12 @@ impl Keeper {
 
     /// Begins a checkpoint at the journal's head.
     pub fn begin(&self) -> Round {
-        // Groups apply their last entries after the journal has been read, so replay ends only here.
-        self.disk.replay_bytes.store(0, Ordering::Relaxed);
         let files = self.journal.files.lock();
         Round {
             position: files.head(),
             ticket: files.head_ticket(),
             erases: false,
+            unsaved_bytes: self.disk.unsaved_bytes.load(Ordering::Relaxed),
             sync_failed: false,
             groups: Vec::new(),
             deleted: Vec::new(),
@@ -89,6 +88,7 @@ impl Keeper {
         }
         self.journal.files.lock().is_awaited = false;
         self.deleted.retain(|&(_, ticket)| ticket > round.ticket);
+        self.rewrite_while_it_fits(round);
         let mut result = self.write(round);
         if result.as_ref().is_err_and(fs::is_full) {
             self.drop_surplus(true);
@@ -97,7 +97,33 @@ impl Keeper {
         }
         let result = result.and_then(|()| self.release(round));
         self.disk.report(Duty::Checkpoint, result.as_ref().err());
+        if result.is_ok() && self.keep_reserve() && self.is_short_of_space() {
+            // A failure costs only space, until the next checkpoint.
+            let _ = self.disk.trim_reserve();
+        }
         result
+    }
+
+    fn is_short_of_space(&self) -> bool {
+        self.disk.free_bytes().is_ok_and(|free| free < SHORT_OF_SPACE)
+    }
+
+    /// Checkpoints on a full disk live on the reserve's space. They would use it up, and then there
+    /// would be no room to get rid of the old ones.
+    fn rewrite_while_it_fits(&mut self, round: &Round) {
+        let Ok(free) = self.disk.free_bytes() else { return };
+        let (kept, added) = (self.log.needed_bytes(), round.size());
+        let is_last_chance = free + self.disk.reserve().held < 2 * added + 2 * (kept + added) + 2 * MARGIN;
+        if is_last_chance && self.log.garbage() > added.min(MARGIN) {
+            if free < 2 * kept + MARGIN {
+                self.disk.spend_reserve();
+            }
+            self.rewrite_log();
+        }
+    }
+
+    fn keep_reserve(&self) -> bool {
+        self.disk.keep_reserve(self.log.needed_bytes()).is_ok()
     }
 
     fn write(&mut self, round: &mut Round) -> io::Result<()> {
@@ -119,6 +145,7 @@ impl Keeper {
             self.deleted.iter().map(|&(group, _)| group).chain(round.deleted.iter().copied()).collect();
         self.log.append(&round.groups, &Commit { position: round.position, deleted, ..self.log.commit })?;
         round.groups.clear();
+        self.disk.unsaved_bytes.fetch_sub(std::mem::take(&mut round.unsaved_bytes), Ordering::Relaxed);
         let appended = self.journal.appended();
         self.deleted.extend(round.deleted.drain(..).map(|group| (group, appended)));
         Ok(())
@@ -172,15 +199,14 @@ impl Keeper {
     pub fn tidy(&mut self) {
         // Each was logged when its removal first failed.
         let _ = self.disk.remove_leftovers();
-        let is_short = self.disk.free_bytes().is_ok_and(|free| free < SHORT_OF_SPACE);
+        let is_short = self.is_short_of_space();
         self.drop_surplus(is_short);
         if is_short && self.journal.files.lock().has_full_file() {
             self.disk.request_checkpoint();
         }
-        // A checkpoint may be as large as everything that the log holds, and is written twice.
-        let reserve = (2 * self.log.needed_bytes()).next_power_of_two();
-        let is_full = self.disk.keep_reserve(reserve.clamp(SMALLEST_RESERVE, LARGEST_RESERVE)).is_err();
-        if !is_full && let Err(error) = self.fill_spare() {
+        if self.keep_reserve()
+            && let Err(error) = self.fill_spare()
+        {
             log::debug!("JetStream could not fill a journal file ahead: {error}");
         }
         if self.copies == Copies::Unchecked {
@@ -191,17 +217,16 @@ impl Keeper {
                 );
             }
         }
-        let is_wasteful = self.log.is_mostly_garbage(if is_full { SLACK_WHEN_FULL } else { SLACK });
-        if (self.copies == Copies::Differ || is_wasteful) && !self.may_have_successor {
+        if self.copies == Copies::Differ || self.log.garbage() > self.log.needed_bytes() + SLACK {
             self.rewrite_log();
         }
     }
 
     fn rewrite_log(&mut self) {
-        if self.disk.free_bytes().is_ok_and(|free| free < 2 * self.log.needed_bytes() + SLACK_WHEN_FULL) {
+        if self.disk.free_bytes().is_ok_and(|free| free < 2 * self.log.needed_bytes() + MARGIN) {
             return;
         }
-        match self.log.rewrite(&self.disk) {
+        match self.log.remove_successor(&self.disk).and_then(|()| self.log.rewrite(&self.disk)) {
             Ok(()) => self.copies = Copies::Agree,
             Err(error) => {
                 log::warn!("JetStream could not rewrite its checkpoints: {error}");

@@ -16,7 +16,7 @@ use crate::journal::Position;
 use crate::name::Name;
 use crate::{Disk, GroupId, OpenError, checksum, decode, encode};
 
-const FRAME_HEAD: usize = 4 + 4 + 1 + 8;
+pub(super) const FRAME_HEAD: usize = 4 + 4 + 1 + 8;
 const HEAD: u8 = 1;
 const PART: u8 = 2;
 const CLEAR_PARTS: u8 = 3;
@@ -217,8 +217,9 @@ impl CheckpointLog {
             .sum()
     }
 
-    pub fn is_mostly_garbage(&self, slack: u64) -> bool {
-        self.end > 2 * self.needed_bytes() + slack
+    /// The bytes that a rewrite would drop.
+    pub fn garbage(&self) -> u64 {
+        self.end - self.needed_bytes()
     }
 
     /// Appends a checkpoint to both copies. After an error, call it again with the same checkpoint:
@@ -246,16 +247,17 @@ impl CheckpointLog {
         let mut next =
             Self { seed: disk.random()?, ..Self::blank(self.generation + 1, self.commit.store_id) };
         if let Err(error) = self.copy_into(&mut next, disk) {
-            // Recovery prefers the newer generation, so it must be gone before this one grows again.
-            return next.remove(disk).and_then(|()| disk.folder.sync()).and(Err(error));
+            return next.remove(disk).and(Err(error));
         }
-        std::mem::replace(self, next).remove(disk)
+        let old = std::mem::replace(self, next).generation;
+        (0..2).for_each(|copy| disk.discard(name(old, copy)));
+        Ok(())
     }
 
-    /// Removes what a failed [`CheckpointLog::rewrite`] may have left.
+    /// Removes what a failed [`CheckpointLog::rewrite`] may have left. Recovery prefers the newer
+    /// generation, so that must be gone, and the folder synced, before this one grows again.
     pub fn remove_successor(&self, disk: &Disk) -> io::Result<()> {
-        Self::blank(self.generation + 1, 0).remove(disk)?;
-        disk.folder.sync()
+        Self::blank(self.generation + 1, 0).remove(disk)
     }
 
     fn remove(&self, disk: &Disk) -> io::Result<()> {
@@ -274,9 +276,9 @@ impl CheckpointLog {
                 places.head.iter().try_for_each(|&head| out.frame(HEAD, group, &self.read(head)?))?;
             }
             written = out.commit(&self.commit)?;
-            disk.folder.sync()?;
             next.copies[copy] = Some(file);
         }
+        disk.folder.sync()?;
         next.adopt(written.0, self.commit.clone(), written.1);
         Ok(())
     }

@@ -45,6 +45,8 @@ pub struct Round {
     /// Every item up to this one lies before `position`.
     pub(crate) ticket: Ticket,
     pub(crate) erases: bool,
+    /// The growth of state that it saves.
+    pub(crate) unsaved_bytes: u64,
     /// A segment could not be synced at the first attempt.
     pub(crate) sync_failed: bool,
     pub(crate) groups: Vec<GroupCheckpoint>,
@@ -69,6 +71,12 @@ impl Round {
     /// Makes the round wait for entries that a group has written again.
     pub fn wait_for(&mut self, ticket: Ticket) {
         self.needs = self.needs.max(ticket);
+    }
+
+    /// About what it adds to each copy of the log.
+    fn size(&self) -> u64 {
+        let pieces = self.groups.iter().flat_map(|group| group.parts.iter().chain([&group.head]));
+        pieces.map(|piece| (log::FRAME_HEAD + piece.len()) as u64).sum()
     }
 
     fn add_files(&mut self, files: FileChanges) {

@@ -254,8 +254,8 @@ impl SimFolder {
     }
 
     /// A copy that goes its own way, with nothing open.
-    pub fn fork(&self) -> Arc<Self> {
-        let mut state = self.0.lock().clone();
+    pub fn fork(&self, seed: u64) -> Arc<Self> {
+        let mut state = State { rng: Rng::with_seed(seed), ..self.0.lock().clone() };
         state.inodes.values_mut().for_each(|inode| inode.handles = 0);
         Arc::new(Self(Arc::new(Mutex::new(state))))
     }

@@ -8,7 +8,7 @@ use crate::fs::File;
 use crate::name::Name;
 
 /// Small enough for a whole store to work in 4 MiB.
-pub(super) const SMALLEST_FILE: u64 = 512 << 10;
+pub(crate) const SMALLEST_FILE: u64 = 512 << 10;
 pub(super) const LARGEST_FILE: u64 = 16 << 20;
 /// A file takes at most this share of the free disk.
 const DISK_SHARE: u64 = 64;
@@ -104,6 +104,11 @@ impl Files {
 
     pub fn wants_checkpoint(&self) -> bool {
         self.live.len() > CHECKPOINT_AT
+    }
+
+    /// Whether the next file would be a new one, though a checkpoint could free an old one.
+    pub(super) fn can_wait_for_file(&self) -> bool {
+        !self.live.is_empty() && !self.is_awaited && self.free.iter().all(|file| file.size < SMALLEST_FILE)
     }
 
     pub(super) fn is_at_limit(&self) -> bool {

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk::Duty;
 use crate::fs::Mode;
 use crate::{Disk, GroupId};
-pub(crate) use files::{Files, FreeFile, SHORT_OF_SPACE};
+pub(crate) use files::{Files, FreeFile, SHORT_OF_SPACE, SMALLEST_FILE};
 use writer::Writer;
 
 /// After this long without work an empty write follows, which proves that the one before was not torn.
@@ -128,8 +128,8 @@ impl Journal {
     /// bytes twice. Without one, the entry would hold up the deletions that a full disk waits for.
     /// The largest file is always kept, so this seldom touches the disk, and never below 480 KiB.
     pub fn check_room(&self, len: usize) -> io::Result<()> {
-        let needed = (len as u64 + WRITE_OVERHEAD).next_multiple_of(files::SMALLEST_FILE / 8);
-        if needed <= files::SMALLEST_FILE || self.files.lock().sizes().any(|size| size >= needed) {
+        let needed = (len as u64 + WRITE_OVERHEAD).next_multiple_of(SMALLEST_FILE / 8);
+        if needed <= SMALLEST_FILE || self.files.lock().sizes().any(|size| size >= needed) {
             return Ok(());
         }
         // With the writer held, no file is on its way from free to live.
@@ -153,6 +153,10 @@ impl Journal {
     }
 
     fn write_once(&self, writer: &mut Writer) -> io::Result<()> {
+        if self.disk.replay_bytes.load(Ordering::Relaxed) > 0 {
+            // Groups apply their last entries after the journal has been read, so replay ends only here.
+            self.disk.replay_bytes.store(0, Ordering::Relaxed);
+        }
         let result = writer.write(&self.disk, &self.files);
         self.disk
             .report(Duty::Journal, result.as_ref().err().filter(|e| e.kind() != io::ErrorKind::WouldBlock));

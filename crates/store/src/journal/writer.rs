@@ -146,6 +146,11 @@ impl Writer {
         if files.lock().is_at_limit() {
             return Err(io::ErrorKind::WouldBlock.into());
         }
+        let reserve = disk.reserve();
+        if reserve.held < reserve.wanted && files.lock().can_wait_for_file() {
+            // What is left of the disk belongs to that checkpoint.
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
         let seed = disk.random()?;
         let free = files.lock().take_largest();
         let mut free = free.unwrap_or(FreeFile::unmade(seed));

@@ -16,8 +16,6 @@ use crate::journal::SHORT_OF_SPACE;
 const MOST_READ: u64 = 4 * LARGEST_SEGMENT;
 /// An empty last segment below this size is cheaper to keep than to make again.
 const WORTH_DROPPING: u64 = 64 << 10;
-/// The old files go only with a checkpoint, so a copy must not take the last of the disk.
-const LEFT_FOR_CHECKPOINT: u64 = 128 << 10;
 
 fn is_sparse(segment: &Segment) -> bool {
     3 * segment.live_bytes < segment.len - HEADER_LEN as u64
@@ -38,7 +36,7 @@ impl MessageLog {
         if has_sparse_tail && free < SHORT_OF_SPACE {
             self.seal()?;
         }
-        let room = (free + self.disk.reserve_bytes()).saturating_sub(self.left_for_others());
+        let room = (free + self.disk.reserve().held).saturating_sub(self.left_for_others());
         let Some(run) = self.run_to_compact(room) else { return Ok(false) };
         let kept: u64 = self.segments.range(run.clone()).map(|segment| segment.live_bytes).sum();
         if free < kept + self.left_for_others() {
@@ -48,9 +46,9 @@ impl MessageLog {
         Ok(true)
     }
 
-    /// The space that a copy must leave free.
+    /// The space that a copy must leave free. The old files go only with a checkpoint, which needs some.
     fn left_for_others(&self) -> u64 {
-        LEFT_FOR_CHECKPOINT + self.disk.replay_bytes.load(Ordering::Relaxed)
+        self.disk.reserve().wanted / 2 + self.disk.replay_bytes.load(Ordering::Relaxed)
     }
 
     fn run_to_compact(&self, most_kept: u64) -> Option<Range<usize>> {
@@ -72,11 +70,21 @@ impl MessageLog {
     }
 
     /// Removes a message, and has the next checkpoint zero the file that held it.
-    /// That takes room for a copy of the rest of the file. On a full disk, remove the message instead.
+    /// That takes room for a copy of the rest of the file. If the disk is full, the caller should remove
+    /// the message instead, and say so: waiting would hold up the removals that make room.
     pub fn erase(&mut self, seq: u64) -> io::Result<()> {
         while let Some(index) = self.slot_of(seq)?.map(|(index, _)| index) {
             if self.disk.free_bytes()? < self.segments[index].live_bytes + self.left_for_others() {
-                return Err(io::ErrorKind::StorageFull.into());
+                if self.disk.replay_bytes.load(Ordering::Relaxed) == 0 {
+                    return Err(io::ErrorKind::StorageFull.into());
+                }
+                // An erasure that is replayed was never confirmed, and must not keep the store shut.
+                log::warn!(
+                    "JetStream has no room to erase message {seq} of group {}, and only removes it",
+                    self.group
+                );
+                self.locate(seq)?.into_iter().for_each(|message| self.remove(message));
+                return Ok(());
             }
             if self.is_tail(index) {
                 self.seal_early()?;

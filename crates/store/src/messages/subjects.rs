@@ -62,6 +62,8 @@ pub trait SubjectIndex {
 /// Names start at multiples of this, so that 32 bits reach 16 GiB of them.
 const NAME_UNIT: usize = 4;
 const MOST_NAME_BYTES: usize = 15 << 30;
+/// About what a subject takes in a checkpoint, besides its name.
+pub(super) const SAVED_ENTRY: usize = 12;
 const SAVED_PIECE: usize = 256 << 10;
 
 #[derive(Clone, Copy, Default)]
@@ -221,7 +223,7 @@ impl MemoryIndex {
 
     /// Roughly what saving everything would take.
     pub fn saved_size(&self) -> usize {
-        self.names.len() - self.unused_name_bytes + 12 * self.count()
+        self.names.len() - self.unused_name_bytes + SAVED_ENTRY * self.count()
     }
 
     /// The entries that changed since the last call, or all of them, in pieces that start with `tag`.

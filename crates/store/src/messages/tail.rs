@@ -1,8 +1,10 @@
 //! Writing to the last segment, and taking disk space for it ahead.
 
 use std::io;
+use std::sync::atomic::Ordering;
 
 use super::segment::{Segment, Slot, Table};
+use super::subjects::SAVED_ENTRY;
 use super::{MessageLog, SubjectId, SubjectIndex};
 use crate::Disk;
 use crate::checkpoint::Unsynced;
@@ -61,6 +63,7 @@ impl Growing {
         let needed = self.promised.max(self.len()) + bytes;
         let has = self.allocated.unwrap_or(self.written);
         if needed > has {
+            disk.check_reserve()?;
             let ample = needed + has.clamp(SMALLEST_STEP, LARGEST_STEP);
             let file = self.open(disk)?;
             // A failed attempt may have taken part of the space, which others need more.
@@ -144,6 +147,9 @@ impl MessageLog {
             unreachable!("a segment was started if there was none");
         };
         let subject = self.subjects.add(record.subject, record.seq);
+        if self.subjects.tally(subject).count == 1 {
+            self.disk.unsaved_bytes.fetch_add((record.subject.len() + SAVED_ENTRY) as u64, Ordering::Relaxed);
+        }
         let relative = segment.relative(record.seq);
         if let Some(table) = &mut segment.table {
             table.push(Slot {
