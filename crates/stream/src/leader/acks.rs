@@ -93,13 +93,14 @@ impl<O: Outlet> Serving<'_, O> {
             }
             (Ack::Nak { delay }, Some(unacked)) => {
                 self.out.announce(Event::Nak { stream, consumer, consumer_seq, stream_seq: seq, deliveries });
+                let wait = self.view.deadlines.wait_after(unacked.deliveries);
+                if delay == 0 && unacked.since.saturating_add(wait) <= self.now {
+                    return true;
+                }
                 // Refused messages come again in the order of their refusals, also within one turn.
                 self.sender.last_nak = (self.now - NAK_HEAD_START).max(self.sender.last_nak + 1);
                 let due = if delay > 0 { self.now.saturating_add(delay) } else { self.sender.last_nak };
-                self.step(Step::Rewait {
-                    seq,
-                    since: due.saturating_sub(self.view.deadlines.wait_after(unacked.deliveries)),
-                });
+                self.step(Step::Rewait { seq, since: due.saturating_sub(wait) });
             }
             (Ack::Progress, Some(_)) => self.step(Step::Rewait { seq, since: self.now }),
             (Ack::Nak { .. } | Ack::Progress | Ack::Unknown, _) => {}

@@ -47,13 +47,13 @@ impl Stream {
             self.was_purged = definition.config.first_seq > 0;
         }
         self.definition = definition;
+        self.trim()?;
         if let Some(most) = limit(self.config().max_msgs_per_subject) {
             let crowded = self.log.subjects().iter().filter(|(.., tally)| tally.count > most);
             for subject in crowded.map(|(id, ..)| id).collect::<Vec<_>>() {
                 self.trim_subject(subject, most, Cause::Limit)?;
             }
         }
-        self.trim()?;
         self.expire()?;
         self.drop_unwanted(&Filter::default())
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use gannet_schema::Retention;
+use gannet_schema::{Discard, Retention};
 use gannet_store::{Filter, Located, SubjectId, SubjectIndex};
 
 use super::Stream;
@@ -44,8 +44,11 @@ impl Stream {
         }
     }
 
-    /// Enforces `max_msgs` and `max_bytes`.
+    /// Enforces `max_msgs` and `max_bytes`. With `discard: new` they refuse messages, and remove none.
     pub(super) fn trim(&mut self) -> io::Result<()> {
+        if self.config().discard == Discard::New {
+            return Ok(());
+        }
         let [most, most_bytes] =
             [self.config().max_msgs, self.config().max_bytes].map(|most| limit(most).unwrap_or(u64::MAX));
         while (self.log.count() > most || self.log.bytes() > most_bytes)
