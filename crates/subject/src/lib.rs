@@ -3,8 +3,10 @@
 //! A subject is tokens between dots. A filter is a subject in which a whole token may be `*` (any one
 //! token) or, at the end, `>` (one or more tokens).
 
+mod transform;
 mod trie;
 
+pub use transform::{DestinationFault, Transform, TransformError};
 pub use trie::{Reach, Rest, Trie};
 
 /// The tokens of a subject or filter, empty ones included.
