@@ -89,6 +89,5 @@ impl Disk {
         reserve.held = 0;
         // Some file systems hand freed blocks out again only after a sync. The retry tells if it failed.
         let _ = self.remove(Name::Reserve).and_then(|()| self.folder.sync());
-        self.wake_keeper();
     }
 }
