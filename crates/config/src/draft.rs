@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use crate::diagnostic::{Diagnostic, Diagnostics, Position};
 use crate::keys::{self, Checked, Report};
 use crate::syntax::{self, Map};
-use crate::{DEFAULT_SYSTEM_ACCOUNT, JetStreamOptions, MonitorOptions, Options, User};
+use crate::{
+    Cipher, DEFAULT_SYSTEM_ACCOUNT, Encryption, JetStreamOptions, MonitorOptions, Options, Secret, User,
+};
 
 /// Settings that [`Draft::finish`] may have to point at.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -17,6 +19,7 @@ pub(crate) enum Setting {
     Name,
     NoAuthUser,
     Payload,
+    PreviousKey,
     SystemAccount,
 }
 
@@ -38,6 +41,10 @@ pub struct Draft {
     pub(crate) http_host: Option<String>,
     pub(crate) http_base_path: String,
     pub(crate) jetstream: JetStreamOptions,
+    pub(crate) info_queue_limit: Option<usize>,
+    pub(crate) key: Option<Secret>,
+    pub(crate) previous_key: Option<Secret>,
+    pub(crate) cipher: Cipher,
     pub(crate) user_names: Vec<(String, Position)>,
     positions: HashMap<Setting, Position>,
 }
@@ -78,6 +85,7 @@ impl Draft {
         report.record(self.check_logins());
         report.record(self.check_users());
         report.record(self.check_system_account());
+        report.record(self.check_encryption());
         let errors = report.errors.into_inner();
         if !errors.is_empty() {
             return Err(errors);
@@ -87,6 +95,9 @@ impl Draft {
         let host = http_host.unwrap_or_else(|| options.host.clone());
         options.monitor = self.http_port.map(|port| MonitorOptions { host, port, base_path });
         jetstream.store_dir = self.store_dir.unwrap_or(jetstream.store_dir);
+        jetstream.info_queue_limit = self.info_queue_limit.unwrap_or(jetstream.request_queue_limit);
+        let Self { key, previous_key, cipher, .. } = self;
+        jetstream.encryption = key.map(|key| Encryption { key, previous_key, cipher });
         options.jetstream = self.jetstream_enabled.then_some(jetstream);
         Ok(options)
     }
@@ -165,6 +176,15 @@ impl Draft {
             ),
             _ => Ok(()),
         }
+    }
+
+    fn check_encryption(&self) -> Checked<()> {
+        if self.jetstream_enabled && self.previous_key.is_some() && self.key.is_none() {
+            let message =
+                "prev_key without a key would encrypt nothing: add the new key, or rename it to key";
+            return self.refuse(Setting::PreviousKey, message);
+        }
+        Ok(())
     }
 
     fn check_system_account(&self) -> Checked<()> {

@@ -8,10 +8,12 @@ mod draft;
 mod duration;
 mod excerpt;
 mod keys;
+mod mapping;
 mod options;
 mod syntax;
 
 pub use diagnostic::Diagnostics;
 pub use draft::{Draft, port_number};
 pub use duration::parse_duration;
+pub use mapping::{Destination, Mapping, Remainder, account_hash};
 pub use options::*;

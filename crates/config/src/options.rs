@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Mapping;
+
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 
@@ -78,9 +80,15 @@ pub struct Options {
     pub system_account: Option<String>,
     /// Do not create `$SYS` when no system account is named.
     pub no_system_account: bool,
+    /// The global account's subject mappings. Sources are unique.
+    pub mappings: Vec<Mapping>,
 
     /// JetStream's settings, if it is on.
     pub jetstream: Option<JetStreamOptions>,
+    /// The feature flag that puts the domain and the account's hash in ack and flow control subjects.
+    pub js_ack_fc_v2: bool,
+    /// Names in `feature_flags` that nats-server does not know either. They have no effect.
+    pub unknown_feature_flags: Vec<String>,
 
     /// The configuration file, as it was named.
     pub config_file: Option<PathBuf>,
@@ -120,7 +128,10 @@ impl Default for Options {
             no_auth_user: None,
             system_account: None,
             no_system_account: false,
+            mappings: Vec::new(),
             jetstream: None,
+            js_ack_fc_v2: false,
+            unknown_feature_flags: Vec::new(),
             config_file: None,
             config_digest: String::new(),
         }
@@ -198,7 +209,7 @@ pub struct MonitorOptions {
     pub base_path: String,
 }
 
-/// A password or token, plain or a bcrypt hash. `Debug` hides it.
+/// An encryption key, or a password or token, plain or a bcrypt hash. `Debug` hides it.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Secret(String);
 
@@ -269,6 +280,8 @@ pub struct Account {
     pub limits: AccountLimits,
     /// Its JetStream limits, or `None` if it may not use JetStream.
     pub jetstream: Option<AccountJetStreamLimits>,
+    /// Its subject mappings. Sources are unique.
+    pub mappings: Vec<Mapping>,
 }
 
 /// An account's `limits` block. `None` is unlimited.
@@ -314,7 +327,7 @@ pub struct JetStreamOptions {
     pub max_file_store: Option<u64>,
     /// Refuse API requests that have unknown fields.
     pub strict: bool,
-    /// When stored messages are synced to disk.
+    /// Shown in the log and in monitoring; syncing never waits for it.
     pub sync_interval: SyncInterval,
     /// The JetStream domain: one valid subject token.
     pub domain: Option<String>,
@@ -324,6 +337,10 @@ pub struct JetStreamOptions {
     pub max_buffered_size: u64,
     /// The most API requests queued.
     pub request_queue_limit: usize,
+    /// The most API requests queued that only ask for information; `request_queue_limit` unless configured.
+    pub info_queue_limit: usize,
+    /// How the store is encrypted, if it is.
+    pub encryption: Option<Encryption>,
     /// Limits on every account's streams and consumers.
     pub limits: JetStreamLimits,
     /// Bytes for all of the store's caches together. Gannet's own key.
@@ -344,6 +361,8 @@ impl Default for JetStreamOptions {
             max_buffered_msgs: 100_000,
             max_buffered_size: 128 * MIB,
             request_queue_limit: 10_000,
+            info_queue_limit: 10_000,
+            encryption: None,
             limits: JetStreamLimits::default(),
             max_cache: 64 * MIB,
             stream_threads: None,
@@ -351,12 +370,33 @@ impl Default for JetStreamOptions {
     }
 }
 
-/// When stored messages are synced to disk.
+/// Encryption at rest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Encryption {
+    /// The key in force; never empty.
+    pub key: Secret,
+    /// The key that it replaces; never empty.
+    pub previous_key: Option<Secret>,
+    /// The cipher for what is written from now on.
+    pub cipher: Cipher,
+}
+
+/// A cipher for encryption at rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cipher {
+    /// `chacha` or `chachapoly`.
+    #[default]
+    ChaCha,
+    /// `aes`.
+    Aes,
+}
+
+/// The `sync_interval` as configured. Either way, messages are synced before they are acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncInterval {
-    /// Before they are acknowledged.
+    /// `always`, or not set.
     Always,
-    /// This often (never zero), so a power cut can lose acknowledged messages.
+    /// A duration, never zero.
     Every(Duration),
 }
 
@@ -371,6 +411,8 @@ pub struct JetStreamLimits {
     pub max_request_batch: Option<u64>,
     /// The longest duplicate window of a stream.
     pub duplicate_window: Option<Duration>,
+    /// Limits on publishing in batches.
+    pub batch: BatchLimits,
 }
 
 impl Default for JetStreamLimits {
@@ -380,6 +422,39 @@ impl Default for JetStreamLimits {
             max_ack_pending: None,
             max_request_batch: None,
             duplicate_window: None,
+            batch: BatchLimits::default(),
+        }
+    }
+}
+
+/// The `jetstream.limits.batch` block. Nothing here is zero.
+///
+/// Atomic and fast batches have different defaults, and each `max_inflight` key sets the limit for both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchLimits {
+    /// The most atomic batches open on one stream.
+    pub max_inflight_per_stream: usize,
+    /// The most atomic batches open on the server.
+    pub max_inflight_total: usize,
+    /// The most fast batches open on one stream.
+    pub max_fast_inflight_per_stream: usize,
+    /// The most fast batches open on the server.
+    pub max_fast_inflight_total: usize,
+    /// The most messages in an atomic batch.
+    pub max_msgs: usize,
+    /// How long a batch may go without a message before it is abandoned.
+    pub timeout: Duration,
+}
+
+impl Default for BatchLimits {
+    fn default() -> Self {
+        Self {
+            max_inflight_per_stream: 50,
+            max_inflight_total: 1000,
+            max_fast_inflight_per_stream: 1000,
+            max_fast_inflight_total: 50_000,
+            max_msgs: 1000,
+            timeout: Duration::from_secs(10),
         }
     }
 }

@@ -8,6 +8,7 @@ use gannet_subject::{Reach, Trie, is_valid_filter};
 use parking_lot::RwLock;
 
 use crate::inbox::InboxHandle;
+use crate::mappings::Mappings;
 use crate::subscription::{InboxTarget, Members, Subscription, Target};
 use crate::watch::{InterestWatch, Watches};
 
@@ -21,6 +22,7 @@ fn next_generation() -> u64 {
 pub struct Account {
     name: String,
     pub(crate) limits: AccountLimits,
+    pub(crate) mappings: Option<Mappings>,
     pub(crate) is_system: bool,
     is_traced: bool,
     subscriptions: Arc<Subscriptions>,
@@ -59,8 +61,8 @@ impl Subscriptions {
 }
 
 impl Account {
-    pub(crate) fn new(name: &str, limits: AccountLimits, options: &Options) -> Arc<Self> {
-        let is_system = options.system_account_name() == Some(name);
+    pub(crate) fn new(configured: &gannet_config::Account, options: &Options) -> Arc<Self> {
+        let is_system = options.system_account_name() == Some(&configured.name);
         let subscriptions = Arc::new(Subscriptions {
             trie: RwLock::default(),
             generation: AtomicU64::new(next_generation()),
@@ -69,8 +71,9 @@ impl Account {
         });
         let is_traced = !is_system || options.log.trace_verbose;
         Arc::new(Self {
-            name: name.into(),
-            limits,
+            name: configured.name.clone(),
+            limits: configured.limits,
+            mappings: Mappings::new(&configured.mappings),
             is_system,
             is_traced,
             subscriptions,

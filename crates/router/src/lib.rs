@@ -10,6 +10,7 @@ mod client;
 mod connection;
 mod fault;
 mod inbox;
+mod mappings;
 mod matches;
 mod outbox;
 mod publisher;

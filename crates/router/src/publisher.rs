@@ -40,6 +40,8 @@ pub enum Delivery {
 pub struct Publisher {
     cache: MatchCache,
     staging: Staging,
+    /// Room for a mapped subject, kept here so that idle connections hold none.
+    pub(crate) mapped_subject: Vec<u8>,
 }
 
 /// Receivers that a connection should wait for before it reads on.
@@ -120,7 +122,7 @@ impl Publisher {
             staged_bytes: 0,
             has_full_stage: false,
         };
-        Self { cache: MatchCache::default(), staging }
+        Self { cache: MatchCache::default(), staging, mapped_subject: Vec::new() }
     }
 
     /// Stages `message` for the subscriptions that match `to`; they are shown `message.subject`.

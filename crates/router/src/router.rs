@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use gannet_auth::Authenticator;
-use gannet_config::{AccountLimits, GLOBAL_ACCOUNT, Options};
+use gannet_config::{GLOBAL_ACCOUNT, Options};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -61,14 +61,15 @@ fn random_server_id() -> String {
 impl Router {
     /// Creates the accounts and logins. It starts nothing, and needs no runtime.
     pub fn new(options: &Options) -> Arc<Self> {
-        let built_in = [GLOBAL_ACCOUNT].into_iter().chain(options.system_account_name());
-        let configured = options.accounts.iter().map(|account| (account.name.as_str(), account.limits));
-        let accounts = built_in.map(|name| (name, AccountLimits::default())).chain(configured);
+        let named = |name: &str| gannet_config::Account { name: name.into(), ..Default::default() };
+        let global = gannet_config::Account { mappings: options.mappings.clone(), ..named(GLOBAL_ACCOUNT) };
+        let system = options.system_account_name().map(named);
+        let accounts = [&global].into_iter().chain(&system).chain(&options.accounts);
         let shared = Shared {
             options: options.clone(),
             server_id: random_server_id(),
             accounts: accounts
-                .map(|(name, limits)| (name.into(), Account::new(name, limits, options)))
+                .map(|account| (account.name.as_str().into(), Account::new(account, options)))
                 .collect(),
             authenticator: Authenticator::new(options),
             slow_logins: Arc::new(Semaphore::new(

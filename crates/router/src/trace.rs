@@ -46,6 +46,11 @@ fn published(peer: Peer, message: &Message<'_>, options: &LogOptions) {
     trace!("{peer} - <<- MSG_PAYLOAD: [\"{}{ellipsis}\"]", shown.escape_ascii());
 }
 
+#[cold]
+pub(crate) fn mapped(peer: Peer, from: &[u8], to: &[u8]) {
+    trace!("{peer} - <<- [MAPPING {} -> {}]", from.escape_ascii(), to.escape_ascii());
+}
+
 /// Names only the fields that are known to be harmless.
 #[cold]
 pub(crate) fn connect(peer: Peer, connect: &Connect) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Block, Checked, Field, jetstream, set, set_some};
+use super::{Block, Checked, Field, jetstream, mappings, set, set_some};
 use crate::diagnostic::Position;
 use crate::draft::{Draft, Setting};
 use crate::syntax::Value;
@@ -45,8 +45,9 @@ const ACCOUNT: Block<AccountDraft> = Block {
         ("users", |a, f| set(&mut a.account.users, users(f, &mut a.user_names)?)),
         ("limits", |a, f| LIMITS.read(&mut a.account.limits, f)),
         ("jetstream", |a, f| set(&mut a.account.jetstream, jetstream::account(f)?)),
+        ("mappings maps", |a, f| mappings::read(&mut a.account.mappings, &a.account.name, f)),
     ],
-    not_built: "nkey default_permissions exports imports mappings maps msg_trace trace_dest",
+    not_built: "nkey default_permissions exports imports msg_trace trace_dest",
 };
 
 const LIMITS: Block<AccountLimits> = Block {
@@ -109,6 +110,7 @@ pub(super) fn accounts(draft: &mut Draft, field: Field) -> Checked<()> {
     for (key, entry) in field.map()?.in_order().into_iter().filter(|(_, entry)| !entry.is_variable.get()) {
         let block = Field { key, node: &entry.node, ..field };
         let mut read = AccountDraft::default();
+        read.account.name = key.into();
         field.report.record(ACCOUNT.read(&mut read, block).and_then(|()| add(key, block, read)));
     }
     Ok(())

@@ -1,9 +1,9 @@
 //! The server's and the accounts' `jetstream` blocks.
 
 use super::{Block, Checked, Field, set, set_some};
-use crate::draft::Draft;
+use crate::draft::{Draft, Setting};
 use crate::syntax::Value;
-use crate::{AccountJetStreamLimits, JetStreamLimits, SyncInterval};
+use crate::{AccountJetStreamLimits, BatchLimits, Cipher, JetStreamLimits, SyncInterval};
 
 pub(super) const JETSTREAM: Block<Draft> = Block {
     keys: &[
@@ -21,14 +21,20 @@ pub(super) const JETSTREAM: Block<Draft> = Block {
             set_some(&mut d.jetstream.max_buffered_size, f.storage_size()?.filter(|size| *size > 0))
         }),
         ("request_queue_limit", |d, f| set_some(&mut d.jetstream.request_queue_limit, f.positive_limit()?)),
+        ("info_queue_limit", |d, f| set(&mut d.info_queue_limit, f.positive_limit()?)),
+        ("key ek encryption_key", |d, f| set(&mut d.key, f.optional_text()?)),
+        ("prev_key prev_ek prev_encryption_key", |d, f| {
+            d.mark(Setting::PreviousKey, f.at());
+            set(&mut d.previous_key, f.optional_text()?)
+        }),
+        ("cipher", |d, f| set(&mut d.cipher, cipher(f)?)),
         ("limits", |d, f| LIMITS.read(&mut d.jetstream.limits, f)),
         ("max_cache", |d, f| {
             set(&mut d.jetstream.max_cache, f.storage_size()?.ok_or_else(|| f.must_be("0 or more bytes"))?)
         }),
         ("stream_threads", |d, f| set(&mut d.jetstream.stream_threads, Some(f.within(1..=64)?))),
     ],
-    not_built: "key ek encryption_key prev_key prev_ek prev_encryption_key cipher tpm unique_tag \
-        extension_hint max_outstanding_catchup info_queue_limit meta_compact meta_compact_size \
+    not_built: "tpm unique_tag extension_hint max_outstanding_catchup meta_compact meta_compact_size \
         meta_compact_sync max_concurrent_io",
 };
 
@@ -41,8 +47,25 @@ pub(super) const LIMITS: Block<JetStreamLimits> = Block {
         ("max_ack_pending", |l, f| set(&mut l.max_ack_pending, f.positive_limit()?)),
         ("max_request_batch", |l, f| set(&mut l.max_request_batch, f.positive_limit()?)),
         ("duplicate_window", |l, f| set(&mut l.duplicate_window, f.duration()?)),
+        ("batch", |l, f| BATCH.read(&mut l.batch, f)),
     ],
-    not_built: "max_ha_assets batch",
+    not_built: "max_ha_assets",
+};
+
+pub(super) const BATCH: Block<BatchLimits> = Block {
+    keys: &[
+        ("max_inflight_per_stream", |l, f| {
+            set_some(&mut l.max_inflight_per_stream, f.positive_limit()?)?;
+            set_some(&mut l.max_fast_inflight_per_stream, f.positive_limit()?)
+        }),
+        ("max_inflight_total", |l, f| {
+            set_some(&mut l.max_inflight_total, f.positive_limit()?)?;
+            set_some(&mut l.max_fast_inflight_total, f.positive_limit()?)
+        }),
+        ("max_msgs", |l, f| set_some(&mut l.max_msgs, f.positive_limit()?)),
+        ("timeout", |l, f| set_some(&mut l.timeout, f.duration()?)),
+    ],
+    not_built: "",
 };
 
 pub(super) const ACCOUNT: Block<AccountJetStreamLimits> = Block {
@@ -108,6 +131,14 @@ fn sync_interval(field: Field) -> Checked<SyncInterval> {
     let interval =
         field.interval().map_err(|_| field.must_be("always, or a duration in quotes such as \"2m\""))?;
     Ok(interval.map_or(SyncInterval::Always, SyncInterval::Every))
+}
+
+fn cipher(field: Field) -> Checked<Cipher> {
+    match field.text()?.to_ascii_lowercase().as_str() {
+        "chacha" | "chachapoly" => Ok(Cipher::ChaCha),
+        "aes" => Ok(Cipher::Aes),
+        _ => Err(field.error("Unknown cipher type: use chacha or aes")),
+    }
 }
 
 fn domain(field: Field) -> Checked<Option<String>> {

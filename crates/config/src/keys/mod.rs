@@ -3,6 +3,7 @@
 mod accounts;
 mod field;
 mod jetstream;
+mod mappings;
 mod server;
 
 use crate::Draft;
@@ -97,6 +98,7 @@ fn home_of(key: &str) -> Option<&'static str> {
         (jetstream::JETSTREAM.find(key).is_some(), "in jetstream { }"),
         (jetstream::LIMITS.find(key).is_some(), "in jetstream { limits { } }"),
         (accounts::AUTHORIZATION.find(key).is_some(), "in authorization { }"),
+        (jetstream::BATCH.find(key).is_some(), "in jetstream { limits { batch { } } }"),
         (jetstream::ACCOUNT.find(key).is_some(), "in an account's jetstream { }"),
     ];
     homes.into_iter().find_map(|(is_home, home)| is_home.then_some(home))

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Block, Checked, Field, accounts, jetstream, set, set_some};
+use super::{Block, Checked, Field, accounts, jetstream, mappings, set, set_some};
 use crate::draft::{Draft, Setting, port_number, split_host_port};
 use crate::syntax::Value;
-use crate::{Options, WriteTimeout};
+use crate::{GLOBAL_ACCOUNT, Options, WriteTimeout};
 
 /// Sizes on the wire are signed 32-bit numbers in clients.
 const MAX_WIRE_SIZE: i64 = i32::MAX as i64;
@@ -92,7 +92,9 @@ pub(super) const SERVER: Block<Draft> = Block {
             set(&mut d.mark(Setting::SystemAccount, f.at()).system_account, f.optional_text()?)
         }),
         ("no_system_account no_system no_sys_acc", |d, f| set(&mut d.options.no_system_account, f.bool()?)),
+        ("mappings maps", |d, f| mappings::read(&mut d.options.mappings, GLOBAL_ACCOUNT, f)),
         // JetStream
+        ("feature_flags", feature_flags),
         ("jetstream", jetstream::server),
         ("store_dir storedir", jetstream::store_dir),
         (
@@ -100,11 +102,11 @@ pub(super) const SERVER: Block<Draft> = Block {
             |_, f| f.only_off(),
         ),
     ],
-    not_built: "tls https https_port cluster gateway leaf leafnodes websocket ws mqtt mappings maps \
+    not_built: "tls https https_port cluster gateway leaf leafnodes websocket ws mqtt \
         remote_syslog prof_port prof_block_rate max_closed_clients connect_error_reports \
         reconnect_error_reports operator operators root roots root_operator root_operators trusted \
         trusted_keys resolver account_resolver accounts_resolver resolver_preload resolver_tls \
-        resolver_pinned_accounts default_sentinel default_js_domain proxies feature_flags",
+        resolver_pinned_accounts default_sentinel default_js_domain proxies",
 };
 
 fn port(field: Field, number: i64) -> Checked<Option<u16>> {
@@ -144,6 +146,22 @@ fn metadata(draft: &mut Draft, field: Field) -> Checked<()> {
     for (key, entry) in field.map()?.in_order() {
         let text = Field { key, node: &entry.node, ..field }.text()?;
         draft.options.server_metadata.insert(key.into(), text.into());
+    }
+    Ok(())
+}
+
+/// Unknown names pass, so that one file can serve servers of several versions.
+fn feature_flags(draft: &mut Draft, field: Field) -> Checked<()> {
+    for (key, entry) in field.map()?.in_order() {
+        let flag = Field { key, node: &entry.node, ..field };
+        field.report.record(flag.bool().and_then(|is_on| match key.to_ascii_lowercase().as_str() {
+            "js_ack_fc_v2" => set(&mut draft.options.js_ack_fc_v2, is_on),
+            "js_api_reply_v2" | "js_raft_delete_range" | "js_snapshot_sources" => flag.only_off(),
+            _ => {
+                draft.options.unknown_feature_flags.push(key.into());
+                Ok(())
+            }
+        }));
     }
     Ok(())
 }

@@ -79,13 +79,23 @@ fn jetstream_keys_reach_their_fields() {
     let read = options(
         "jetstream { store_dir: /d, max_mem: 0, max_file: 1GB, strict: false, sync: '3s', domain: hub
           max_buffered_msgs: 4, max_buffered_size: '5K', request_queue_limit: 6, max_cache: 7MB, stream_threads: 8
-          limits { default_max_consumers: -1, max_ack_pending: 9, max_request_batch: 10, duplicate_window: 11s } }",
+          limits { default_max_consumers: -1, max_ack_pending: 9, max_request_batch: 10, duplicate_window: 11s
+            batch { max_inflight_per_stream: 12, max_inflight_total: 13, max_msgs: 14, timeout: 15s } }
+          info_queue_limit: 16, key: new, prev_key: old, cipher: AES }",
     );
     let limits = JetStreamLimits {
         default_max_consumers: None,
         max_ack_pending: Some(9),
         max_request_batch: Some(10),
         duplicate_window: Some(11 * SECOND),
+        batch: BatchLimits {
+            max_inflight_per_stream: 12,
+            max_inflight_total: 13,
+            max_fast_inflight_per_stream: 12,
+            max_fast_inflight_total: 13,
+            max_msgs: 14,
+            timeout: 15 * SECOND,
+        },
     };
     let expected = JetStreamOptions {
         store_dir: "/d".into(),
@@ -97,11 +107,54 @@ fn jetstream_keys_reach_their_fields() {
         max_buffered_msgs: 4,
         max_buffered_size: 5120,
         request_queue_limit: 6,
+        info_queue_limit: 16,
+        encryption: Some(Encryption {
+            key: "new".into(),
+            previous_key: Some("old".into()),
+            cipher: Cipher::Aes,
+        }),
         limits,
         max_cache: 7 << 20,
         stream_threads: Some(8),
     };
     assert_eq!(read.jetstream, Some(expected));
+}
+
+#[test]
+fn jetstream_keys_that_ask_for_nothing_leave_the_defaults() {
+    let read = options(
+        "jetstream { key: '', prev_key: '', cipher: aes, info_queue_limit: -1
+          limits { batch { max_inflight_per_stream: 0, max_inflight_total: -1, max_msgs: 0, timeout: '0s' } } }",
+    );
+    assert_eq!(read.jetstream, Some(JetStreamOptions::default()));
+    assert_eq!(options("jetstream { request_queue_limit: 5 }").jetstream.unwrap().info_queue_limit, 5);
+}
+
+#[test]
+fn encryption_keys_have_aliases_and_are_never_shown() {
+    for (key, previous) in [("key", "prev_key"), ("ek", "prev_ek"), ("encryption_key", "prev_encryption_key")]
+    {
+        let keys = format!("{key}: hush-new, {previous}: hush-old");
+        let read = options(&format!("jetstream {{ {keys} }}"));
+        assert!(!format!("{read:?}").contains("hush"));
+        let expected = Encryption {
+            key: "hush-new".into(),
+            previous_key: Some("hush-old".into()),
+            cipher: Cipher::ChaCha,
+        };
+        assert_eq!(read.jetstream.unwrap().encryption, Some(expected));
+        assert!(!crate::refusal(&format!("jetstream {{ {keys}, cipher: des }}")).contains("hush"));
+    }
+}
+
+#[test]
+fn feature_flags_may_be_unknown_or_off() {
+    let draft = Draft::from_text("feature_flags { js_ack_fc_v2: true, js_api_reply_v2: false, later: true }")
+        .unwrap();
+    assert!(draft.warnings.is_empty());
+    let read = draft.finish().unwrap();
+    assert!(read.js_ack_fc_v2);
+    assert_eq!(read.unknown_feature_flags, ["later"]);
 }
 
 #[test]
@@ -140,7 +193,13 @@ fn accounts_and_users_reach_their_fields() {
         ..Default::default()
     };
     let limits = AccountLimits { max_connections: Some(0), max_subscriptions: None, max_payload: Some(3) };
-    let a = Account { name: "A".into(), users: vec![user("a", "")], limits, jetstream: Some(jetstream) };
+    let a = Account {
+        name: "A".into(),
+        users: vec![user("a", "")],
+        limits,
+        jetstream: Some(jetstream),
+        mappings: vec![],
+    };
     assert_eq!(read.accounts, [a, Account { name: "S".into(), ..Default::default() }]);
     assert_eq!((read.no_auth_user.as_deref(), read.system_account_name()), (Some("a"), Some("S")));
     assert_eq!(options("authorization { user: u, password: p }").authorization.user, Some(user("u", "p")));
@@ -164,6 +223,11 @@ fn bad_values_and_contradictions_are_refused() {
         ("ping_interval: 9E", "292 years"),
         ("store_dir: a, jetstream { store_dir: b }", "Duplicate 'store_dir'"),
         ("jetstream { domain: a.b }", "without spaces"),
+        ("jetstream { key: k, cipher: des }", "Unknown cipher type"),
+        ("jetstream { prev_key: k }", "1:13: prev_key without a key"),
+        ("jetstream { limits { batch { timeout: 5 } } }", "a duration in quotes"),
+        ("jetstream { limits { max_msgs: 5 } }", "belongs in jetstream { limits { batch { } } }"),
+        ("feature_flags { anything: 1 }", "must be true or false"),
         ("jetstream { stream_threads: 65 }", "from 1 to 64"),
         ("authorization { user: u, token: t }", "Cannot have a user/pass and token"),
         ("authorization { password: p }", "a password without a user"),
@@ -187,7 +251,8 @@ fn what_is_not_built_is_refused_by_name() {
         ("TLS { cert_file: a }", "1:1: \"TLS\""),
         ("cluster { port: 1 }", "1:1: \"cluster\""),
         ("syslog: true", "1:1: \"syslog\""),
-        ("jetstream { cipher: aes }", "1:13: \"cipher\""),
+        ("jetstream { tpm { pcr: 22 } }", "1:13: \"tpm\""),
+        ("feature_flags { js_snapshot_sources: true }", "1:17: \"js_snapshot_sources\""),
         ("accounts { A { exports: [] } }", "1:16: \"exports\""),
         ("authorization { users: [{ nkey: U }] }", "1:27: \"nkey\""),
         ("authorization { permissions: {}, users: [{ user: $permissions }] }", "1:17: \"permissions\""),

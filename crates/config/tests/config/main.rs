@@ -3,6 +3,7 @@
 mod files;
 mod grammar;
 mod keys;
+mod mappings;
 mod messages;
 mod properties;
 

@@ -34,7 +34,7 @@ fn secrets_stay_out_of_messages() {
         "authorization { password: [x, hunter2] }",
         "authorization { user: a, password: hunter2, token: hunter2 }",
         "ADMIN_PASS = hunter2",
-        "jetstream { key: hunter2 }",
+        "jetstream { key: hunter2, cipher: des }",
         "cluster { routes: [nats://a:hunter2@host:6222] }",
     ] {
         let refusal = refusal(text);

@@ -111,7 +111,11 @@ impl Session {
     pub fn handle_input(&mut self, input: &mut &[u8], pass: &mut Pass<'_>) -> Result<Stop, Fault> {
         let mut output = 0;
         loop {
-            self.handle_usual_publishes(input, pass);
+            if self.account.as_ref().is_some_and(|account| account.mappings.is_some()) {
+                self.handle_usual_publishes::<true>(input, pass);
+            } else {
+                self.handle_usual_publishes::<false>(input, pass);
+            }
             if pass.publisher.is_full() {
                 output += pass.publisher.staged_bytes();
                 pass.publisher.flush_noting(pass.laggards);
@@ -136,15 +140,19 @@ impl Session {
         }
     }
 
-    /// The loop that nearly all traffic stays in.
+    /// The loop that nearly all traffic stays in. Accounts without mappings have a copy that never asks for them.
     #[inline(never)]
-    fn handle_usual_publishes(&mut self, input: &mut &[u8], pass: &mut Pass<'_>) {
+    fn handle_usual_publishes<const HAS_MAPPINGS: bool>(&mut self, input: &mut &[u8], pass: &mut Pass<'_>) {
         let Some(account) = self.account.as_ref().filter(|account| !account.is_traced()) else { return };
         let mut rest = *input;
         while !pass.publisher.is_full()
             && let Some((publish, length)) = parse_usual_publish(rest, &self.limits)
         {
-            self.publish(account, &publish, pass);
+            if HAS_MAPPINGS {
+                self.map_and_publish(account, &publish, pass);
+            } else {
+                self.publish(account, publish.message.subject, &publish, pass);
+            }
             rest = &rest[length..];
         }
         if rest.len() < input.len() {
@@ -163,7 +171,7 @@ impl Session {
         match (*op, &self.account) {
             (Op::Connect(json), _) => return self.connect(json, pass.publisher),
             (_, None) => return Err(Fault::NotLoggedIn),
-            (Op::Publish(publish), Some(account)) => self.publish(account, &publish, pass),
+            (Op::Publish(publish), Some(account)) => self.map_and_publish(account, &publish, pass),
             (Op::Subscribe { filter, queue, sid }, Some(account)) => {
                 pass.publisher.remove_spent();
                 match self.subscribe(account, filter, queue, sid) {
@@ -184,8 +192,25 @@ impl Session {
         Ok(None)
     }
 
+    fn map_and_publish(&self, account: &Arc<Account>, publish: &Publish<'_>, pass: &mut Pass<'_>) {
+        let as_sent = publish.message.subject;
+        let mut buffer = std::mem::take(&mut pass.publisher.mapped_subject);
+        let mut publish = *publish;
+        if let Some(mapped) =
+            account.mappings.as_ref().and_then(|mappings| mappings.apply(as_sent, &mut buffer))
+        {
+            publish.message.subject = mapped;
+            if account.is_traced() {
+                trace::mapped(self.client.peer, as_sent, mapped);
+            }
+        }
+        self.publish(account, as_sent, &publish, pass);
+        pass.publisher.mapped_subject = buffer;
+    }
+
+    /// `as_sent` is the subject before any mapping. Only the pedantic check looks at it.
     #[inline(always)]
-    fn publish(&self, account: &Arc<Account>, publish: &Publish<'_>, pass: &mut Pass<'_>) {
+    fn publish(&self, account: &Arc<Account>, as_sent: &[u8], publish: &Publish<'_>, pass: &mut Pass<'_>) {
         let message = &publish.message;
         pass.received.count(message.size());
         let may_be_reserved =
@@ -195,7 +220,7 @@ impl Session {
             || may_be_reserved(message.reply)
             || message.reply.starts_with(b"$J")
         {
-            if let Err(fault) = self.check_subjects(account, publish, pass.publisher) {
+            if let Err(fault) = self.check_subjects(account, as_sent, publish, pass.publisher) {
                 return self.refuse(&fault, pass.publisher);
             }
             self.acknowledge(pass.publisher);
@@ -213,13 +238,14 @@ impl Session {
     fn check_subjects(
         &self,
         account: &Account,
+        as_sent: &[u8],
         publish: &Publish<'_>,
         out: &mut Publisher,
     ) -> Result<(), Fault> {
         let (subject, reply) = (publish.message.subject, publish.message.reply);
-        if self.modes.pedantic && !is_valid_subject(subject) {
+        if self.modes.pedantic && !is_valid_subject(as_sent) {
             // As in nats-server, this is a warning: the message goes on to whatever matches it.
-            self.refuse(&Fault::InvalidSubject(subject.into()), out);
+            self.refuse(&Fault::InvalidSubject(as_sent.into()), out);
         }
         if RESERVED_SUBJECTS.iter().any(|prefix| subject.starts_with(prefix))
             || (subject.starts_with(SYSTEM_SUBJECTS) && !account.is_system)

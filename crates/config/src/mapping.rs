@@ -1,0 +1,42 @@
+//! An account's subject mappings, as they apply to a server that is in no cluster.
+
+use gannet_subject::Transform;
+use sha2::{Digest, Sha256};
+
+/// Sends what clients publish on one filter to other subjects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// A valid filter.
+    pub source: String,
+    /// Their weights add up to 100 at most.
+    pub destinations: Vec<Destination>,
+    /// What becomes of the messages that the weights leave over.
+    pub remainder: Remainder,
+}
+
+/// Where a share of a mapping's messages goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    /// Its source is the mapping's.
+    pub transform: Transform,
+    /// The share, in percent.
+    pub weight: u8,
+}
+
+/// What becomes of the messages that no destination takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remainder {
+    /// They keep their subject.
+    Kept,
+    /// They reach nobody. This is asked for by listing the source as a destination.
+    Dropped,
+}
+
+/// The eight characters that stand for an account's name in subjects, the same as nats-server's.
+pub fn account_hash(name: &str) -> String {
+    const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    Sha256::digest(name)[..8]
+        .iter()
+        .map(|&byte| char::from(DIGITS[usize::from(byte) % DIGITS.len()]))
+        .collect()
+}
