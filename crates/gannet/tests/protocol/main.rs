@@ -8,6 +8,7 @@ mod limits;
 mod liveness;
 mod logging;
 mod login;
+mod mappings;
 
 use gannet_testkit::{Builder, RawClient, Server, is_overridden};
 
