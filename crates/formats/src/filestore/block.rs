@@ -1,0 +1,133 @@
+//! `N.blk`, a run of records.
+//!
+//! A record is its size (4 bytes), sequence (8), time (8) and subject size (2), all little-endian; the
+//! subject; the headers' size (4) and the headers, if it has any; the payload; and a checksum (8).
+
+use std::io::Read;
+
+use super::checksum::Checksum;
+use crate::error::{bounded, require};
+use crate::fields::{ReadFields, split_off};
+use crate::s2::Decompressor;
+use crate::{Fault, Message, limits};
+
+/// In the size.
+const HAS_HEADERS: u32 = 1 << 31;
+/// In the sequence.
+const ERASED: u64 = 1 << 63;
+const TOMBSTONE: u64 = 1 << 62;
+/// A record's bytes apart from subject, headers and payload.
+const OVERHEAD: u32 = 30;
+const COMPRESSED_START: &[u8] = b"cmp\x01";
+
+/// One record of a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    /// A message, which an index or a tombstone may say is deleted.
+    Message(Message<'a>),
+    /// A sequence that was skipped, or whose message was overwritten.
+    Erased { seq: u64, time: i64 },
+    /// The message with this sequence, in this block or an earlier one, is deleted.
+    Tombstone { seq: u64, time: i64 },
+}
+
+/// A block's records, decompressed.
+pub struct Block {
+    bytes: Vec<u8>,
+    checksum: Checksum,
+}
+
+impl Block {
+    /// Takes the file `number.blk` of the stream with this name.
+    pub fn new(stream: &str, number: u32, file: Vec<u8>) -> Result<Self, Fault> {
+        let bytes = match file.strip_prefix(COMPRESSED_START) {
+            Some(rest) => decompress(rest)?,
+            None => file,
+        };
+        Ok(Self { bytes, checksum: Checksum::keyed(&format!("{stream}-{number}")) })
+    }
+
+    /// Its size in bytes, which is the offset after the last record.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The last record's checksum, by which an index tells whether it is up to date. Zeros if it is empty.
+    pub fn last_checksum(&self) -> [u8; 8] {
+        self.bytes.last_chunk().copied().unwrap_or_default()
+    }
+
+    /// The record at `offset` and the offset of the next, if the record is whole and its checksum matches.
+    pub fn record_at(&self, offset: usize) -> Result<(Record<'_>, usize), Fault> {
+        let frame = Frame::parse(self.bytes.get(offset..).unwrap_or_default())?;
+        let Message { seq, time, subject, headers, payload } = frame.message;
+        if self.checksum.of(&[&seq.to_le_bytes(), &time.to_le_bytes(), subject, headers, payload])
+            != frame.sum
+        {
+            return Err(Fault::Checksum);
+        }
+        Ok((frame.record(), offset + frame.size))
+    }
+
+    /// [`Block::record_at`] for a block whose checksums were verified before.
+    pub(crate) fn trusted_record_at(&self, offset: usize) -> Result<(Record<'_>, usize), Fault> {
+        let frame = Frame::parse(self.bytes.get(offset..).unwrap_or_default())?;
+        Ok((frame.record(), offset + frame.size))
+    }
+}
+
+/// The size that a message's record has, which is what nats-server counts against `max_bytes`.
+pub fn record_size(message: &Message<'_>) -> u64 {
+    let headers = if message.headers.is_empty() { 0 } else { 4 + message.headers.len() };
+    u64::from(OVERHEAD) + (message.subject.len() + headers + message.payload.len()) as u64
+}
+
+/// The original size, an S2 stream, and the last checksum, which stays uncompressed.
+fn decompress(mut rest: &[u8]) -> Result<Vec<u8>, Fault> {
+    // Not every version counts the same bytes in it, so it is only good for refusing early.
+    bounded("the decompressed size", rest.unsigned()?, limits::BLOCK)?;
+    let (stream, last_checksum) = rest.split_last_chunk::<8>().ok_or(Fault::Truncated)?;
+    let mut bytes = Vec::new();
+    Decompressor::new(stream).take(limits::BLOCK).read_to_end(&mut bytes)?;
+    bounded("the decompressed size", bytes.len() as u64 + 8, limits::BLOCK)?;
+    bytes.extend_from_slice(last_checksum);
+    Ok(bytes)
+}
+
+/// A record's fields, with the flags still in its sequence.
+struct Frame<'a> {
+    message: Message<'a>,
+    sum: [u8; 8],
+    size: usize,
+}
+
+impl<'a> Frame<'a> {
+    fn parse(mut bytes: &'a [u8]) -> Result<Self, Fault> {
+        let flagged_size = u32::from_le_bytes(bytes.array()?);
+        let size = flagged_size & !HAS_HEADERS;
+        require!(size >= OVERHEAD, "a record cannot be {size} bytes long");
+        let seq = u64::from_le_bytes(bytes.array()?);
+        let time = i64::from_le_bytes(bytes.array()?);
+        let subject_size = u16::from_le_bytes(bytes.array()?);
+        let mut body = split_off(&mut bytes, (size - OVERHEAD).into())?;
+        let subject = split_off(&mut body, subject_size.into())?;
+        let headers_size =
+            if flagged_size & HAS_HEADERS == 0 { 0 } else { u32::from_le_bytes(body.array()?) };
+        bounded("the message's size", body.len() as u64, limits::MESSAGE)?;
+        let headers = split_off(&mut body, headers_size.into())?;
+        let message = Message { seq, time, subject, headers, payload: body };
+        Ok(Self { message, sum: bytes.array()?, size: size as usize })
+    }
+
+    fn record(&self) -> Record<'a> {
+        let Message { seq: flagged, time, .. } = self.message;
+        let seq = flagged & limits::SEQUENCE;
+        if flagged & TOMBSTONE != 0 {
+            Record::Tombstone { seq, time }
+        } else if flagged & ERASED != 0 || seq == 0 {
+            Record::Erased { seq, time }
+        } else {
+            Record::Message(self.message)
+        }
+    }
+}
