@@ -43,6 +43,8 @@ impl BlockIndex {
             (_, 1) => SequenceSet::read_list(&mut bytes, first_seq, deletions)?,
             _ => SequenceSet::read_bitmaps(&mut bytes)?,
         };
+        // The counter can drift, and too high a count would make a whole block look short.
+        let messages = messages.min(count_left(first_seq, last_seq, deletions));
         Ok(Self { messages, first_seq, last_seq, last_time, deleted })
     }
 
@@ -93,6 +95,10 @@ impl StreamIndex {
     }
 }
 
+fn count_left(first_seq: u64, last_seq: u64, deletions: u64) -> u64 {
+    last_seq.saturating_add(1).saturating_sub(first_seq).saturating_sub(deletions)
+}
+
 fn skip_subjects(bytes: &mut &[u8], version: u8) -> Result<(), Fault> {
     for _ in 0..bytes.unsigned()? {
         let length = bytes.unsigned()?;
@@ -121,7 +127,7 @@ fn read_block(bytes: &mut &[u8], version: u8, base_time: i64) -> Result<(u32, Bl
         bytes.unsigned()?;
     }
     let deleted = if deletions == 0 { SequenceSet::default() } else { SequenceSet::read_bitmaps(bytes)? };
-    let messages = last_seq.saturating_add(1).saturating_sub(first_seq).saturating_sub(deletions);
+    let messages = count_left(first_seq, last_seq, deletions);
     Ok((number, BlockIndex { messages, first_seq, last_seq, last_time, deleted }))
 }
 
