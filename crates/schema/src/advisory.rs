@@ -17,6 +17,71 @@ pub enum Action {
     Delete,
 }
 
+/// Why a pinned client lost its pin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum UnpinReason {
+    /// `CONSUMER.UNPIN`.
+    Admin,
+    /// It sent no pull within `priority_timeout`.
+    Timeout,
+}
+
+/// Why an atomic batch was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BatchEnd {
+    /// Its next message did not come in time.
+    Timeout,
+    /// It has too many messages.
+    Large,
+    /// One of its messages is missing.
+    Incomplete,
+    /// It needs a higher API level.
+    Unsupported,
+}
+
+/// Who made a request. What is empty or 0 is left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ClientInfo {
+    /// When it connected.
+    #[serde(skip_serializing_if = "is_default")]
+    pub start: Timestamp,
+    /// Its IP address.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host: String,
+    /// Its connection's number.
+    #[serde(skip_serializing_if = "is_default")]
+    pub id: u64,
+    /// Its account.
+    #[serde(skip_serializing_if = "is_default")]
+    pub acc: String,
+    /// Who it logged in as; never a token.
+    #[serde(skip_serializing_if = "is_default")]
+    pub user: String,
+    /// From its CONNECT.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: String,
+    /// From its CONNECT.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lang: String,
+    /// From its CONNECT.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ver: String,
+    /// Its round trip time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rtt: i64,
+    /// The name of the server that it is connected to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub server: String,
+    /// Such as `Client`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: String,
+    /// `nats`, `mqtt` or `websocket`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub client_type: String,
+}
+
 /// Something to announce. The fields are those of its JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
@@ -50,10 +115,38 @@ pub enum Event<'a> {
         ack_time: i64,
         deliveries: u64,
     },
+    /// A priority group was pinned to a client.
+    Pinned { account: &'a str, stream: &'a str, consumer: &'a str, group: &'a str, pinned_id: &'a str },
+    /// A priority group lost its pinned client.
+    Unpinned { account: &'a str, stream: &'a str, consumer: &'a str, group: &'a str, reason: UnpinReason },
+    /// An atomic batch was dropped.
+    BatchAbandoned { stream: &'a str, batch: &'a str, reason: BatchEnd },
+    /// The disk is full. For the system account; `stream` and `cluster` may be empty.
+    OutOfStorage {
+        server: &'a str,
+        server_id: &'a str,
+        #[serde(skip_serializing_if = "is_default")]
+        stream: &'a str,
+        cluster: &'a str,
+    },
+    /// API requests were dropped, since too many were waiting. For the system account.
+    ApiLimitReached { server: &'a str, dropped: u64 },
+    /// An API request was answered. `subject` is the request's whole subject.
+    ApiAudit {
+        server: &'a str,
+        client: &'a ClientInfo,
+        subject: &'a str,
+        #[serde(skip_serializing_if = "is_default")]
+        request: &'a str,
+        response: &'a str,
+    },
 }
 
 impl Event<'_> {
-    /// Where it is published, in the stream's account.
+    /// The subject of [`Event::ApiAudit`], to look for a listener before building one.
+    pub const API_AUDIT_SUBJECT: &'static str = "$JS.EVENT.ADVISORY.API";
+
+    /// Where it is published: in the stream's account, unless the variant says otherwise.
     pub fn subject(&self) -> String {
         let (topic, stream, consumer) = match *self {
             Self::Stream { stream, action } => {
@@ -62,6 +155,14 @@ impl Event<'_> {
             Self::AckMetric { stream, consumer, .. } => {
                 return format!("$JS.EVENT.METRIC.CONSUMER.ACK.{stream}.{consumer}");
             }
+            Self::BatchAbandoned { stream, .. } => {
+                return format!("$JS.EVENT.ADVISORY.STREAM.BATCH_ABANDONED.{stream}");
+            }
+            Self::OutOfStorage { .. } => return "$JS.EVENT.ADVISORY.SERVER.OUT_OF_STORAGE".to_owned(),
+            Self::ApiLimitReached { .. } => return "$JS.EVENT.ADVISORY.API.LIMIT_REACHED".to_owned(),
+            Self::ApiAudit { .. } => return Self::API_AUDIT_SUBJECT.to_owned(),
+            Self::Pinned { stream, consumer, .. } => ("PINNED", stream, consumer),
+            Self::Unpinned { stream, consumer, .. } => ("UNPINNED", stream, consumer),
             Self::Consumer { stream, consumer, action } => (verb(action), stream, consumer),
             Self::Pause { stream, consumer, .. } => ("PAUSE", stream, consumer),
             Self::MaxDeliveries { stream, consumer, .. } => ("MAX_DELIVERIES", stream, consumer),
@@ -80,6 +181,12 @@ impl Event<'_> {
             Self::Nak { .. } => "io.nats.jetstream.advisory.v1.nak",
             Self::Terminated { .. } => "io.nats.jetstream.advisory.v1.terminated",
             Self::AckMetric { .. } => "io.nats.jetstream.metric.v1.consumer_ack",
+            Self::Pinned { .. } => "io.nats.jetstream.advisory.v1.consumer_group_pinned",
+            Self::Unpinned { .. } => "io.nats.jetstream.advisory.v1.consumer_group_unpinned",
+            Self::BatchAbandoned { .. } => "io.nats.jetstream.advisory.v1.stream_batch_abandoned",
+            Self::OutOfStorage { .. } => "io.nats.jetstream.advisory.v1.server_out_of_space",
+            Self::ApiLimitReached { .. } => "io.nats.jetstream.advisory.v1.api_limit_reached",
+            Self::ApiAudit { .. } => "io.nats.jetstream.advisory.v1.api_audit",
         }
     }
 }

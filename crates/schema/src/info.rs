@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use gannet_reason::Refusal;
 use serde::{Serialize, Serializer};
 
 use crate::json::is_default;
 use crate::metadata::add_server_keys;
-use crate::{API_LEVEL, ConsumerConfig, StreamConfig, Timestamp};
+use crate::{API_LEVEL, ConsumerConfig, External, StreamConfig, StreamSource, SubjectTransform, Timestamp};
 
 /// The reply to `INFO`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -115,8 +116,56 @@ pub struct StreamInfo {
     /// A lone server gives it only in the reply to `STREAM.INFO`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterInfo>,
+    /// How its mirror fares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<SourceInfo>,
+    /// How its sources fare.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: Vec<SourceInfo>,
     /// When this was gathered.
     pub ts: Timestamp,
+}
+
+/// How the copying from one origin fares.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SourceInfo {
+    /// The origin stream.
+    pub name: String,
+    /// As configured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external: Option<External>,
+    /// How many of its messages are still to come.
+    pub lag: u64,
+    /// The origin's sequence of the last message taken from a source; 0 for a mirror.
+    #[serde(skip_serializing_if = "is_default")]
+    pub seq: u64,
+    /// The time since the origin was last heard; -1 for never.
+    pub active: i64,
+    /// Why it cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Refusal>,
+    /// As configured.
+    #[serde(skip_serializing_if = "is_default")]
+    pub filter_subject: String,
+    /// As configured.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subject_transforms: Vec<SubjectTransform>,
+}
+
+impl SourceInfo {
+    /// An origin that has not been heard yet.
+    pub fn new(origin: &StreamSource) -> Self {
+        Self {
+            name: origin.name.clone(),
+            external: origin.external.clone(),
+            lag: 0,
+            seq: 0,
+            active: -1,
+            error: None,
+            filter_subject: origin.filter_subject.clone(),
+            subject_transforms: origin.subject_transforms.clone(),
+        }
+    }
 }
 
 /// What a stream holds.
@@ -211,6 +260,21 @@ pub struct ConsumerInfo {
     pub pause_remaining: i64,
     /// When this was gathered.
     pub ts: Timestamp,
+    /// nats-server lists only the first of the consumer's groups.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority_groups: Vec<PriorityGroupInfo>,
+}
+
+/// Who a priority group is pinned to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct PriorityGroupInfo {
+    /// Its name.
+    pub group: String,
+    /// Empty while nobody is pinned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pinned_client_id: String,
+    /// Since when; unset while nobody is pinned.
+    pub pinned_ts: Timestamp,
 }
 
 /// A position of a consumer.

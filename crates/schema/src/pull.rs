@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::json::parse_frequent;
 use crate::rules::refuse_if;
-use crate::{ConsumerConfig, Status, format_duration};
+use crate::{ConsumerConfig, PriorityPolicy, Status, format_duration};
 
 /// The body of `CONSUMER.MSG.NEXT`, or what follows `+NXT`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -21,13 +21,13 @@ pub struct PullRequest {
     pub no_wait: bool,
     /// 0 or less for no heartbeats.
     pub idle_heartbeat: i64,
-    /// The priority group.
+    /// One of the consumer's priority groups, if it has any. A pull that is not JSON needs none.
     pub group: String,
     /// Overflow: serve it only above this many pending messages.
     pub min_pending: i64,
     /// Overflow: serve it only above this many unacknowledged ones.
     pub min_ack_pending: i64,
-    /// The pinned client's id.
+    /// The pinned client's id. The caller answers one that is not the present pin's with 423.
     pub id: String,
     /// 0 is served first, 9 last.
     pub priority: i64,
@@ -49,7 +49,8 @@ impl PullRequest {
                 )
             )
         );
-        let mut request = match body.trim_ascii() {
+        let body = body.trim_ascii();
+        let mut request = match body {
             json @ [b'{', ..] => parse_frequent(json).map_err(malformed)?,
             other => {
                 let batch = str::from_utf8(other).ok().and_then(|number| number.parse().ok());
@@ -59,7 +60,10 @@ impl PullRequest {
         request.batch = request.batch.max(1);
         request.check_heartbeat()?;
         request.check_limits(consumer)?;
-        request.check_priority()?;
+        request.check_priority(consumer.priority_policy)?;
+        if consumer.priority_policy != PriorityPolicy::None && body.starts_with(b"{") {
+            request.check_group(consumer)?;
+        }
         Ok(request)
     }
 
@@ -97,18 +101,23 @@ impl PullRequest {
         Ok(())
     }
 
-    fn check_priority(&self) -> Result<(), Status> {
-        let no_policy = |fix| because("the consumer has no priority_policy", fix);
+    fn check_group(&self, consumer: &ConsumerConfig) -> Result<(), Status> {
+        let problem = if self.group.is_empty() { "Priority Group missing" } else { "Invalid Priority Group" };
+        consumer.check_has_group(&self.group).map_err(|refusal| bad_request(problem, refusal))
+    }
+
+    fn check_priority(&self, policy: PriorityPolicy) -> Result<(), Status> {
+        let other_policy = |fix| because(&format!("the consumer's priority_policy is {policy}"), fix);
         refuse_if!(
-            self.min_pending != 0 || self.min_ack_pending != 0,
+            (self.min_pending != 0 || self.min_ack_pending != 0) && policy != PriorityPolicy::Overflow,
             bad_request(
                 "Not a Overflow Priority consumer",
-                no_policy("remove min_pending and min_ack_pending")
+                other_policy("remove min_pending and min_ack_pending")
             )
         );
         refuse_if!(
-            !self.id.is_empty(),
-            bad_request("Not a Pinned Client Priority consumer", no_policy("remove id"))
+            !self.id.is_empty() && policy != PriorityPolicy::PinnedClient,
+            bad_request("Not a Pinned Client Priority consumer", other_policy("remove id"))
         );
         refuse_if!(
             !(0..=9).contains(&self.priority),

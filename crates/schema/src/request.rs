@@ -3,6 +3,7 @@
 use gannet_reason::{Code, Refusal};
 use serde::Deserialize;
 
+use crate::consumer::check_group_name;
 use crate::json::parse_frequent;
 use crate::rules::refuse_if;
 use crate::{Status, Timestamp, is_empty_request, parse, parse_or_default};
@@ -59,6 +60,20 @@ pub struct ResetRequest {
 pub struct UnpinRequest {
     /// The priority group.
     pub group: String,
+}
+
+impl UnpinRequest {
+    /// Reads the body. [`ConsumerConfig::check_has_group`](crate::ConsumerConfig::check_has_group) follows.
+    pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
+        let incomplete = |text| {
+            Refusal::new(Code::InvalidJson).detail(text).cause("the request names no group").fix("give group")
+        };
+        refuse_if!(body.trim_ascii().is_empty(), incomplete("unexpected end of JSON input"));
+        let request: Self = parse(body, false)?;
+        refuse_if!(request.group.is_empty(), incomplete("consumer group not specified"));
+        check_group_name(&request.group)?;
+        Ok(request)
+    }
 }
 
 /// `STREAM.PURGE`.

@@ -71,7 +71,7 @@ replies! {
     ConsumerPause = "consumer_pause",
     /// [`ConsumerReset`].
     ConsumerReset = "consumer_reset",
-    /// Only refusals so far, as for all that follow.
+    /// `()`.
     ConsumerUnpin = "consumer_unpin",
     /// For `STREAM.SNAPSHOT`.
     StreamSnapshot = "stream_snapshot",
@@ -358,11 +358,32 @@ impl PublishAck {
     /// Appends the reply for a message that is stored, now or, if `duplicate`, earlier.
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, seq: u64, duplicate: bool) {
+        self.write_start(out, seq);
+        out.extend_from_slice(if duplicate { br#","duplicate":true}"# } else { b"}" });
+    }
+
+    /// Appends the reply for an increment, with the counter's new `value` in decimal.
+    pub fn write_counter(&self, out: &mut Vec<u8>, seq: u64, value: &str) {
+        self.write_start(out, seq);
+        out.extend_from_slice(br#","val":""#);
+        out.extend_from_slice(value.as_bytes());
+        out.extend_from_slice(br#""}"#);
+    }
+
+    /// Appends the reply that ends an atomic or a fast batch of `count` messages, the last of them at `seq`.
+    pub fn write_batch(&self, out: &mut Vec<u8>, seq: u64, duplicate: bool, id: &[u8], count: u64) {
+        self.write_start(out, seq);
+        let duplicate = if duplicate { r#","duplicate":true"# } else { "" };
+        let id = serde_json::Value::from(String::from_utf8_lossy(id));
+        out.extend_from_slice(format!(r#"{duplicate},"batch":{id},"count":{count}}}"#).as_bytes());
+    }
+
+    #[inline]
+    fn write_start(&self, out: &mut Vec<u8>, seq: u64) {
         out.push(b'{');
         out.extend_from_slice(&self.before_seq);
         out.extend_from_slice(itoa::Buffer::new().format(seq).as_bytes());
         out.extend_from_slice(&self.after_seq);
-        out.extend_from_slice(if duplicate { br#","duplicate":true}"# } else { b"}" });
     }
 
     /// The reply for a refused message.

@@ -59,6 +59,10 @@ pub(crate) fn is_valid_filter(filter: &str) -> bool {
     gannet_subject::is_valid_filter(filter.as_bytes())
 }
 
+pub(crate) fn is_valid_subject(subject: &str) -> bool {
+    gannet_subject::is_valid_subject(subject.as_bytes())
+}
+
 pub(crate) fn overlap(a: &str, b: &str) -> bool {
     gannet_subject::overlap(a.as_bytes(), b.as_bytes())
 }

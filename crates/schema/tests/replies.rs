@@ -66,3 +66,36 @@ fn an_advisory_has_its_subject_and_type() {
         expected
     );
 }
+
+#[test]
+fn counters_and_batches_add_to_the_publish_ack() {
+    let (ack, mut out) = (PublishAck::new("S", ""), Vec::new());
+    ack.write_counter(&mut out, 1, "-5");
+    ack.write_batch(&mut out, 4, false, b"a\"b", 3);
+    assert_eq!(
+        text(out),
+        r#"{"stream":"S","seq":1,"val":"-5"}{"stream":"S","seq":4,"batch":"a\"b","count":3}"#
+    );
+    assert_eq!(
+        text(FastReply::Gap { last_seq: 2, seq: 4 }.payload()),
+        r#"{"type":"gap","last_seq":2,"seq":4}"#
+    );
+}
+
+#[test]
+fn the_servers_own_advisories_have_their_fields() {
+    let written = |event: Event<'_>| {
+        let payload = text(Advisory { id: "1", timestamp: Timestamp(SECOND), event, domain: "" }.payload());
+        let common = r#"","id":"1","timestamp":"1970-01-01T00:00:01Z","#;
+        let payload = payload.replace(r#"{"type":"io.nats.jetstream.advisory.v1."#, "").replace(common, " ");
+        format!("{} {payload}", event.subject())
+    };
+    assert_eq!(
+        written(Event::OutOfStorage { server: "n", server_id: "N", stream: "", cluster: "" }),
+        r#"$JS.EVENT.ADVISORY.SERVER.OUT_OF_STORAGE server_out_of_space "server":"n","server_id":"N","cluster":""}"#
+    );
+    assert_eq!(
+        written(Event::ApiLimitReached { server: "n", dropped: 2 }),
+        r#"$JS.EVENT.ADVISORY.API.LIMIT_REACHED api_limit_reached "server":"n","dropped":2}"#
+    );
+}

@@ -83,6 +83,7 @@ impl Catalog {
             max_duplicate_window: or_unlimited(window.map(|window| window.as_nanos() as u64)),
             max_bytes_required: limits.max_bytes_required,
             max_stream_bytes: or_unlimited(limits.disk_max_stream_bytes),
+            memory_max_stream_bytes: or_unlimited(limits.mem_max_stream_bytes),
         })
     }
 

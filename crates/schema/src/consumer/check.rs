@@ -5,6 +5,7 @@ use std::num::IntErrorKind;
 use gannet_reason::{Code, Refusal};
 
 use super::ConsumerConfig;
+use super::defaults::FLOW_CONTROL_HEARTBEAT;
 use crate::metadata::{self, MAX_METADATA_BYTES};
 use crate::rules::{
     Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, check_comparable, covers, first_clash, invalid,
@@ -47,6 +48,8 @@ impl ConsumerConfig {
             self.check_pull(stream, context)?;
         }
         self.check_ceilings(stream, context)?;
+        refuse_if!(self.direct && !self.is_push(), Code::ConsumerDirectRequiresPush);
+        refuse_if!(self.direct && self.is_durable(), Code::ConsumerDirectRequiresEphemeral);
         self.check_filters()?;
         self.check_start()?;
         self.check_sampling()?;
@@ -55,13 +58,17 @@ impl ConsumerConfig {
             Code::ConsumerWithFlowControlNeedsHeartbeats
         );
         self.settle_name_and_metadata()?;
+        self.check_priority()?;
         Ok(self)
     }
 
     /// Refuses a new consumer whose policies a work queue cannot have. Other streams take any.
     pub fn check_work_queue(&self, stream: &StreamConfig) -> Result<(), Refusal> {
-        if stream.retention == Retention::WorkQueue {
-            refuse_if!(self.ack_policy != AckPolicy::Explicit, Code::ConsumerWorkQueueRequiresExplicitAck);
+        if stream.retention == Retention::WorkQueue && !self.direct && !self.sourcing {
+            refuse_if!(
+                !matches!(self.ack_policy, AckPolicy::Explicit | AckPolicy::FlowControl),
+                Code::ConsumerWorkQueueRequiresExplicitAck
+            );
             refuse_if!(
                 self.deliver_policy != DeliverPolicy::All,
                 Code::ConsumerWorkQueueConsumerNotDeliverAll
@@ -96,7 +103,26 @@ impl ConsumerConfig {
     fn check_redelivery(&self) -> Checked {
         refuse_if!(self.backoff.iter().any(|&step| step < 0), Code::ConsumerBackOffNegative);
         refuse_if!(self.ack_wait < 0, Code::ConsumerAckWaitNegative);
+        if self.ack_policy == AckPolicy::FlowControl {
+            self.check_flow_control_acks()?;
+        }
         within(Code::ConsumerMaxDeliverBackoff, "max_deliver", self.max_deliver, self.backoff.len() as i64)
+    }
+
+    fn check_flow_control_acks(&self) -> Checked {
+        refuse_if!(!self.is_push(), Code::ConsumerAckFlowControlRequiresPush);
+        refuse_if!(!self.flow_control, Code::ConsumerAckFlowControlRequiresFlowControl);
+        refuse_if!(
+            self.idle_heartbeat != FLOW_CONTROL_HEARTBEAT,
+            invalid("flow control ack policy heartbeat needs to be 1s", "set idle_heartbeat to 1000000000")
+        );
+        refuse_if!(self.max_ack_pending <= 0, Code::ConsumerAckFlowControlRequiresMaxAckPending);
+        refuse_if!(
+            self.ack_wait != 0 || !self.backoff.is_empty(),
+            Code::ConsumerAckFlowControlRequiresNoAckWait
+        );
+        refuse_if!(self.max_deliver > 0, Code::ConsumerAckFlowControlRequiresNoMaxDeliver);
+        Ok(())
     }
 
     fn check_description(&self) -> Checked {

@@ -2,12 +2,16 @@
 
 use super::{ConsumerConfig, ConsumerContext};
 use crate::rules::{Checked, or_unlimited, pedantic, refuse_if};
-use crate::{AckPolicy, ConsumerLimits, SECOND};
+use crate::{AckPolicy, ConsumerLimits, PriorityPolicy, SECOND};
 
 const DEFAULT_MAX_WAITING: i64 = 512;
 const DEFAULT_ACK_WAIT: i64 = 30 * SECOND;
 const DEFAULT_MAX_ACK_PENDING: i64 = 1000;
 const DEFAULT_EPHEMERAL_THRESHOLD: i64 = 5 * SECOND;
+const DEFAULT_PRIORITY_TIMEOUT: i64 = 120 * SECOND;
+
+/// The only heartbeat that [`AckPolicy::FlowControl`] takes.
+pub(super) const FLOW_CONTROL_HEARTBEAT: i64 = SECOND;
 
 impl ConsumerConfig {
     pub(super) fn apply_defaults(&mut self, limits: &ConsumerLimits, context: &ConsumerContext) -> Checked {
@@ -46,7 +50,18 @@ impl ConsumerConfig {
         if !self.is_durable() && self.inactive_threshold <= 0 {
             self.inactive_threshold = DEFAULT_EPHEMERAL_THRESHOLD;
         }
+        self.settle_policies(context.pedantic);
         Ok(())
+    }
+
+    fn settle_policies(&mut self, is_pedantic: bool) {
+        if self.priority_policy == PriorityPolicy::PinnedClient && self.priority_timeout == 0 {
+            self.priority_timeout = DEFAULT_PRIORITY_TIMEOUT;
+        }
+        if self.ack_policy == AckPolicy::FlowControl && !is_pedantic {
+            self.flow_control = true;
+            self.idle_heartbeat = FLOW_CONTROL_HEARTBEAT;
+        }
     }
 
     fn settle_negatives(&mut self, is_pedantic: bool) -> Checked {

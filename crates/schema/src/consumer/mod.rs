@@ -2,12 +2,14 @@
 
 mod check;
 mod defaults;
+mod priority;
 mod request;
 mod update;
 
 use serde::{Deserialize, Serialize};
 
 pub use check::ConsumerContext;
+pub(crate) use priority::check_group_name;
 pub use request::{ConsumerRequest, ConsumerSubject};
 
 use crate::json::is_default;
@@ -162,6 +164,9 @@ impl ConsumerConfig {
 
     fn set_required_level(&mut self) {
         let has_pause = self.pause_until.is_some_and(|until| until != Timestamp::UNSET);
-        metadata::set_required_level(&mut self.metadata, has_pause.into());
+        let has_priority = self.priority_policy != PriorityPolicy::None;
+        let level =
+            if self.ack_policy == AckPolicy::FlowControl { 4 } else { (has_pause || has_priority).into() };
+        metadata::set_required_level(&mut self.metadata, level);
     }
 }

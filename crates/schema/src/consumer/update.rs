@@ -22,6 +22,8 @@ impl ConsumerConfig {
         for (differs, what, option) in [
             (self.deliver_policy != old.deliver_policy, "deliver policy", "deliver_policy"),
             (self.mem_storage != old.mem_storage, "storage type", "mem_storage"),
+            (self.direct != old.direct, "direct", "direct"),
+            (self.sourcing != old.sourcing, "sourcing", "sourcing"),
             (self.opt_start_seq != old.opt_start_seq, "start sequence", "opt_start_seq"),
             (self.opt_start_time != old.opt_start_time, "start time", "opt_start_time"),
             (self.ack_policy != old.ack_policy, "ack policy", "ack_policy"),

@@ -8,7 +8,7 @@ use crate::rules::{
     Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, check_comparable, covers, first_clash, invalid,
     is_valid_filter, is_valid_name, or_unlimited, overlap, pedantic, refuse_if,
 };
-use crate::{Discard, MILLISECOND, PersistMode, SECOND, format_duration, unbuilt};
+use crate::{MILLISECOND, SECOND, Storage, format_duration, unbuilt};
 
 const MAX_REPLICAS: i64 = 5;
 const MIN_WINDOW: i64 = 100 * MILLISECOND;
@@ -25,22 +25,27 @@ pub struct StreamContext {
     pub max_bytes_required: bool,
     /// The account's `disk_max_stream_bytes`.
     pub max_stream_bytes: i64,
+    /// The account's `memory_max_stream_bytes`.
+    pub memory_max_stream_bytes: i64,
 }
 
 impl StreamConfig {
     /// Applies the defaults, and refuses what is wrong or not built. The result is fit for storing.
     ///
-    /// What depends on other streams is the caller's: overlapping subjects, counts and reservations.
+    /// What depends on other streams is in [`Self::check_among`], or the caller's: overlapping subjects,
+    /// counts and reservations.
     pub fn checked(mut self, context: &StreamContext) -> Result<Self, Refusal> {
-        let required_level = if self.persist_mode == PersistMode::Async { 2 } else { 0 };
+        let required_level = self.required_level();
         metadata::set_required_level(&mut self.metadata, required_level);
         self.check_name()?;
         self.check_texts()?;
         self.settle_limits(context.pedantic)?;
         self.settle_duplicate_window(context)?;
-        self.check_combinations()?;
+        self.settle_features(context.pedantic)?;
+        self.check_origins()?;
         self.settle_subjects()?;
         self.check_account_limits(context)?;
+        self.settle_transforms(context.pedantic)?;
         self.settle_placement()?;
         unbuilt::check_stream(&self)?;
         Ok(self)
@@ -112,7 +117,7 @@ impl StreamConfig {
 
     fn settle_duplicate_window(&mut self, context: &StreamContext) -> Checked {
         let server_limit = context.max_duplicate_window;
-        if self.duplicate_window == 0 {
+        if self.duplicate_window == 0 && !self.has_origins() {
             self.duplicate_window = DEFAULT_DUPLICATE_WINDOW;
             for (ceiling, complaint) in [
                 (server_limit, "duplicate window limits are higher than current limits"),
@@ -149,34 +154,14 @@ impl StreamConfig {
             .limit("duplicate_window", server_limit as u64, window as u64)
         );
         refuse_if!(
-            window < MIN_WINDOW,
+            (1..MIN_WINDOW).contains(&window),
             too_short("duplicates window needs to be >= 100ms", "duplicate_window", window)
         );
         Ok(())
     }
 
-    fn check_combinations(&self) -> Checked {
-        refuse_if!(
-            self.deny_purge && self.allow_rollup_hdrs,
-            invalid("roll-ups require the purge permission", "remove deny_purge or allow_rollup_hdrs")
-        );
-        refuse_if!(
-            self.discard_new_per_subject && self.discard != Discard::New,
-            invalid("discard new per subject requires discard new policy to be set", "set discard to new")
-        );
-        refuse_if!(
-            self.discard_new_per_subject && self.max_msgs_per_subject <= 0,
-            invalid("discard new per subject requires max msgs per subject > 0", "set max_msgs_per_subject")
-        );
-        refuse_if!(
-            self.persist_mode == PersistMode::Async && self.num_replicas > 1,
-            invalid("async persist mode is not supported on replicated streams", "set num_replicas to 1")
-        );
-        Ok(())
-    }
-
     fn settle_subjects(&mut self) -> Checked {
-        if self.subjects.is_empty() {
+        if self.subjects.is_empty() && !self.has_origins() {
             self.subjects.push(self.name.clone());
             return Ok(());
         }
@@ -226,13 +211,13 @@ impl StreamConfig {
 
     fn check_account_limits(&self, context: &StreamContext) -> Checked {
         refuse_if!(context.max_bytes_required && self.max_bytes <= 0, Code::StreamMaxBytesRequired);
+        let (name, limit) = match self.storage {
+            Storage::File => ("disk_max_stream_bytes", context.max_stream_bytes),
+            Storage::Memory => ("memory_max_stream_bytes", context.memory_max_stream_bytes),
+        };
         refuse_if!(
-            (1..self.max_bytes).contains(&context.max_stream_bytes),
-            Refusal::new(Code::StreamMaxStreamBytesExceeded).limit(
-                "disk_max_stream_bytes",
-                context.max_stream_bytes as u64,
-                self.max_bytes as u64
-            )
+            (1..self.max_bytes).contains(&limit),
+            Refusal::new(Code::StreamMaxStreamBytesExceeded).limit(name, limit as u64, self.max_bytes as u64)
         );
         Ok(())
     }

@@ -1,7 +1,11 @@
 //! A stream's configuration.
 
+mod among;
 mod check;
+mod features;
+mod origins;
 mod request;
+mod transforms;
 mod update;
 
 use serde::{Deserialize, Serialize};
@@ -48,7 +52,7 @@ pub struct StreamConfig {
     /// Publishes get no reply.
     #[serde(skip_serializing_if = "is_default")]
     pub no_ack: bool,
-    /// How long a `Nats-Msg-Id` is remembered.
+    /// How long a `Nats-Msg-Id` is remembered. A mirror or a stream with sources may have 0: not at all.
     #[serde(skip_serializing_if = "is_default")]
     pub duplicate_window: i64,
     /// Which servers may hold it. A lone server keeps it and has no choice to make.
@@ -192,9 +196,9 @@ pub struct SourceConsumer {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SubjectTransform {
-    /// The filter.
+    /// The filter; empty for every subject.
     pub src: String,
-    /// What a matching subject becomes.
+    /// What a matching subject becomes; if empty, it stays as it is.
     pub dest: String,
 }
 
@@ -205,7 +209,7 @@ pub struct Republish {
     /// The filter.
     #[serde(skip_serializing_if = "is_default")]
     pub src: String,
-    /// What a matching subject becomes.
+    /// What a matching subject becomes; if empty, nothing is republished.
     pub dest: String,
     /// The payload is left out.
     #[serde(skip_serializing_if = "is_default")]

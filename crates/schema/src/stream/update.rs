@@ -3,7 +3,7 @@
 use gannet_reason::{Code, Refusal};
 
 use super::StreamConfig;
-use crate::rules::{invalid, refuse_if};
+use crate::rules::{Checked, invalid, refuse_if};
 use crate::{ConsumerConfig, Discard, Retention};
 
 impl StreamConfig {
@@ -19,6 +19,19 @@ impl StreamConfig {
             self.name != old.name,
             invalid("stream configuration name must match original", "keep the name")
         );
+        self.check_fixed_options(old)?;
+        self.check_fixed_features(old)?;
+        if self.sealed {
+            self.max_age = 0;
+            self.discard = Discard::New;
+            self.deny_delete = true;
+            self.deny_purge = true;
+            self.allow_rollup_hdrs = false;
+        }
+        Ok(())
+    }
+
+    fn check_fixed_options(&self, old: &Self) -> Checked {
         let involves_work_queue = [self.retention, old.retention].contains(&Retention::WorkQueue);
         for (is_attempted, change, option) in [
             (self.storage != old.storage, "change storage type", "storage"),
@@ -30,22 +43,37 @@ impl StreamConfig {
             (old.sealed && !self.sealed, "unseal a sealed stream", "sealed"),
             (old.deny_delete && !self.deny_delete, "cancel deny message deletes", "deny_delete"),
             (old.deny_purge && !self.deny_purge, "cancel deny purge", "deny_purge"),
-            (self.persist_mode != old.persist_mode, "change persist mode", "persist_mode"),
         ] {
-            refuse_if!(
-                is_attempted,
-                invalid(
-                    format_args!("stream configuration update can not {change}"),
-                    format_args!("keep {option} as it is, or create another stream")
-                )
-            );
+            refuse_if!(is_attempted, fixed(&format!("stream configuration update can not {change}"), option));
         }
-        if self.sealed {
-            self.max_age = 0;
-            self.discard = Discard::New;
-            self.deny_delete = true;
-            self.deny_purge = true;
-            self.allow_rollup_hdrs = false;
+        Ok(())
+    }
+
+    fn check_fixed_features(&self, old: &Self) -> Checked {
+        refuse_if!(self.mirror.is_some() && self.mirror != old.mirror, Code::StreamMirrorNotUpdatable);
+        for (is_attempted, text, option) in [
+            (
+                old.allow_msg_ttl && !self.allow_msg_ttl,
+                "message TTL status can not be disabled",
+                "allow_msg_ttl",
+            ),
+            (
+                self.allow_msg_counter != old.allow_msg_counter,
+                "stream configuration update can not change message counter setting",
+                "allow_msg_counter",
+            ),
+            (
+                old.allow_msg_schedules && !self.allow_msg_schedules,
+                "message schedules can not be disabled",
+                "allow_msg_schedules",
+            ),
+            (
+                self.persist_mode != old.persist_mode,
+                "stream configuration update can not change persist mode",
+                "persist_mode",
+            ),
+        ] {
+            refuse_if!(is_attempted, fixed(text, option));
         }
         Ok(())
     }
@@ -78,4 +106,8 @@ impl StreamConfig {
         );
         Ok(())
     }
+}
+
+fn fixed(text: &str, option: &str) -> Refusal {
+    invalid(text, format_args!("keep {option} as it is, or create another stream"))
 }

@@ -291,6 +291,7 @@ impl Leader {
             paused: pause_remaining > 0,
             pause_remaining,
             ts: now,
+            priority_groups: Vec::new(),
         })
     }
 

@@ -140,7 +140,8 @@ impl Stream {
             ..StreamState::default()
         };
         let (config, created) = (self.config().clone(), Timestamp(self.definition.created));
-        StreamInfo { config, created, state, domain: domain.to_owned(), cluster: None, ts: Timestamp(now) }
+        let (domain, ts) = (domain.to_owned(), Timestamp(now));
+        StreamInfo { config, created, state, domain, ts, ..StreamInfo::default() }
     }
 
     /// Logs the messages that reading has found damaged, and has the consumers pass over them.
