@@ -53,12 +53,23 @@ pub struct Replica {
     /// Raft's batches that the journal has yet to sync, oldest first.
     syncing: VecDeque<(u64, Ticket)>,
     committed: u64,
+    is_in_memory: bool,
 }
 
 impl Replica {
     /// The first replica of a new group.
     pub fn found(group: GroupId, id: u64) -> Self {
         Self::start(group, SavedReplica::founder(id), VecDeque::new())
+    }
+
+    /// As [`Replica::found`], for a group that is gone when the server stops. It leaves the journal alone.
+    pub fn found_in_memory(group: GroupId, id: u64) -> Self {
+        Self { is_in_memory: true, ..Self::found(group, id) }
+    }
+
+    /// Whether it was made by [`Replica::found_in_memory`].
+    pub fn is_in_memory(&self) -> bool {
+        self.is_in_memory
     }
 
     fn start(group: GroupId, saved: SavedReplica, unapplied: VecDeque<Entry>) -> Self {
@@ -76,7 +87,7 @@ impl Replica {
         if is_alone {
             node.campaign().expect("a voter may always campaign");
         }
-        Self { group, node, syncing: VecDeque::new(), committed }
+        Self { group, node, syncing: VecDeque::new(), committed, is_in_memory: false }
     }
 
     /// Whether the state machine has every committed entry, so that it may decide and propose.
@@ -108,14 +119,16 @@ impl Replica {
     }
 
     /// Tells Raft what the journal has synced, and gives the journal what Raft has appended.
+    /// `waker` is woken when that can be applied, which in memory is before this returns.
     pub fn advance(&mut self, journal: &Journal, waker: &Waker) {
+        let committed = self.committed;
         loop {
             let durable = journal.durable();
             while let Some((number, _)) = self.syncing.pop_front_if(|(_, ticket)| *ticket <= durable) {
                 self.node.on_persist_ready(number);
             }
             if !self.node.has_ready() {
-                return;
+                break;
             }
             let mut ready = self.node.ready();
             self.committed = ready.committed_entries().last().map_or(self.committed, |entry| entry.index);
@@ -132,13 +145,19 @@ impl Replica {
                 });
             }
             for entry in ready.take_entries().into_iter().map(from_raft) {
-                items.push(self.item(&entry));
+                if !self.is_in_memory {
+                    items.push(self.item(&entry));
+                }
                 self.node.mut_store().append(entry);
             }
             let earlier = self.syncing.back().map_or(Ticket::default(), |&(_, ticket)| ticket);
-            let ticket = if items.is_empty() { earlier } else { journal.append(&mut items, waker) };
+            let is_stored = !items.is_empty() && !self.is_in_memory;
+            let ticket = if is_stored { journal.append(&mut items, waker) } else { earlier };
             self.syncing.push_back((ready.number(), ticket));
             self.node.advance_append_async(ready);
+        }
+        if self.is_in_memory && self.committed > committed {
+            waker.wake_by_ref();
         }
     }
 
@@ -171,7 +190,7 @@ impl Replica {
     pub fn save(&mut self, journal: &Journal, waker: &Waker) -> (SavedReplica, Ticket) {
         let log = self.node.store();
         let mut ticket = Ticket::default();
-        if log.saved.applied < self.node.raft.raft_log.persisted {
+        if !self.is_in_memory && log.saved.applied < self.node.raft.raft_log.persisted {
             ticket = journal.append(&mut log.unapplied.iter().map(|entry| self.item(entry)).collect(), waker);
         }
         (log.saved.clone(), ticket)

@@ -2,6 +2,7 @@
 
 mod damage;
 mod directed;
+mod memory;
 mod model;
 mod plain;
 mod server;

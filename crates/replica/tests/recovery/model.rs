@@ -20,7 +20,7 @@ fn seeds(usual: u64) -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-fn for_each_seed(usual: u64, run: impl Fn(u64)) {
+pub fn for_each_seed(usual: u64, run: impl Fn(u64)) {
     let fails = |&seed: &u64| catch_unwind(AssertUnwindSafe(|| run(seed))).is_err();
     let failed: Vec<_> = seeds(usual).filter(fails).take(5).collect();
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");

@@ -83,7 +83,11 @@ impl Plain {
     /// Asserts that the log holds exactly these messages, and that its searches find them.
     pub fn compare(&self, log: &mut MessageLog, rng: &mut Rng) {
         assert!(log.seqs().eq(self.messages.keys().copied()), "the sequences differ");
-        let bytes = self.messages.values().map(|message| message.len() as u64).sum();
+        let counted = |message: &Message| match log.is_in_memory() {
+            true => 16 + message.subject.len() + message.headers.len() + message.payload.len(),
+            false => message.len(),
+        };
+        let bytes = self.messages.values().map(|message| counted(message) as u64).sum();
         assert_eq!((log.count(), log.bytes()), (self.messages.len() as u64, bytes));
         assert_eq!((log.first_seq(), log.last_seq()), (self.messages.keys().next().copied(), self.last_seq));
         for _ in 0..4 {

@@ -156,6 +156,12 @@ impl Server {
         self.groups.insert(id, Group { replica: Replica::found(id, 1), machine, has_changed: true });
     }
 
+    pub fn found_in_memory(&mut self, id: GroupId) {
+        let machine = Machine::new(MessageLog::in_memory(self.disk.clone(), id), 0);
+        self.groups
+            .insert(id, Group { replica: Replica::found_in_memory(id, 1), machine, has_changed: false });
+    }
+
     pub fn group(&mut self, id: GroupId) -> &mut Group {
         self.groups.get_mut(&id).unwrap()
     }

@@ -29,6 +29,9 @@ impl MessageLog {
     /// follow it are read along, for a caller that will want them next.
     pub fn read(&mut self, seq: u64, ahead: usize) -> io::Result<Option<Record<'_>>> {
         let Some((index, place)) = self.slot_of(seq)? else { return Ok(None) };
+        if self.is_in_memory {
+            return Ok(self.read_in_memory(index, place));
+        }
         if self.bytes_of(index, place).is_none() {
             self.fill_window(index, place, ahead)?;
         }
@@ -158,13 +161,15 @@ impl MessageLog {
 
     /// For each cached table: when it was last used, as a rising stamp, and its bytes.
     pub fn cached(&self) -> impl Iterator<Item = (u64, u64)> + use<'_> {
-        self.segments.iter().flat_map(|segment| &segment.table).map(|table| (table.stamp, table.cost()))
+        let segments = self.segments.iter().take_while(|_| !self.is_in_memory);
+        segments.flat_map(|segment| &segment.table).map(|table| (table.stamp, table.cost()))
     }
 
     /// Drops the tables that have not been used since `stamp`.
     pub fn evict_through(&mut self, stamp: u64) {
         self.segments
             .iter_mut()
+            .take_while(|_| !self.is_in_memory)
             .for_each(|segment| drop(segment.table.take_if(|table| table.stamp <= stamp)));
     }
 

@@ -18,12 +18,15 @@ const MOST_READ: u64 = 4 * LARGEST_SEGMENT;
 const WORTH_DROPPING: u64 = 64 << 10;
 
 fn is_sparse(segment: &Segment) -> bool {
-    3 * segment.live_bytes < segment.len - HEADER_LEN as u64
+    3 * segment.live_bytes < segment.held_bytes
 }
 
 impl MessageLog {
     /// Rewrites one run of sparse or tiny segments. True if it did, and there may be more to do.
     pub fn compact(&mut self) -> io::Result<bool> {
+        if self.is_in_memory {
+            return Ok(self.compact_in_memory());
+        }
         if self.tail.as_ref().is_some_and(|tail| tail.len() >= WORTH_DROPPING) {
             self.drop_empty_tail();
         }
@@ -61,8 +64,7 @@ impl MessageLog {
                     && (read == 0
                         || (read + segment.len <= MOST_READ && kept + segment.live_bytes <= LARGEST_SEGMENT));
                 (read, kept) = (read + segment.len, kept + segment.live_bytes);
-                fits && is_wasteful(segment)
-                    && first.reaches(segment.absolute(segment.live.max().unwrap_or(0)))
+                fits && is_wasteful(segment) && first.reaches(segment.last_seq())
             });
             let count = run.count();
             (count > 1 || (count == 1 && is_sparse(first))).then_some(start..start + count)
@@ -73,7 +75,11 @@ impl MessageLog {
     /// That takes room for a copy of the rest of the file. If the disk is full, the caller should remove
     /// the message instead, and say so: waiting would hold up the removals that make room.
     pub fn erase(&mut self, seq: u64) -> io::Result<()> {
-        while let Some(index) = self.slot_of(seq)?.map(|(index, _)| index) {
+        while let Some((index, place)) = self.slot_of(seq)? {
+            if self.is_in_memory {
+                self.erase_in_memory(index, place);
+                return Ok(());
+            }
             if self.disk.free_bytes()? < self.segments[index].live_bytes + self.left_for_others() {
                 if self.disk.replay_bytes.load(Ordering::Relaxed) == 0 {
                     return Err(io::ErrorKind::StorageFull.into());
@@ -134,16 +140,8 @@ impl MessageLog {
         if !live.is_empty() {
             live.optimize();
             let live_bytes = len - HEADER_LEN as u64;
-            let segment = Segment {
-                file: file.file,
-                base,
-                live,
-                live_bytes,
-                len,
-                last_time,
-                saved_len: 0,
-                table: None,
-            };
+            let empty = Segment::new(file.file, base, len, None);
+            let segment = Segment { live, live_bytes, held_bytes: live_bytes, last_time, ..empty };
             self.segments.insert(run.start, segment);
         }
         Ok(old)

@@ -6,6 +6,7 @@
 mod cache;
 mod compact;
 mod damage;
+mod memory;
 mod save;
 mod search;
 mod segment;
@@ -31,7 +32,7 @@ use tail::Growing;
 pub struct Located {
     pub seq: u64,
     pub time: i64,
-    /// Its length as a record.
+    /// What it adds to [`MessageLog::bytes`].
     pub len: u64,
     pub subject: SubjectId,
 }
@@ -41,6 +42,7 @@ pub struct Located {
 pub struct MessageLog {
     disk: Arc<Disk>,
     group: GroupId,
+    is_in_memory: bool,
     /// In the order of their sequences. Only the tail's may be empty.
     segments: VecDeque<Segment>,
     /// The last segment's file, if it still grows.
@@ -67,6 +69,7 @@ impl MessageLog {
         Self {
             disk,
             group,
+            is_in_memory: false,
             segments: VecDeque::new(),
             tail: None,
             next: None,
@@ -186,6 +189,9 @@ impl MessageLog {
         segment.live.remove(segment.relative(message.seq));
         segment.live_bytes -= message.len;
         self.uncount(message);
+        if self.is_in_memory {
+            self.pack_if_mostly_dead(index);
+        }
         self.drop_if_empty(index);
     }
 
@@ -230,7 +236,9 @@ impl MessageLog {
     /// A file that a checkpoint names must outlive that checkpoint. Any other keeps its space as long,
     /// since replay may need that to make it again.
     fn retire(&mut self, segment: &Segment) {
-        self.files.obsolete.push(self.name(segment.file));
+        if !self.is_in_memory {
+            self.files.obsolete.push(self.name(segment.file));
+        }
     }
 
     /// Whether a checkpoint would give disk space back.
@@ -240,6 +248,9 @@ impl MessageLog {
 
     /// All the files, for the checkpoint that records the group's deletion.
     pub fn into_files(mut self) -> FileChanges {
+        if self.is_in_memory {
+            return FileChanges::default();
+        }
         let files =
             self.segments.iter().map(|segment| segment.file).chain(self.next.iter().map(|next| next.file));
         let names: Vec<_> = files.map(|file| self.name(file)).collect();

@@ -42,7 +42,11 @@ impl MessageLog {
     }
 
     /// Hands over what changed since the last call, or everything. It must reach a checkpoint.
+    /// A log in memory has nothing to hand over, and gives what an empty log would.
     pub fn save(&mut self, everything: bool) -> io::Result<SavedMessages> {
+        if self.is_in_memory {
+            return Self::new(self.disk.clone(), self.group).save(true);
+        }
         if self.flush().as_ref().is_err_and(fs::is_full) {
             // Replay appends without reservations, and only this checkpoint can give space back.
             self.disk.spend_reserve();

@@ -18,6 +18,8 @@ pub(super) struct Segment {
     /// The messages that have not been removed, counted from `base`.
     pub live: RoaringBitmap,
     pub live_bytes: u64,
+    /// What `live_bytes` would be if nothing had been removed.
+    pub held_bytes: u64,
     /// The file's length. Bytes behind it mean nothing.
     pub len: u64,
     pub last_time: i64,
@@ -26,9 +28,33 @@ pub(super) struct Segment {
     pub saved_len: u64,
     #[serde(skip)]
     pub table: Option<Table>,
+    /// Stands for the file, in a log in memory.
+    #[serde(skip)]
+    pub records: Vec<u8>,
 }
 
 impl Segment {
+    /// One without messages.
+    pub fn new(file: u64, base: u64, len: u64, table: Option<Table>) -> Self {
+        Self {
+            file,
+            base,
+            live: RoaringBitmap::new(),
+            live_bytes: 0,
+            held_bytes: 0,
+            len,
+            last_time: 0,
+            saved_len: 0,
+            table,
+            records: Vec::new(),
+        }
+    }
+
+    /// No message lies behind this sequence.
+    pub fn last_seq(&self) -> u64 {
+        self.absolute(self.live.max().unwrap_or(0))
+    }
+
     /// `seq` counted from the base, or the nearest number that can be.
     pub fn relative(&self, seq: u64) -> u32 {
         u32::try_from(seq.saturating_sub(self.base)).unwrap_or(u32::MAX)
@@ -77,6 +103,7 @@ pub(super) struct Slot {
     pub time: i64,
     pub relative: u32,
     pub offset: u32,
+    /// As it is counted.
     pub len: u32,
     pub subject: SubjectId,
 }
@@ -87,7 +114,8 @@ pub(super) struct Table {
     pub reader: Option<Box<dyn File>>,
     pub stamp: u64,
     pub was_used: bool,
-    disk: Arc<Disk>,
+    /// Whose budget it counts against. `None` in a log in memory, where it is no cache.
+    disk: Option<Arc<Disk>>,
 }
 
 impl Table {
@@ -96,9 +124,13 @@ impl Table {
 
     pub fn new(disk: &Arc<Disk>, slots: Vec<Slot>) -> Self {
         let table =
-            Self { slots, reader: None, stamp: disk.cache_stamp(), was_used: true, disk: disk.clone() };
+            Self { slots, reader: None, stamp: disk.cache_stamp(), was_used: true, disk: Some(disk.clone()) };
         disk.cache_grew(table.cost());
         table
+    }
+
+    pub fn resident(slots: Vec<Slot>) -> Self {
+        Self { slots, reader: None, stamp: 0, was_used: true, disk: None }
     }
 
     pub fn cost(&self) -> u64 {
@@ -117,20 +149,20 @@ impl Table {
     }
 
     fn resize(&mut self, change: impl FnOnce(&mut Vec<Slot>)) {
-        self.disk.cache_shrank(self.cost());
+        self.disk.iter().for_each(|disk| disk.cache_shrank(self.cost()));
         change(&mut self.slots);
-        self.disk.cache_grew(self.cost());
+        self.disk.iter().for_each(|disk| disk.cache_grew(self.cost()));
     }
 
     pub fn mark_used(&mut self) {
         if !std::mem::replace(&mut self.was_used, true) {
-            self.stamp = self.disk.cache_stamp();
+            self.stamp = self.disk.as_ref().map_or(0, |disk| disk.cache_stamp());
         }
     }
 }
 
 impl Drop for Table {
     fn drop(&mut self) {
-        self.disk.cache_shrank(self.cost());
+        self.disk.iter().for_each(|disk| disk.cache_shrank(self.cost()));
     }
 }

@@ -11,7 +11,7 @@ use crate::checkpoint::Unsynced;
 use crate::fs::{File, Mode};
 use crate::header::{HEADER_LEN, Header};
 use crate::name::Name;
-use crate::record::Found;
+use crate::record::{Found, Record};
 
 /// A segment is ended at a quarter of its stream's size, within these bounds: space comes back a
 /// segment at a time, and a small stream should not sit on much more than it holds.
@@ -111,6 +111,9 @@ impl Growing {
 impl MessageLog {
     /// Takes disk space for a record that will be appended, in turn, after those reserved before it.
     pub fn reserve(&mut self, len: usize) -> io::Result<()> {
+        if self.is_in_memory {
+            return Ok(());
+        }
         if self.write_failed {
             self.flush()?;
         }
@@ -140,40 +143,44 @@ impl MessageLog {
     pub fn append(&mut self, found: &Found<'_>) -> io::Result<SubjectId> {
         let (record, len) = (found.record, found.bytes.len() as u64);
         assert!(record.seq > self.last_seq);
+        if self.is_in_memory {
+            return Ok(self.append_in_memory(found));
+        }
         if self.needs_new_segment(record.seq) {
             self.start_segment(record.seq)?;
         }
-        let (Some(tail), Some(segment)) = (&mut self.tail, self.segments.back_mut()) else {
-            unreachable!("a segment was started if there was none");
-        };
-        let subject = self.subjects.add(record.subject, record.seq);
-        if self.subjects.tally(subject).count == 1 {
-            self.disk.unsaved_bytes.fetch_add((record.subject.len() + SAVED_ENTRY) as u64, Ordering::Relaxed);
-        }
-        let relative = segment.relative(record.seq);
-        if let Some(table) = &mut segment.table {
-            table.push(Slot {
-                time: record.time,
-                relative,
-                offset: segment.len as u32,
-                len: len as u32,
-                subject,
-            });
-        }
-        // As a range, so that the set starts as one run and stays one.
-        segment.live.insert_range(relative..=relative);
-        segment.live_bytes += len;
-        segment.len += len;
-        segment.last_time = record.time;
-        self.count += 1;
-        self.bytes += len;
-        (self.last_seq, self.last_time) = (record.seq, record.time);
-
+        let tail = self.tail.as_mut().expect("a segment was started if there was none");
         tail.buffer.extend_from_slice(found.bytes);
         if tail.buffer.len() >= BUFFERED && !self.write_failed {
             self.write_failed = tail.flush(&self.disk).is_err();
         }
+        let subject = self.count_appended(&record, len, found.bytes.len());
+        if self.subjects.tally(subject).count == 1 {
+            self.disk.unsaved_bytes.fetch_add((record.subject.len() + SAVED_ENTRY) as u64, Ordering::Relaxed);
+        }
         Ok(subject)
+    }
+
+    /// Takes note of a message that counts as `len` bytes, and has made the last segment `stored` longer.
+    #[inline(always)]
+    pub(super) fn count_appended(&mut self, record: &Record<'_>, len: u64, stored: usize) -> SubjectId {
+        let segment = self.segments.back_mut().expect("the message is in a segment");
+        let subject = self.subjects.add(record.subject, record.seq);
+        let relative = segment.relative(record.seq);
+        if let Some(table) = &mut segment.table {
+            let (offset, len) = (segment.len as u32, len as u32);
+            table.push(Slot { time: record.time, relative, offset, len, subject });
+        }
+        // As a range, so that the set starts as one run and stays one.
+        segment.live.insert_range(relative..=relative);
+        segment.live_bytes += len;
+        segment.held_bytes += len;
+        segment.len += stored as u64;
+        segment.last_time = record.time;
+        self.count += 1;
+        self.bytes += len;
+        (self.last_seq, self.last_time) = (record.seq, record.time);
+        subject
     }
 
     fn needs_new_segment(&self, seq: u64) -> bool {
@@ -192,16 +199,8 @@ impl MessageLog {
             };
         }
         let tail = self.next.take().unwrap_or_else(|| self.new_file());
-        self.segments.push_back(Segment {
-            file: tail.file,
-            base,
-            live: Default::default(),
-            live_bytes: 0,
-            len: HEADER_LEN as u64,
-            last_time: 0,
-            saved_len: 0,
-            table: Some(Table::new(&self.disk, Vec::new())),
-        });
+        let table = Table::new(&self.disk, Vec::new());
+        self.segments.push_back(Segment::new(tail.file, base, HEADER_LEN as u64, Some(table)));
         self.tail = Some(tail);
         Ok(())
     }
