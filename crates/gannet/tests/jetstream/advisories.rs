@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// Asserts the next advisory on the subscription `events`. `fields` come beside those that all have.
 #[track_caller]
-fn expect(js: &mut Session, topic: &str, kind: &str, fields: Value) {
+pub fn expect(js: &mut Session, topic: &str, kind: &str, fields: Value) {
     let message = js.next_message_on("events");
     let advisory = masked(message.json());
     assert!(advisory["id"].as_str().is_some_and(|id| !id.is_empty()));
@@ -83,4 +83,39 @@ fn sampled_acks_are_reported() {
         "consumer_seq": 1, "stream_seq": 1, "deliveries": 1,
     });
     assert_eq!(merged(metric, json!({"id": null, "ack_time": null})), expected);
+}
+
+#[test]
+fn each_api_request_is_reported_with_its_answer_and_its_client() {
+    let server = crate::accounts::with_limits("max_streams: 9");
+    let mut js = Session::login(&server, "a");
+    js.subscribe("$JS.EVENT.ADVISORY.API", "events");
+    for (operation, body) in [("STREAM.CREATE.S", stream_config(json!({}))), ("STREAM.INFO.T", Value::Null)] {
+        let reply = js.call(operation, body.clone());
+        let mut audit = masked(js.next_message_on("events").json());
+        let client = audit["client"].take();
+        assert_eq!(
+            ["acc", "user", "host", "kind"].map(|name| &client[name]),
+            ["A", "a", "127.0.0.1", "Client"]
+        );
+        let expected = json!({
+            "type": "io.nats.jetstream.advisory.v1.api_audit", "timestamp": "TIME", "server": js.info()["server_name"],
+            "subject": format!("$JS.API.{operation}"), "response": reply.text(),
+        });
+        let request = json!({"request": body.is_object().then(|| body.to_string())});
+        assert_eq!(merged(audit, json!({"id": null})), merged(expected, request));
+    }
+}
+
+#[test]
+fn the_end_of_a_pause_is_announced_with_nobody_asking() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.consumer(json!({}));
+    js.subscribe("$JS.EVENT.ADVISORY.CONSUMER.PAUSE.>", "events");
+    let until = jiff::Timestamp::now() + std::time::Duration::from_secs(1);
+    js.ok("CONSUMER.PAUSE.S.C", json!({"pause_until": until.to_string()}));
+    let mut advisories = std::iter::repeat_with(|| js.next_message_on("events").json());
+    let end = advisories.find(|advisory| advisory["paused"] == false).unwrap();
+    assert_eq!(end["pause_until"], until.to_string());
+    assert!(jiff::Timestamp::now() >= until);
 }

@@ -6,7 +6,7 @@ use gannet_testkit::{Message, RawClient, Server};
 use serde_json::{Value, json};
 
 use crate::support::*;
-use crate::{accounts, restart};
+use crate::{accounts, reset, restart, sources};
 
 #[track_caller]
 fn reason(reply: &Message) -> &str {
@@ -175,36 +175,62 @@ fn a_client_without_headers_gets_the_bare_refusal() {
 }
 
 #[test]
-fn an_option_that_is_not_built_is_refused_by_name() {
+fn a_reset_survives_a_kill() {
+    reset::reset_survives(Server::kill);
+}
+
+#[test]
+fn what_was_sourced_and_purged_does_not_come_again_after_a_kill() {
+    sources::purged_stays_away(Server::kill);
+}
+
+/// The statuses that end an empty pull at once, and at its expiry.
+fn empty_pulls(js: &mut Session) -> [Message; 2] {
+    [json!({"batch": 1, "no_wait": true}), json!({"batch": 1, "expires": 50 * MILLISECOND})].map(|pull| {
+        let end = js.call("CONSUMER.MSG.NEXT.S.C", pull);
+        assert!(matches!(end.status(), Some("404 No Messages" | "408 Request Timeout")), "{end:?}");
+        end
+    })
+}
+
+#[test]
+fn an_empty_pull_from_a_paused_consumer_says_until_when() {
     let (_server, mut js) = start_with_stream(json!({}));
-    let expect_named = |reply: Value, option: &str| {
-        let description = error(&reply).1;
-        assert!(description.contains(option) && description.contains("not supported"), "{description}");
-    };
-    for (option, value) in [
-        ("storage", json!("memory")),
-        ("compression", json!("s2")),
-        ("mirror", json!({"name": "S"})),
-        ("sources", json!([{"name": "S"}])),
-        ("subject_transform", json!({"src": "a", "dest": "b"})),
-        ("republish", json!({"dest": "b"})),
-        ("allow_msg_ttl", json!(true)),
-        ("subject_delete_marker_ttl", json!(SECOND)),
-        ("allow_msg_counter", json!(true)),
-        ("allow_atomic", json!(true)),
-        ("allow_batched", json!(true)),
-        ("allow_msg_schedules", json!(true)),
-    ] {
-        expect_named(js.try_stream(json!({"name": "T", "subjects": null, option: value})), option);
-        expect_named(js.try_update(json!({option: value})), option);
-    }
-    for (option, value) in [
-        ("priority_groups", json!(["g"])),
-        ("priority_policy", json!("overflow")),
-        ("ack_policy", json!("flow_control")),
-        ("direct", json!(true)),
-        ("sourcing", json!(true)),
-    ] {
-        expect_named(js.try_consumer(json!({option: value})), option);
+    js.consumer(json!({"pause_until": FAR_FUTURE}));
+    empty_pulls(&mut js).iter().for_each(|end| expect_reason(end, &["paused", FAR_FUTURE]));
+    js.fill("a");
+    let end = js.call("CONSUMER.MSG.NEXT.S.C", json!({"batch": 1, "expires": 50 * MILLISECOND}));
+    expect_reason(&end, &["paused", FAR_FUTURE]);
+}
+
+#[test]
+fn an_empty_pull_at_max_ack_pending_names_the_limit() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("abc");
+    js.consumer(json!({"max_ack_pending": 2}));
+    js.take(2);
+    let end = js.call("CONSUMER.MSG.NEXT.S.C", json!({"batch": 1, "expires": 50 * MILLISECOND}));
+    assert_eq!(end.status(), Some("408 Request Timeout"));
+    expect_reason(&end, &["limit max_ack_pending=2, present 2"]);
+}
+
+#[test]
+fn an_empty_pull_names_a_filter_that_matches_none_of_the_streams_subjects() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("a");
+    js.consumer(json!({"filter_subject": "typo.a"}));
+    empty_pulls(&mut js).iter().for_each(|end| expect_reason(end, &["typo.a", "s.>"]));
+}
+
+#[test]
+fn a_pull_that_merely_finds_nothing_new_has_no_reason() {
+    let (_server, mut js) = start_with_stream(json!({"subject_transform": {"src": "s.a", "dest": "t.a"}}));
+    for filter in ["s.b", "t.a"] {
+        js.consumer(json!({"filter_subject": filter}));
+        assert_eq!(
+            empty_pulls(&mut js).each_ref().map(|end| end.header("Gannet-Reason")),
+            [None; 2],
+            "{filter}"
+        );
     }
 }

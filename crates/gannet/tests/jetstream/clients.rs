@@ -3,20 +3,19 @@
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{pull, push};
-use async_nats::jetstream::{self, Context, kv, object_store, stream};
+use async_nats::jetstream::{self, Context, kv, stream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use gannet_testkit::{PATIENCE, Server};
-use tokio::io::AsyncReadExt;
 
 use crate::support::builder;
 
-async fn connect(server: &Server) -> Context {
+pub async fn connect(server: &Server) -> Context {
     let mut context = jetstream::new(async_nats::connect(server.url()).await.unwrap());
     context.set_timeout(PATIENCE);
     context
 }
 
-async fn next<T, E: std::fmt::Debug>(items: &mut (impl Stream<Item = Result<T, E>> + Unpin)) -> T {
+pub async fn next<T, E: std::fmt::Debug>(items: &mut (impl Stream<Item = Result<T, E>> + Unpin)) -> T {
     tokio::time::timeout(PATIENCE, items.next()).await.unwrap().unwrap().unwrap()
 }
 
@@ -183,18 +182,4 @@ async fn a_bucket_survives_a_kill() {
         let entry = after.entry(key.to_string()).await.unwrap().unwrap();
         assert_eq!((&entry.value[..], entry.revision), (&b"new"[..], 2 * key + 2));
     }
-}
-
-#[tokio::test]
-async fn an_object_is_stored_replaced_and_read() {
-    let server = builder().start();
-    let config = object_store::Config { bucket: "O".into(), ..Default::default() };
-    let store = connect(&server).await.create_object_store(config).await.unwrap();
-    let content: Vec<u8> = (0..3_000_000_u32).map(|at| (at % 251) as u8).collect();
-    store.put("file", &mut &b"the first version"[..]).await.unwrap();
-    store.put("file", &mut &content[..]).await.unwrap();
-    let mut read = Vec::new();
-    let mut object = store.get("file").await.unwrap();
-    tokio::time::timeout(PATIENCE, object.read_to_end(&mut read)).await.unwrap().unwrap();
-    assert!(read == content);
 }

@@ -8,7 +8,7 @@ use crate::support::*;
 /// Ends the server, one way or another.
 pub type End = fn(&mut Server);
 
-fn stop(server: &mut Server) {
+pub fn stop(server: &mut Server) {
     assert!(server.stop().success());
 }
 

@@ -92,6 +92,14 @@ pub fn plain_headers(message: &Message) -> String {
     if block == "NATS/1.0\r\n\r\n" { String::new() } else { block }
 }
 
+/// A header block on one line: its status and headers between commas, without time stamps and the reason.
+pub fn header_line(block: &str) -> String {
+    let lines = block.trim_start_matches("NATS/1.0").lines().map(str::trim);
+    let is_steady =
+        |line: &&str| !line.starts_with("Gannet-Reason:") && !line.starts_with("Nats-Time-Stamp:");
+    lines.filter(|line| !line.is_empty()).filter(is_steady).collect::<Vec<_>>().join(", ")
+}
+
 /// Headers whose block takes exactly `size` bytes.
 pub fn padding(size: usize) -> String {
     "x".repeat(size - "NATS/1.0\r\nPad: \r\n\r\n".len())
@@ -225,6 +233,53 @@ impl Session {
         }
     }
 
+    /// Stores a message with headers, and gives its sequence.
+    #[track_caller]
+    pub fn put_with(&mut self, subject: &str, headers: &[(&str, &str)], payload: &str) -> u64 {
+        succeeded(self.try_put(subject, headers, payload))["seq"].as_u64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn info_of(&mut self, stream: &str) -> Value {
+        self.ok(&format!("STREAM.INFO.{stream}"), Value::Null)
+    }
+
+    /// Every message of a stream, as `STREAM.MSG.GET` gives it.
+    #[track_caller]
+    pub fn messages_of(&mut self, stream: &str) -> Vec<Value> {
+        let mut messages: Vec<Value> = Vec::new();
+        loop {
+            let from = messages.last().map_or(1, |last| last["seq"].as_u64().unwrap() + 1);
+            let request = json!({"seq": from, "next_by_subj": ">"});
+            let mut reply = self.api(&format!("STREAM.MSG.GET.{stream}"), request);
+            if reply.get("message").is_none() {
+                assert_eq!(error(&reply).0, 10037);
+                return messages;
+            }
+            messages.push(reply["message"].take());
+        }
+    }
+
+    /// Each message of a stream as `SEQUENCE SUBJECT [HEADERS] PAYLOAD`, without the parts that are empty.
+    #[track_caller]
+    pub fn listing(&mut self, stream: &str) -> Vec<String> {
+        let line = |message: &Value| {
+            let [headers, payload] =
+                ["hdrs", "data"].map(|part| String::from_utf8(decoded(&message[part])).unwrap());
+            let headers = if headers.is_empty() { headers } else { format!(" [{}]", header_line(&headers)) };
+            let line =
+                format!("{} {}{headers} {payload}", message["seq"], message["subject"].as_str().unwrap());
+            line.trim_end().to_owned()
+        };
+        self.messages_of(stream).iter().map(line).collect()
+    }
+
+    /// Waits until the stream's [listing](Self::listing) is this.
+    #[track_caller]
+    pub fn await_listing(&mut self, stream: &str, expected: &[&str]) {
+        eventually(expected.iter().map(ToString::to_string).collect(), || self.listing(stream));
+    }
+
     #[track_caller]
     pub fn state(&mut self) -> Value {
         self.ok("STREAM.INFO.S", json!({"deleted_details": true}))["state"].take()
@@ -240,18 +295,7 @@ impl Session {
     /// The sequences of the messages that can be read.
     #[track_caller]
     pub fn held(&mut self) -> Vec<u64> {
-        let mut held = Vec::new();
-        loop {
-            let from = held.last().map_or(1, |last| last + 1);
-            let reply = self.get(json!({"seq": from, "next_by_subj": ">"}));
-            match reply["message"]["seq"].as_u64() {
-                Some(seq) => held.push(seq),
-                None => {
-                    assert_eq!(error(&reply).0, 10037);
-                    return held;
-                }
-            }
-        }
+        self.messages_of("S").iter().map(|message| message["seq"].as_u64().unwrap()).collect()
     }
 
     #[track_caller]

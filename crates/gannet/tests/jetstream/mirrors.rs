@@ -1,0 +1,180 @@
+//! Streams that are copies of another, with its sequences and times.
+
+use gannet_testkit::Server;
+use serde_json::{Value, json};
+
+use crate::restart::again;
+use crate::support::*;
+
+/// Creates `M` as a mirror of `S`.
+fn mirror(js: &mut Session, origin: Value) -> Value {
+    js.create_stream(json!({"name": "M", "subjects": null, "mirror": merged(json!({"name": "S"}), origin)}))
+}
+
+#[track_caller]
+fn await_copy(js: &mut Session) {
+    eventually(js.messages_of("S"), || js.messages_of("M"));
+}
+
+/// The account `A` lends its JetStream to `B`, whose origins are then [`external`].
+pub fn two_accounts() -> (Server, Session, Session) {
+    let config = r#"accounts {
+        A { jetstream: enabled, users: [{user: a, password: pw}], exports: [
+            {service: "$JS.API.CONSUMER.>", response_type: stream}, {service: "$JS.FC.>"}, {stream: "to.b.>"}
+        ] }
+        B { jetstream: enabled, users: [{user: b, password: pw}], imports: [
+            {service: {account: A, subject: "$JS.API.CONSUMER.>"}, to: "at.a.CONSUMER.>"}
+            {service: {account: A, subject: "$JS.FC.>"}}
+            {stream: {account: A, subject: "to.b.>"}}
+        ] }
+    }"#;
+    let server = builder().config(config).start();
+    let [a, b] = ["a", "b"].map(|user| Session::login(&server, user));
+    (server, a, b)
+}
+
+pub fn external() -> Value {
+    json!({"api": "at.a", "deliver": "to.b"})
+}
+
+#[test]
+fn a_mirror_has_its_origins_messages_sequences_times_and_gaps() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("abcd");
+    js.delete(1);
+    js.delete(3);
+    mirror(&mut js, json!({}));
+    js.put_with("s.e", &[("K", "v"), ("Nats-Msg-Id", "1")], "later");
+    await_copy(&mut js);
+    let mut info = js.info_of("M");
+    assert_eq!(
+        ["messages", "first_seq", "last_seq", "num_deleted"].map(|name| &info["state"][name]),
+        [3, 2, 5, 1]
+    );
+    assert!(info["mirror"]["active"].as_i64().unwrap() >= 0);
+    assert_eq!(merged(info["mirror"].take(), json!({"active": null})), json!({"name": "S", "lag": 0}));
+    assert_eq!(js.state()["consumer_count"], 0);
+    assert_eq!(js.ok("CONSUMER.NAMES.S", Value::Null)["total"], 0);
+}
+
+#[test]
+fn removals_are_not_copied_but_rollups_are() {
+    let (_server, mut js) = start_with_stream(json!({"allow_rollup_hdrs": true}));
+    js.create_stream(
+        json!({"name": "M", "subjects": null, "mirror": {"name": "S"}, "allow_rollup_hdrs": true}),
+    );
+    js.fill("ab");
+    await_copy(&mut js);
+    js.purge(Value::Null);
+    js.put_with("s.b", &[("Nats-Expected-Stream", "S"), ("Nats-Rollup", "sub")], "");
+    js.await_listing("M", &["1 s.a x", "3 s.b [Nats-Rollup: sub]"]);
+}
+
+#[test]
+fn a_mirror_starts_filters_and_transforms_as_told() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("abcab");
+    let time = js.get(json!({"seq": 5}))["message"]["time"].take();
+    let transforms = json!([{"src": "s.b", "dest": "t.b"}, {"src": "s.c", "dest": ""}]);
+    for (origin, listing) in [
+        (json!({"opt_start_seq": 4}), &["4 s.a x", "5 s.b x"][..]),
+        (json!({"opt_start_time": time}), &["5 s.b x"]),
+        (json!({"filter_subject": "s.a"}), &["1 s.a x", "4 s.a x"]),
+        (json!({"subject_transforms": transforms}), &["2 t.b x", "3 s.c x", "5 t.b x"]),
+    ] {
+        mirror(&mut js, origin.clone());
+        js.await_listing("M", listing);
+        let info = js.info_of("M")["mirror"].take();
+        assert!(
+            ["filter_subject", "subject_transforms"].iter().all(|name| info[name] == origin[name]),
+            "{info}"
+        );
+        js.ok("STREAM.DELETE.M", Value::Null);
+    }
+}
+
+#[test]
+fn a_mirror_waits_for_an_origin_that_is_not_there_yet() {
+    let (_server, mut js) = start();
+    mirror(&mut js, json!({}));
+    let missing = json!({"code": 404, "err_code": 10059, "description": "stream not found"});
+    eventually(json!({"name": "S", "lag": 0, "active": -1, "error": missing}), || {
+        js.info_of("M")["mirror"].take()
+    });
+    js.create_stream(json!({}));
+    js.fill("a");
+    await_copy(&mut js);
+    assert_eq!(js.info_of("M")["mirror"].get("error"), None);
+}
+
+#[test]
+fn a_mirror_answers_direct_gets_for_an_origin_that_is_gone() {
+    let (_server, mut js) = start_with_stream(json!({"allow_direct": true}));
+    js.create_stream(json!({"name": "M", "subjects": null, "mirror": {"name": "S"}, "allow_direct": true}));
+    js.fill("a");
+    await_copy(&mut js);
+    js.ok("STREAM.DELETE.S", Value::Null);
+    for operation in ["DIRECT.GET.S.s.a", "DIRECT.GET.M.s.a"] {
+        let message = js.call(operation, Value::Null);
+        assert_eq!((message.header("Nats-Stream"), message.text()), (Some("M"), "x"));
+    }
+}
+
+#[test]
+fn a_mirror_can_become_a_stream_of_its_own() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    mirror(&mut js, json!({}));
+    js.fill("ab");
+    await_copy(&mut js);
+    let promoted = js.ok("STREAM.UPDATE.M", json!({"name": "M", "subjects": ["m"]}));
+    assert_eq!(promoted.get("mirror"), None);
+    js.fill("c");
+    js.put("m", "own");
+    assert_eq!(js.listing("M"), ["1 s.a x", "2 s.b x", "3 m own"]);
+}
+
+#[test]
+fn mirroring_a_work_queue_acknowledges_what_is_copied() {
+    let (_server, mut js) = start_with_stream(json!({"retention": "workqueue"}));
+    js.fill("ab");
+    mirror(&mut js, json!({}));
+    js.await_listing("M", &["1 s.a x", "2 s.b x"]);
+    js.await_listing("S", &[]);
+}
+
+#[test]
+fn a_mirror_reads_through_the_users_own_consumer() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("aba");
+    js.consumer(json!({"ack_policy": "flow_control", "deliver_subject": "copy", "filter_subject": "s.a"}));
+    mirror(&mut js, json!({"consumer": {"name": "C", "deliver_subject": "copy"}}));
+    js.await_listing("M", &["1 s.a x", "3 s.a x"]);
+    eventually(3, || js.progress().floor.1);
+}
+
+#[test]
+fn a_mirror_reads_another_accounts_stream() {
+    let (_server, mut a, mut b) = two_accounts();
+    a.create_stream(json!({}));
+    a.fill("ab");
+    b.create_stream(json!({"subjects": null, "mirror": {"name": "S", "external": external()}}));
+    // More than flow control lets through unanswered.
+    (0..40).for_each(|_| assert!(a.put("s.big", [0; 200_000]) > 2));
+    eventually([42, 1, 42], || b.span());
+    assert_eq!(b.get(json!({"seq": 2})), a.get(json!({"seq": 2})));
+    assert_eq!(b.info_of("S")["mirror"]["external"], external());
+}
+
+#[test]
+fn a_mirror_goes_on_after_a_kill() {
+    let (mut server, mut js) = start_with_stream(json!({}));
+    mirror(&mut js, json!({}));
+    for _ in 0..3 {
+        (0..100).for_each(|number| js.publish("s.a", number.to_string()));
+        js.fill("b");
+        js = again(&mut server, Server::kill);
+    }
+    js.fill("c");
+    await_copy(&mut js);
+    assert_eq!(js.span(), [304, 1, 304]);
+}
