@@ -15,5 +15,5 @@ mod syntax;
 pub use diagnostic::Diagnostics;
 pub use draft::{Draft, port_number};
 pub use duration::parse_duration;
-pub use mapping::{Destination, Mapping, Remainder, account_hash};
+pub use mapping::{Destination, Mapping, Remainder};
 pub use options::*;

@@ -1,7 +1,6 @@
 //! An account's subject mappings, as they apply to a server that is in no cluster.
 
 use gannet_subject::Transform;
-use sha2::{Digest, Sha256};
 
 /// Sends what clients publish on one filter to other subjects.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,13 +29,4 @@ pub enum Remainder {
     Kept,
     /// They reach nobody. This is asked for by listing the source as a destination.
     Dropped,
-}
-
-/// The eight characters that stand for an account's name in subjects, the same as nats-server's.
-pub fn account_hash(name: &str) -> String {
-    const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    Sha256::digest(name)[..8]
-        .iter()
-        .map(|&byte| char::from(DIGITS[usize::from(byte) % DIGITS.len()]))
-        .collect()
 }

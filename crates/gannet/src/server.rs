@@ -149,6 +149,9 @@ fn log_identity(router: &Router, options: &Options) {
     if let Some(path) = &options.config_file {
         log::info!("Using configuration file: {} ({})", path.display(), options.config_digest);
     }
+    for flag in &options.unknown_feature_flags {
+        log::warn!("Unsupported feature flag {flag:?}: it has no effect");
+    }
     if options.max_payload > ADVISED_MAX_PAYLOAD {
         log::warn!(
             "Maximum payloads over 8.00 MB are generally discouraged and could lead to poor performance"

@@ -1,14 +1,15 @@
 //! What all of JetStream's threads share.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use gannet_config::JetStreamOptions;
 use gannet_reason::{Code, Refusal};
 use gannet_router::Router;
-use gannet_schema::Reply;
-use gannet_store::{Disk, Fault, GroupId, Journal};
+use gannet_schema::{Reply, Storage};
+use gannet_store::{Disk, GroupId, Journal};
 use gannet_stream::{Call, Request, Stream, disk_refusal};
 use parking_lot::Mutex;
 
@@ -25,13 +26,21 @@ pub(crate) struct Context {
     pub member_id: u64,
     /// In the order of their names.
     pub tenants: Vec<Arc<Tenant>>,
-    pub storage: Quota,
+    pub folder: PathBuf,
+    pub file_storage: Quota,
+    pub memory_storage: Quota,
+    /// The account that hears of the server's own troubles.
+    pub system: Option<Arc<Tenant>>,
+    /// The snapshots and restores under way.
+    pub transfers: AtomicUsize,
     pub catalog: Arc<Mailbox<catalog::Mail>>,
     pub workers: Vec<Arc<Mailbox<worker::Mail>>>,
     /// Answers that wait for erased messages to be gone from every file.
     pub erasures: Mutex<Vec<keeper::Erasure>>,
     /// The streams that cannot apply their logs.
     pub troubles: Mutex<BTreeMap<GroupId, Trouble>>,
+    /// A stream has found no space since the keeper last looked.
+    pub has_met_full_disk: AtomicBool,
     /// The journal has closed, and the keeper's next checkpoint is its last.
     pub is_closed: AtomicBool,
 }
@@ -54,36 +63,53 @@ impl Context {
         self.worker_of(group).post(worker::Mail::Request(group, request));
     }
 
-    /// Counts a new record against the server's and the account's storage, or refuses it.
-    pub fn admit(&self, tenant: &Tenant, len: usize, now: i64) -> Result<(), Refusal> {
-        let too_large =
-            || self.journal.check_room(len).err().map(|error| Fault::new("make room in the journal", &error));
-        if let Some(fault) = self.disk.fault().or_else(too_large) {
+    pub fn quota(&self, storage: Storage) -> &Quota {
+        match storage {
+            Storage::File => &self.file_storage,
+            Storage::Memory => &self.memory_storage,
+        }
+    }
+
+    /// Counts a new message against the server's and the account's storage, or refuses it.
+    pub fn admit(&self, tenant: &Tenant, storage: Storage, len: u64, now: i64) -> Result<(), Refusal> {
+        if let Some(fault) = self.disk.fault().filter(|_| storage == Storage::File) {
             return Err(disk_refusal(&fault));
         }
-        if let Err((limit, used)) = self.storage.take(len as u64) {
+        let ([account_key, server_key], server, account) =
+            (limit_keys(storage), self.quota(storage), tenant.quota(storage));
+        if let Err((limit, used)) = server.take(len) {
             let refusal = Refusal::new(Code::InsufficientResources)
-                .cause(format_args!("the server's file storage has no room for {len} more bytes"))
-                .limit("max_file_store", limit, used)
-                .fix("remove messages, or raise max_file_store in the jetstream block");
-            if self.storage.may_warn(now) {
-                log::error!("JetStream file resource limits exceeded for server: {}", refusal.reason());
+                .cause(format_args!("the server's {storage} storage has no room for {len} more bytes"))
+                .limit(server_key, limit, used)
+                .fix(format_args!("remove messages, or raise {server_key} in the jetstream block"));
+            if server.may_warn(now) {
+                log::error!("JetStream {storage} resource limits exceeded for server: {}", refusal.reason());
             }
             return Err(refusal);
         }
-        tenant.storage.take(len as u64).map_err(|(limit, used)| {
-            self.storage.correct(len as u64, 0);
+        account.take(len).map_err(|(limit, used)| {
+            server.correct(len, 0);
             let refusal = Refusal::new(Code::AccountResourcesExceeded)
                 .cause(format_args!(
-                    "the file storage of account '{}' has no room for {len} more bytes",
+                    "the {storage} storage of account '{}' has no room for {len} more bytes",
                     tenant.name()
                 ))
-                .limit("max_file", limit, used)
-                .fix("remove messages, or raise max_file in the account's jetstream block");
-            if tenant.storage.may_warn(now) {
+                .limit(account_key, limit, used)
+                .fix(format_args!(
+                    "remove messages, or raise {account_key} in the account's jetstream block"
+                ));
+            if account.may_warn(now) {
                 log::warn!("JetStream account limits exceeded for '{}': {}", tenant.name(), refusal.reason());
             }
             refusal
         })
+    }
+}
+
+/// The keys that limit a kind of storage in an account, and on the server.
+pub(crate) fn limit_keys(storage: Storage) -> [&'static str; 2] {
+    match storage {
+        Storage::File => ["max_file", "max_file_store"],
+        Storage::Memory => ["max_mem", "max_memory_store"],
     }
 }

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use gannet_schema::Reply;
+use gannet_router::Publisher;
+use gannet_schema::{Event, Reply};
 use gannet_store::{FileChanges, GroupCheckpoint, GroupId, Keeper, Round, Ticket};
 
 use crate::context::Context;
@@ -34,9 +35,10 @@ pub(crate) struct Share {
 }
 
 pub(crate) fn run(mut keeper: Keeper, context: &Context) {
-    let mut publisher = context.router.publisher();
+    let (mut publisher, mut was_full) = (context.router.publisher(), false);
     loop {
         keeper.tidy();
+        announce_full_disk(context, &mut publisher, &mut was_full);
         let is_wanted = keeper.wait(TIDY_EVERY);
         let is_last = context.is_closed.load(Ordering::Acquire);
         let erasures = std::mem::take(&mut *context.erasures.lock());
@@ -55,6 +57,21 @@ pub(crate) fn run(mut keeper: Keeper, context: &Context) {
             return;
         }
     }
+}
+
+fn announce_full_disk(context: &Context, publisher: &mut Publisher, was_full: &mut bool) {
+    let is_full = context.has_met_full_disk.swap(false, Ordering::Relaxed)
+        || context.disk.fault().is_some_and(|fault| fault.is_full);
+    if let Some(system) = context.system.as_ref().filter(|_| is_full && !*was_full) {
+        let (server, server_id) = (context.router.server_name(), context.router.server_id());
+        system.announce(
+            publisher,
+            Event::OutOfStorage { server, server_id, stream: "", cluster: "" },
+            crate::now(),
+        );
+        publisher.flush();
+    }
+    *was_full = is_full;
 }
 
 /// Tries until it succeeds, or the server stops.

@@ -8,7 +8,9 @@
 //! | `js-streams`, one or more | Streams with their consumers |
 //! | `js-journal` | Writing and syncing the journal |
 //! | `js-keeper` | Checkpoints and spare files |
+//! | `js-backup` | One snapshot or restore |
 
+mod backup;
 mod catalog;
 mod context;
 mod keeper;
@@ -24,6 +26,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
+use gannet_schema::Storage;
 use parking_lot::Mutex;
 
 use context::Context;
@@ -35,8 +38,6 @@ const STOP_PATIENCE: Duration = Duration::from_secs(10);
 /// A running JetStream. Dropping it stops it.
 pub struct JetStream {
     context: Arc<Context>,
-    folder: PathBuf,
-    max_memory: u64,
     threads: Mutex<Option<Threads>>,
 }
 
@@ -52,8 +53,10 @@ pub struct Usage {
     pub folder: PathBuf,
     pub max_memory: u64,
     pub max_storage: u64,
+    pub memory: u64,
     pub storage: u64,
-    /// The sum of the streams' `max_bytes`.
+    /// The sums of the streams' `max_bytes`.
+    pub reserved_memory: u64,
     pub reserved_storage: u64,
     pub accounts: usize,
     pub requests: u64,
@@ -81,19 +84,23 @@ pub struct Scope {
 impl JetStream {
     /// Calls `answer` with the present figures, on another thread.
     pub fn usage(&self, answer: impl FnOnce(Usage) + Send + 'static) {
-        let Context { tenants, storage, .. } = &*self.context;
+        let Context { tenants, folder, file_storage, memory_storage, .. } = &*self.context;
         let usage = Usage {
-            folder: self.folder.clone(),
-            max_memory: self.max_memory,
-            max_storage: storage.limit.unwrap_or(0),
-            storage: storage.used(),
+            folder: folder.clone(),
+            max_memory: memory_storage.limit.unwrap_or(0),
+            max_storage: file_storage.limit.unwrap_or(0),
+            memory: memory_storage.used(),
+            storage: file_storage.used(),
+            reserved_memory: 0,
             reserved_storage: 0,
             accounts: tenants.iter().filter(|tenant| tenant.limits.is_some()).count(),
             requests: tenants.iter().map(|tenant| tenant.requests.load(Ordering::Relaxed)).sum(),
             refusals: tenants.iter().map(|tenant| tenant.refusals.load(Ordering::Relaxed)).sum(),
         };
         let inspect = move |listings: &catalog::Listings| {
-            answer(Usage { reserved_storage: listings.reserved(None), ..usage })
+            let [reserved_memory, reserved_storage] =
+                [Storage::Memory, Storage::File].map(|storage| listings.reserved(storage, None));
+            answer(Usage { reserved_memory, reserved_storage, ..usage })
         };
         self.context.catalog.post(catalog::Mail::Inspect(Box::new(inspect)));
     }

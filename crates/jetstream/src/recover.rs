@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use gannet_replica::{Replay, Replica, SavedReplica};
-use gannet_store::{Disk, GroupId, Item, OpenError, Recovered, Recovery, decode, decode_next};
+use gannet_store::{Disk, GroupId, Item, MessageLog, OpenError, Recovered, Recovery, decode, decode_next};
 use gannet_stream::Stream;
 
 use crate::catalog::Listings;
@@ -51,9 +51,10 @@ pub(crate) fn restore(disk: &Arc<Disk>) -> Result<Restored, OpenError> {
             return std::iter::from_fn(|| catalog.replay.pop_committed())
                 .try_for_each(|entry| catalog.state.apply(&entry.control).map(drop));
         }
-        let Replaying { replay, state } = streams
-            .entry(group)
-            .or_insert_with(|| Replaying { replay: founder(), state: Stream::new(disk.clone(), group) });
+        let Replaying { replay, state } = streams.entry(group).or_insert_with(|| Replaying {
+            replay: founder(),
+            state: Stream::new(MessageLog::new(disk.clone(), group)),
+        });
         replay.push(item);
         std::iter::from_fn(|| replay.pop_committed())
             .try_for_each(|entry| state.apply(&entry.control, &entry.bulk))
@@ -61,6 +62,7 @@ pub(crate) fn restore(disk: &Arc<Disk>) -> Result<Restored, OpenError> {
 
     std::iter::from_fn(|| catalog.replay.pop_at_end())
         .try_for_each(|entry| catalog.state.apply(&entry.control).map(drop))?;
+    catalog.state.forget_memory_streams();
     let finish = |(group, Replaying { mut replay, mut state }): (GroupId, Replaying<Stream>)| {
         std::iter::from_fn(|| replay.pop_at_end())
             .try_for_each(|entry| state.apply(&entry.control, &entry.bulk))?;

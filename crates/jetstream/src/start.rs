@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use gannet_config::{JetStreamOptions, Options, SyncInterval};
 use gannet_replica::Replica;
 use gannet_router::Router;
-use gannet_schema::Reply;
+use gannet_schema::{Reply, Storage};
 use gannet_store::fs::OsFolder;
 use gannet_store::{Disk, GroupId, OpenError};
 use gannet_stream::{Call, Request, Stream};
@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::mailbox::Mailbox;
 use crate::recover::{Restored, restore};
 use crate::tenant::{Quota, Tenant};
-use crate::worker::{Mail, Worker};
+use crate::worker::{Mail, Newcomer, Worker};
 use crate::{JetStream, Thread, Threads, keeper};
 
 /// A start waits this long for its streams' first journal write, and then serves clients regardless.
@@ -62,20 +62,29 @@ impl JetStream {
 
         // The other half of the cores is for the network and the journal.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let tenants = Tenant::all(&router, options, jetstream);
         let context = Arc::new(Context {
             options: jetstream.clone(),
-            tenants: Tenant::all(&router, options, jetstream),
+            system: tenants
+                .iter()
+                .find(|tenant| Some(tenant.name()) == options.system_account_name())
+                .cloned(),
+            tenants,
             router,
             disk,
             journal: store.journal,
             member_id: store_id,
-            storage: Quota::new(Some(max_storage)),
+            folder: folder.to_owned(),
+            file_storage: Quota::new(Some(max_storage)),
+            memory_storage: Quota::new(Some(max_memory)),
+            transfers: Default::default(),
             catalog: Mailbox::new(),
             workers: (0..jetstream.stream_threads.unwrap_or((cores / 2).clamp(1, 16)))
                 .map(|_| Mailbox::new())
                 .collect(),
             erasures: Default::default(),
             troubles: Default::default(),
+            has_met_full_disk: Default::default(),
             is_closed: Default::default(),
         });
         let count = streams.len();
@@ -101,7 +110,7 @@ impl JetStream {
         } else if count > 0 {
             log::info!("  Restored {count} streams with {stored} bytes in {:.1?}", started.elapsed());
         }
-        Ok(Self { context, folder: folder.to_owned(), max_memory, threads: Some(threads).into() })
+        Ok(Self { context, threads: Some(threads).into() })
     }
 }
 
@@ -115,7 +124,12 @@ fn hand_out(
     for (group, definition) in listings.iter().map(|listing| (listing.group, &listing.definition)) {
         let (worker, tenant) = (context.worker_of(group), context.tenant(&definition.account).cloned());
         let is_served = tenant.is_some();
-        worker.post(Mail::Adopt { group, tenant, restored: streams.remove(&group).map(Box::new) });
+        worker.post(Mail::Adopt(Newcomer {
+            group,
+            tenant,
+            storage: Storage::File,
+            restored: streams.remove(&group).map(Box::new),
+        }));
         if !is_served {
             let (account, name) = (&definition.account, &definition.config.name);
             log::warn!(
@@ -130,18 +144,22 @@ fn hand_out(
         context.inspect(group, move |_| drop(waiting));
     }
     for (group, restored) in streams {
-        let is_deleted = listings.was_deleted(group);
+        // Nobody was told of a restore that a crash cut short, nor of a group that nothing has defined.
+        let is_deleted = listings.was_deleted(group)
+            || restored.1.is_restoring()
+            || restored.1.messages().last_seq() + restored.1.definition().revision == 0;
         if !is_deleted {
             log::warn!(
                 "JetStream keeps the files of '{}' (group {group}), which its catalog does not know",
                 restored.1.label()
             );
         }
-        context.worker_of(group).post(Mail::Adopt {
+        context.worker_of(group).post(Mail::Adopt(Newcomer {
             group,
             tenant: None,
+            storage: Storage::File,
             restored: Some(Box::new(restored)),
-        });
+        }));
         if is_deleted {
             context.worker_of(group).post(Mail::Delete { group, reply: Box::default() });
         }

@@ -1,16 +1,20 @@
 //! An account as JetStream sees it: its limits, what it uses, and how it is answered.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gannet_config::{AccountJetStreamLimits, JetStreamOptions, Options};
 use gannet_reason::{Code, Refusal, Throttle};
 use gannet_router::{Account, Message, Publisher, Router};
-use gannet_schema::{Advisory, ConsumerContext, Event, Reply, Timestamp};
-use gannet_stream::Settings;
+use gannet_schema::{Advisory, ClientInfo, ConsumerContext, Event, Reply, Storage, Timestamp};
+use gannet_stream::{BatchSettings, BatchSlots, Settings};
+use gannet_subject::short_hash;
 use parking_lot::Mutex;
 
 const GLOBAL_ACCOUNT: &str = "$G";
+/// Beyond this many open requests, some go without their audit.
+const MOST_AUDITED: usize = 10_000;
 
 /// Stored bytes against a limit. Messages count from the moment that they are accepted.
 pub(crate) struct Quota {
@@ -56,11 +60,21 @@ pub(crate) struct Tenant {
     /// `None` if it may not use JetStream.
     pub limits: Option<AccountJetStreamLimits>,
     pub settings: Arc<Settings>,
-    pub storage: Quota,
+    /// What stands before the stream's name in the second form of ack subjects.
+    pub ack_scope: String,
+    pub file_storage: Quota,
+    pub memory_storage: Quota,
     pub consumers: AtomicU64,
     pub requests: AtomicU64,
     pub refusals: AtomicU64,
     warnings: Mutex<Throttle>,
+    /// The subject and the body of each open request, by its reply subject, while someone listens for audits.
+    audited: Mutex<BTreeMap<Box<[u8]>, [String; 2]>>,
+}
+
+/// Twenty-two letters and digits.
+pub(crate) fn unique_id() -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(22).collect()
 }
 
 /// A limit as the API writes it.
@@ -74,6 +88,15 @@ impl Tenant {
         let is_system = |name: &str| Some(name) == options.system_account_name();
         // Once there are other accounts, each must ask for JetStream.
         let global_only = options.accounts.iter().all(|account| is_system(&account.name));
+        let batch = jetstream.limits.batch;
+        let batches = BatchSettings {
+            max_msgs: batch.max_msgs as u64,
+            timeout: i64::try_from(batch.timeout.as_nanos()).unwrap_or(i64::MAX),
+            most_atomic: [batch.max_inflight_per_stream as u64, batch.max_inflight_total as u64],
+            most_fast: [batch.max_fast_inflight_per_stream as u64, batch.max_fast_inflight_total as u64],
+            atomic_slots: BatchSlots::default(),
+            fast_slots: BatchSlots::default(),
+        };
         let tenant = |(index, account): (usize, Arc<Account>)| {
             let configured = options.accounts.iter().find(|configured| configured.name == account.name());
             let limits = match configured {
@@ -82,6 +105,8 @@ impl Tenant {
                     (global_only && account.name() == GLOBAL_ACCOUNT).then(AccountJetStreamLimits::default)
                 }
             };
+            let ack_scope =
+                format!("{}.{}.", jetstream.domain.as_deref().unwrap_or("_"), short_hash(account.name()));
             let settings = Settings {
                 server_name: router.server_name().to_owned(),
                 domain: jetstream.domain.clone().unwrap_or_default(),
@@ -96,13 +121,20 @@ impl Tenant {
                 max_buffered_msgs: jetstream.max_buffered_msgs as u64,
                 max_buffered_size: jetstream.max_buffered_size,
                 max_payload: options.max_payload as u64,
+                max_pending: options.max_pending as u64,
+                account: account.name().to_owned(),
+                ack_scope: if options.js_ack_fc_v2 { ack_scope.clone() } else { String::new() },
+                batches: batches.clone(),
             };
             Arc::new(Self {
                 index,
                 account,
                 limits,
                 settings: Arc::new(settings),
-                storage: Quota::new(limits.and_then(|limits| limits.max_store)),
+                ack_scope,
+                file_storage: Quota::new(limits.and_then(|limits| limits.max_store)),
+                memory_storage: Quota::new(limits.and_then(|limits| limits.max_memory)),
+                audited: Mutex::default(),
                 consumers: AtomicU64::new(0),
                 requests: AtomicU64::new(0),
                 refusals: AtomicU64::new(0),
@@ -133,13 +165,55 @@ impl Tenant {
         // As in nats-server, reading a message is not counted.
         let count = u64::from(!to.is_empty() && kind != Reply::MessageGet);
         self.requests.fetch_add(count, Relaxed);
-        match answer {
-            Ok(payload) => self.reply(publisher, to, b"", &payload),
+        let (headers, payload) = match answer {
+            Ok(payload) => (Vec::new(), payload),
             Err(refusal) => {
                 self.refusals.fetch_add(count, Relaxed);
                 self.log(&refusal);
-                self.reply(publisher, to, &refusal.header_block(), &kind.error(&refusal));
+                (refusal.header_block(), kind.error(&refusal))
             }
+        };
+        self.reply(publisher, to, &headers, &payload);
+        let audited = self.audited.lock().remove(to);
+        if let Some([subject, request]) = &audited {
+            let (server, response) = (&self.settings.server_name, &String::from_utf8_lossy(&payload));
+            self.announce(
+                publisher,
+                Event::ApiAudit { server, client: &self.client(), subject, request, response },
+                crate::now(),
+            );
+        }
+    }
+
+    /// Keeps a request for the advisory that follows its answer, if anyone listens.
+    pub fn audit(&self, publisher: &mut Publisher, request: Message<'_>) {
+        if !request.reply.is_empty()
+            && publisher.interest(&self.account, Event::API_AUDIT_SUBJECT.as_bytes()).any()
+        {
+            let mut audited = self.audited.lock();
+            if audited.len() >= MOST_AUDITED {
+                audited.pop_first();
+            }
+            audited.insert(
+                request.reply.into(),
+                [request.subject, request.payload].map(|text| String::from_utf8_lossy(text).into_owned()),
+            );
+        }
+    }
+
+    /// What advisories say of a request's sender. JetStream knows only its account.
+    pub fn client(&self) -> ClientInfo {
+        ClientInfo {
+            acc: self.name().to_owned(),
+            server: self.settings.server_name.clone(),
+            ..ClientInfo::default()
+        }
+    }
+
+    pub fn quota(&self, storage: Storage) -> &Quota {
+        match storage {
+            Storage::File => &self.file_storage,
+            Storage::Memory => &self.memory_storage,
         }
     }
 
@@ -157,7 +231,7 @@ impl Tenant {
     pub fn announce(&self, publisher: &mut Publisher, event: Event<'_>, now: i64) {
         let subject = event.subject();
         if publisher.interest(&self.account, subject.as_bytes()).any() {
-            let id: String = std::iter::repeat_with(fastrand::alphanumeric).take(22).collect();
+            let id = unique_id();
             let advisory =
                 Advisory { id: &id, timestamp: Timestamp(now), event, domain: &self.settings.domain };
             self.reply(publisher, subject.as_bytes(), b"", &advisory.payload());

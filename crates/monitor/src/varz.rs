@@ -134,9 +134,9 @@ fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
         "strict": options.strict.then_some(true),
     });
     let stats = json!({
-        "memory": 0,
+        "memory": now.memory,
         "storage": now.storage,
-        "reserved_memory": 0,
+        "reserved_memory": now.reserved_memory,
         "reserved_storage": now.reserved_storage,
         "accounts": now.accounts,
         "ha_assets": 0,

@@ -106,8 +106,30 @@ impl Account {
         inbox: &InboxHandle,
         tag: u64,
     ) -> InternalSubscription {
-        let target = Box::new(InboxTarget { inbox: inbox.downgrade(), tag, except_prefixes });
-        let subscription = Subscription::new(Target::Inbox(target), filter, b"", b"");
+        self.subscribe_inside(filter, b"", except_prefixes, inbox, tag)
+    }
+
+    /// As [`Account::subscribe`], as a member of a queue group unless `queue` is empty.
+    pub fn subscribe_in_group(
+        &self,
+        filter: &[u8],
+        queue: &[u8],
+        inbox: &InboxHandle,
+        tag: u64,
+    ) -> InternalSubscription {
+        self.subscribe_inside(filter, queue, &[], inbox, tag)
+    }
+
+    fn subscribe_inside(
+        &self,
+        filter: &[u8],
+        queue: &[u8],
+        except_prefixes: &'static [&'static str],
+        inbox: &InboxHandle,
+        tag: u64,
+    ) -> InternalSubscription {
+        let target = InboxTarget { inbox: inbox.downgrade(), tag, except_prefixes };
+        let subscription = Subscription::new(Target::Inbox(Box::new(target)), filter, queue, b"");
         if is_valid_filter(filter) {
             self.subscriptions.add(&subscription);
         }

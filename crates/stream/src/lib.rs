@@ -4,14 +4,21 @@
 //! clock. A [`Leader`] decides what goes into the log, and answers clients. It has no sockets either:
 //! the time and the way out are given to it as an [`Outlet`].
 
+mod backup;
 mod headers;
 mod leader;
 mod op;
 mod state;
 
-pub use leader::{Call, Leader, Listener, Outlet, Proposal, Request, Settings, disk_refusal};
+use gannet_subject::short_hash;
+
+pub use backup::{OwnedRecord, SavedConsumer};
+pub use leader::{
+    BatchSettings, BatchSlots, Call, Leader, LinkId, Listener, Outlet, Piece, Proposal, Request, Settings,
+    disk_refusal,
+};
 pub use op::{ConsumerId, Definition};
-pub use state::Stream;
+pub use state::{Place, Stream, Unacked};
 
 /// No sequence is higher, so that arithmetic on sequences cannot overflow.
 const MAX_SEQ: u64 = i64::MAX as u64;
@@ -19,4 +26,9 @@ const MAX_SEQ: u64 = i64::MAX as u64;
 /// A configured limit, where 0 and below mean none.
 fn limit(configured: i64) -> Option<u64> {
     u64::try_from(configured).ok().filter(|&limit| limit > 0)
+}
+
+/// Eight letters and digits.
+fn generated_name(random: u64) -> String {
+    short_hash(random.to_le_bytes())
 }

@@ -55,6 +55,12 @@ pub(crate) enum Op {
     },
     DeleteConsumer(ConsumerId),
     Step(ConsumerId, Step),
+    /// Moves a consumer, which forgets its deliveries.
+    Reset(ConsumerId, Box<Progress>),
+    /// What follows, up to the next `Configure`, comes from a backup and is stored as it is.
+    BeginRestore,
+    /// Uses up the sequences through this one.
+    SkipTo(u64),
 }
 
 /// A change to a consumer's progress.

@@ -6,8 +6,19 @@
 mod transform;
 mod trie;
 
+use sha2::{Digest, Sha256};
+
 pub use transform::{DestinationFault, Transform, TransformError};
 pub use trie::{Reach, Rest, Trie};
+
+/// The eight letters and digits that stand for a name in subjects and headers, the same as nats-server's.
+pub fn short_hash(name: impl AsRef<[u8]>) -> String {
+    const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    Sha256::digest(name)[..8]
+        .iter()
+        .map(|&byte| char::from(DIGITS[usize::from(byte) % DIGITS.len()]))
+        .collect()
+}
 
 /// The tokens of a subject or filter, empty ones included.
 pub fn tokens(subject: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {

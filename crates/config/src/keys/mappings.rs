@@ -6,7 +6,7 @@ use gannet_subject::{Transform, TransformError};
 
 use super::{Block, Checked, Field, set};
 use crate::syntax::Value;
-use crate::{Destination, Mapping, Remainder, account_hash};
+use crate::{Destination, Mapping, Remainder};
 
 const ALL: u8 = 100;
 
@@ -114,7 +114,7 @@ fn expand(subject: &str, account: &str, field: Field) -> Checked<String> {
         let plain = token.split_ascii_whitespace().collect::<String>().to_ascii_lowercase();
         match plain.strip_prefix("{{account-hash").and_then(|rest| rest.strip_suffix(")}}")) {
             None => Ok(token.to_owned()),
-            Some("(") => Ok(account_hash(account)),
+            Some("(") => Ok(gannet_subject::short_hash(account)),
             Some(_) => {
                 Err(field.error(format!("a mapping cannot use {token:?}, only {{{{account-hash()}}}}")))
             }

@@ -1,13 +1,14 @@
 //! Creating, updating and deleting streams: decided here, logged, and then told to the stream.
 
 use gannet_reason::{Code, Refusal};
-use gannet_schema::{Reply, StreamConfig, StreamContext, StreamRequest};
+use gannet_schema::{Reply, Storage, StreamConfig, StreamContext, StreamRequest};
 use gannet_store::{Fault, GroupId, encode};
 use gannet_stream::{Call, Definition, Request, Stream, disk_refusal};
 
 use super::listings::{Change, Listing};
 use super::requests::stream_not_found;
 use super::{Asker, Catalog, Mail};
+use crate::context::{Context, limit_keys};
 use crate::tenant::{Tenant, or_unlimited};
 use crate::worker;
 
@@ -16,6 +17,8 @@ pub(super) enum Wish {
     Create(Box<StreamRequest>),
     Update(Box<StreamRequest>),
     Delete(String),
+    /// A stream that has been restored.
+    List(Box<Listing>),
 }
 
 impl Catalog {
@@ -25,6 +28,7 @@ impl Catalog {
         let verdict = match wish {
             Wish::Create(request) => self.create(&tenant, *request),
             Wish::Update(request) => self.update(&tenant, *request),
+            Wish::List(listing) => self.list_restored(&tenant, listing).map(Some),
             Wish::Delete(name) => self.listing(&tenant, &name).map(|listing| {
                 Some(Change::Delete { group: listing.group, account: tenant.name().to_owned(), name })
             }),
@@ -51,11 +55,11 @@ impl Catalog {
         let Some(Asker { tenant, reply, kind }) = self.busy_with.take() else { return };
         match change {
             Change::Put(listing) => {
-                let Listing { group, definition } = *listing;
-                let worker = self.context.worker_of(group);
-                if definition.revision == 1 {
-                    worker.post(worker::Mail::Adopt { group, tenant: Some(tenant), restored: None });
+                let worker = self.context.worker_of(listing.group);
+                if listing.definition.revision == 1 {
+                    worker.post(worker::Mail::Adopt(worker::Newcomer::founded(&listing, tenant)));
                 }
+                let Listing { group, definition } = *listing;
                 worker.post(worker::Mail::Request(
                     group,
                     Request { reply, kind, call: Call::Configure(definition.into()) },
@@ -67,7 +71,7 @@ impl Catalog {
         }
     }
 
-    fn listing(&self, tenant: &Tenant, name: &str) -> Result<&Listing, Refusal> {
+    pub(super) fn listing(&self, tenant: &Tenant, name: &str) -> Result<&Listing, Refusal> {
         self.listings.get(tenant.name(), name).ok_or_else(|| stream_not_found(tenant.name(), name))
     }
 
@@ -78,13 +82,17 @@ impl Catalog {
     ) -> Result<StreamConfig, Refusal> {
         let (limits, window) =
             (tenant.limits.unwrap_or_default(), self.context.options.limits.duplicate_window);
-        config.checked(&StreamContext {
+        let mut config = config.checked(&StreamContext {
             pedantic,
             max_duplicate_window: or_unlimited(window.map(|window| window.as_nanos() as u64)),
             max_bytes_required: limits.max_bytes_required,
             max_stream_bytes: or_unlimited(limits.disk_max_stream_bytes),
             memory_max_stream_bytes: or_unlimited(limits.mem_max_stream_bytes),
-        })
+        })?;
+        config.check_among(pedantic, |name| {
+            self.listings.get(tenant.name(), name).map(|other| &other.definition.config)
+        })?;
+        Ok(config)
     }
 
     /// `None` if there is nothing to log.
@@ -100,6 +108,10 @@ impl Catalog {
             self.context.worker_of(*group).post(worker::Mail::Request(*group, request));
             return Ok(None);
         }
+        Ok(Some(Change::Put(Box::new(self.new_listing(tenant, config)?))))
+    }
+
+    fn check_room_for(&self, tenant: &Tenant, config: &StreamConfig) -> Result<(), Refusal> {
         let count = self.listings.of(tenant.name()).count() as u64;
         if let Some(most) =
             tenant.limits.and_then(|limits| limits.max_streams).filter(|&most| most > 0 && count >= most)
@@ -107,16 +119,56 @@ impl Catalog {
             return Err(Refusal::new(Code::MaximumStreamsLimit).limit("max_streams", most, count));
         }
         // A stream without max_bytes still needs room for something.
-        self.check_reservation(tenant, config.max_bytes.max(1) as u64)?;
-        self.check_overlap(tenant, &config)?;
-        if let Some(fault) = self.context.disk.fault() {
-            return Err(disk_refusal(&fault));
-        }
+        self.check_reservation(tenant, config.storage, config.max_bytes.max(1) as u64)?;
+        self.check_overlap(tenant, config)
+    }
+
+    /// The definition is in the catalog's entry and the stream's, and in both their checkpoints.
+    fn make_room(&self, definition: &Definition) -> Result<(), Refusal> {
+        let (len, Context { disk, journal, .. }) = (encode(definition).len(), &*self.context);
+        let made = journal.check_room(2 * len).and_then(|()| disk.reserve_state(2 * len as u64));
+        let fault =
+            disk.fault().or_else(|| made.err().map(|error| Fault::new("take space for the stream", &error)));
+        fault.map_or(Ok(()), |fault| Err(disk_refusal(&fault)))
+    }
+
+    fn new_listing(&self, tenant: &Tenant, config: StreamConfig) -> Result<Listing, Refusal> {
+        self.check_room_for(tenant, &config)?;
         let group =
             self.context.disk.random().map_err(|error| disk_refusal(&Fault::new("choose an id", &error)))?;
         let definition =
             Definition { account: tenant.name().to_owned(), created: crate::now(), revision: 1, config };
-        Ok(Some(Change::Put(Box::new(Listing { group: GroupId(group), definition }))))
+        self.make_room(&definition)?;
+        Ok(Listing { group: GroupId(group), definition })
+    }
+
+    fn check_name_is_free(&self, tenant: &Tenant, name: &str) -> Result<(), Refusal> {
+        self.listings
+            .get(tenant.name(), name)
+            .map_or(Ok(()), |_| Err(Code::StreamNameExistRestoreFailed.into()))
+    }
+
+    /// Checks a stream before its backup is uploaded.
+    pub(super) fn plan_restore(&self, tenant: &Tenant, config: StreamConfig) -> Result<Listing, Refusal> {
+        let config = self.checked(tenant, StreamRequest { config, pedantic: false })?;
+        self.check_name_is_free(tenant, &config.name)?;
+        self.new_listing(tenant, config)
+    }
+
+    /// Checks it again, since other streams may have come meanwhile.
+    fn list_restored(&self, tenant: &Tenant, mut listing: Box<Listing>) -> Result<Change, Refusal> {
+        let config = &listing.definition.config;
+        if let Err(refusal) =
+            self.check_name_is_free(tenant, &config.name).and_then(|()| self.check_room_for(tenant, config))
+        {
+            self.context
+                .worker_of(listing.group)
+                .post(worker::Mail::Delete { group: listing.group, reply: Box::default() });
+            return Err(refusal);
+        }
+        log::info!("Completed restore for stream '{} > {}'", tenant.name(), config.name);
+        listing.definition.revision += 1;
+        Ok(Change::Put(listing))
     }
 
     /// `None` if the stream is asked first.
@@ -127,7 +179,7 @@ impl Catalog {
         if let Some(more) =
             (config.max_bytes.max(0) as u64).checked_sub(old.reserved()).filter(|&more| more > 0)
         {
-            self.check_reservation(tenant, more)?;
+            self.check_reservation(tenant, config.storage, more)?;
         }
         self.check_overlap(tenant, &config)?;
         let concerns_consumers = config.consumer_limits != old.definition.config.consumer_limits;
@@ -149,15 +201,21 @@ impl Catalog {
         Ok(None)
     }
 
-    fn check_reservation(&self, tenant: &Tenant, more: u64) -> Result<(), Refusal> {
+    fn check_reservation(&self, tenant: &Tenant, storage: Storage, more: u64) -> Result<(), Refusal> {
+        let [account_key, server_key] = limit_keys(storage);
         let scopes = [
-            ("max_file", tenant.storage.limit, Some(tenant.name())),
-            ("max_file_store", self.context.storage.limit, None),
+            (account_key, tenant.quota(storage), Some(tenant.name())),
+            (server_key, self.context.quota(storage), None),
         ];
-        for (name, limit, account) in scopes {
-            let reserved = self.listings.reserved(account);
-            if let Some(limit) = limit.filter(|&limit| reserved.saturating_add(more) > limit) {
-                return Err(Refusal::new(Code::StorageResourcesExceeded)
+        let code = if storage == Storage::File {
+            Code::StorageResourcesExceeded
+        } else {
+            Code::MemoryResourcesExceeded
+        };
+        for (name, quota, account) in scopes {
+            let reserved = self.listings.reserved(storage, account);
+            if let Some(limit) = quota.limit.filter(|&limit| reserved.saturating_add(more) > limit) {
+                return Err(Refusal::new(code)
                     .cause(format_args!(
                         "the streams' max_bytes add up to {reserved}, and this one needs {more} more"
                     ))

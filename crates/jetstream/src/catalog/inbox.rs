@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use gannet_reason::{Code, Refusal};
-use gannet_router::{Batch, Inbox, InboxHandle, InternalSubscription, Publisher};
-use gannet_schema::{Api, Reply};
+use gannet_router::{Batch, Inbox, InboxHandle, InternalSubscription, Message, Publisher};
+use gannet_schema::{Api, Event, Reply};
 
 use super::Mail;
 use crate::context::Context;
@@ -15,6 +15,10 @@ pub(super) const API_PREFIX: &str = "$JS.API.";
 const NOT_THE_CATALOGS: &[&str] = &["$JS.API.CONSUMER.MSG.NEXT.", "$JS.API.DIRECT.GET."];
 /// The bytes that may wait, besides `request_queue_limit` on their number.
 const MOST_BYTES: usize = 128 << 20;
+
+fn operation_of(message: Message<'_>) -> Option<Api<'_>> {
+    message.subject.strip_prefix(API_PREFIX.as_bytes()).and_then(Api::parse)
+}
 
 /// A subscription's tag is its tenant's index.
 pub(super) struct Door {
@@ -59,7 +63,29 @@ impl Door {
 
 impl Inbox for Door {
     fn accept(&self, batch: Batch, replies: &mut Publisher) {
-        let (waiting, most) = (self.requests.load(Relaxed), self.context.options.request_queue_limit);
+        let (waiting, options) = (self.requests.load(Relaxed), &self.context.options);
+        let only_asks = |(_, message): (u64, Message<'_>)| {
+            use Api::*;
+            let is_info = |api| {
+                matches!(
+                    api,
+                    AccountInfo
+                        | StreamInfo { .. }
+                        | StreamNames
+                        | StreamList
+                        | ConsumerInfo { .. }
+                        | ConsumerNames { .. }
+                        | ConsumerList { .. }
+                )
+            };
+            operation_of(message).is_some_and(is_info)
+        };
+        let (key, most) = match waiting >= options.info_queue_limit.min(options.request_queue_limit)
+            && batch.iter().all(only_asks)
+        {
+            true => ("info_queue_limit", options.info_queue_limit),
+            false => ("request_queue_limit", options.request_queue_limit),
+        };
         if waiting < most && self.bytes.load(Relaxed) < MOST_BYTES {
             self.entered(batch.len());
             self.bytes.fetch_add(batch.bytes(), Relaxed);
@@ -67,12 +93,18 @@ impl Inbox for Door {
         }
         let refusal = Refusal::new(Code::StreamTooManyRequests)
             .cause("too many API requests are waiting")
-            .limit("request_queue_limit", most as u64, waiting as u64)
-            .fix("try again shortly, or raise request_queue_limit in the jetstream block");
+            .limit(key, most as u64, waiting as u64)
+            .fix(format_args!("try again shortly, or raise {key} in the jetstream block"));
         for (tenant, message) in batch.iter() {
-            let api = message.subject.strip_prefix(API_PREFIX.as_bytes()).and_then(Api::parse);
-            let kind = api.and_then(|api| api.reply()).unwrap_or(Reply::System);
+            let kind = operation_of(message).and_then(|api| api.reply()).unwrap_or(Reply::System);
             self.context.tenants[tenant as usize].answer(replies, message.reply, kind, Err(refusal.clone()));
+        }
+        if let Some(system) = &self.context.system {
+            let event = Event::ApiLimitReached {
+                server: self.context.router.server_name(),
+                dropped: batch.len() as u64,
+            };
+            system.announce(replies, event, crate::now());
         }
     }
 

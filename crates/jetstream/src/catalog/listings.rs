@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use gannet_schema::Storage;
 use gannet_store::{GroupId, decode};
 use gannet_stream::Definition;
 use serde::{Deserialize, Serialize};
@@ -61,6 +62,13 @@ impl Listings {
         Ok(Some(change))
     }
 
+    /// A lone server's memory streams end with it, as in nats-server.
+    pub fn forget_memory_streams(&mut self) {
+        for streams in self.by_account.values_mut() {
+            streams.retain(|_, listing| listing.definition.config.storage == Storage::File);
+        }
+    }
+
     pub fn was_deleted(&self, group: GroupId) -> bool {
         self.deleted.contains(&group)
     }
@@ -84,9 +92,13 @@ impl Listings {
     }
 
     /// The sum of `max_bytes` over one account's streams, or over all.
-    pub fn reserved(&self, account: Option<&str>) -> u64 {
+    pub fn reserved(&self, storage: Storage, account: Option<&str>) -> u64 {
         let accounts =
             self.by_account.iter().filter(|(name, _)| account.is_none_or(|account| account == *name));
-        accounts.flat_map(|(_, streams)| streams.values()).map(Listing::reserved).fold(0, u64::saturating_add)
+        let listings = accounts.flat_map(|(_, streams)| streams.values());
+        listings
+            .filter(|listing| listing.definition.config.storage == storage)
+            .map(Listing::reserved)
+            .fold(0, u64::saturating_add)
     }
 }

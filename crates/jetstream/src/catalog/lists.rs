@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gannet_schema::{
-    AccountInfo, AccountLimits, AccountUsage, ApiStats, LIST_PAGE, NAMES_PAGE, Page, StreamInfo, StreamList,
-    StreamNames, StreamsRequest,
+    AccountInfo, AccountLimits, AccountUsage, ApiStats, LIST_PAGE, NAMES_PAGE, Page, Storage, StreamInfo,
+    StreamList, StreamNames, StreamsRequest,
 };
 use parking_lot::Mutex;
 
@@ -37,10 +37,10 @@ impl Catalog {
     pub(super) fn account_info(&self, tenant: &Tenant) -> AccountInfo {
         let limits = tenant.limits.unwrap_or_default();
         let usage = AccountUsage {
-            memory: 0,
-            storage: tenant.storage.used(),
-            reserved_memory: 0,
-            reserved_storage: self.listings.reserved(Some(tenant.name())),
+            memory: tenant.memory_storage.used(),
+            storage: tenant.file_storage.used(),
+            reserved_memory: self.listings.reserved(Storage::Memory, Some(tenant.name())),
+            reserved_storage: self.listings.reserved(Storage::File, Some(tenant.name())),
             streams: self.listings.of(tenant.name()).count() as u64,
             consumers: tenant.consumers.load(Relaxed),
             limits: AccountLimits {

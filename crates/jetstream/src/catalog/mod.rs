@@ -25,12 +25,14 @@ use changes::Wish;
 pub(crate) use health::check_health;
 use inbox::Door;
 use listings::Change;
-pub(crate) use listings::Listings;
+pub(crate) use listings::{Listing, Listings};
 
 pub(crate) enum Mail {
     Batch(Batch),
     /// A stream has checked the update that the catalog is busy with.
     Vetted(Result<Change, Refusal>),
+    /// A stream has been filled from a backup, and wants to be listed.
+    Restored(Asker, Box<Listing>),
     /// An answer that other threads have put together.
     Answer(Asker, Vec<u8>),
     Inspect(Box<dyn FnOnce(&Listings) + Send>),
@@ -43,9 +45,15 @@ pub(crate) enum Mail {
 /// Who waits for which kind of reply.
 #[derive(Clone)]
 pub(crate) struct Asker {
-    tenant: Arc<Tenant>,
-    reply: Box<[u8]>,
-    kind: Reply,
+    pub tenant: Arc<Tenant>,
+    pub reply: Box<[u8]>,
+    pub kind: Reply,
+}
+
+impl Asker {
+    pub fn answer(&self, publisher: &mut Publisher, answer: Result<Vec<u8>, Refusal>) {
+        self.tenant.answer(publisher, &self.reply, self.kind, answer);
+    }
 }
 
 pub(crate) struct Catalog {
@@ -97,6 +105,7 @@ impl Catalog {
                 match mail {
                     Mail::Batch(batch) => self.handle_batch(&batch),
                     Mail::Vetted(verdict) => self.propose(verdict),
+                    Mail::Restored(asker, listing) => self.queue(asker, Wish::List(listing)),
                     Mail::Answer(asker, payload) => self.answer(&asker, Ok(payload)),
                     Mail::Inspect(inspect) => inspect(&self.listings),
                     Mail::Checkpoint(keeper) => _ = keeper.send(self.save()),
@@ -108,7 +117,12 @@ impl Catalog {
     }
 
     fn answer(&mut self, asker: &Asker, answer: Result<Vec<u8>, Refusal>) {
-        asker.tenant.answer(&mut self.publisher, &asker.reply, asker.kind, answer);
+        asker.answer(&mut self.publisher, answer);
+    }
+
+    fn queue(&mut self, asker: Asker, wish: Wish) {
+        self.door.entered(1);
+        self.wishes.push_back((asker, wish));
     }
 
     /// Carries out the change that has reached the disk, and starts on the next.

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use gannet_formats::api::{RestoreRequest, SnapshotRequest};
 use gannet_reason::{Code, Refusal};
 use gannet_router::{Batch, Delivery, Message};
 use gannet_schema::{
     Api, ConsumerRequest, ConsumersRequest, MessageDeleteRequest, MessageGetRequest, PauseRequest,
-    PurgeRequest, StreamRequest, check_required_level, is_empty_request, parse_or_default,
+    PurgeRequest, Reply, ResetRequest, StreamRequest, UnpinRequest, check_required_level, is_empty_request,
+    parse_or_default,
 };
 use gannet_stream::{Call, Request};
 
 use super::changes::Wish;
 use super::inbox::API_PREFIX;
 use super::{Asker, Catalog};
+use crate::backup::{start_restore, start_snapshot};
 use crate::tenant::Tenant;
 use crate::worker;
 
@@ -62,14 +65,14 @@ impl Catalog {
         let Some((kind, api)) = Api::parse(operation).and_then(|api| Some((api.reply()?, api))) else {
             return;
         };
+        if kind != Reply::MessageGet {
+            tenant.audit(&mut self.publisher, message);
+        }
         let asker = Asker { tenant, reply: message.reply.into(), kind };
         match self.route(&asker, api, message) {
             Ok(Work::Answer(payload)) => self.answer(&asker, Ok(payload)),
             Ok(Work::Started) => {}
-            Ok(Work::Wish(wish)) => {
-                self.door.entered(1);
-                self.wishes.push_back((asker, wish));
-            }
+            Ok(Work::Wish(wish)) => self.queue(asker, wish),
             Ok(Work::Stream(name, call)) => match self.listings.get(asker.tenant.name(), name) {
                 Some(listing) => {
                     let request = Request { reply: asker.reply, kind, call };
@@ -82,15 +85,14 @@ impl Catalog {
     }
 
     fn route<'a>(&self, asker: &Asker, api: Api<'a>, message: Message<'_>) -> Result<Work<'a>, Refusal> {
-        check_required_level(
-            gannet_wire::headers::get(message.headers, "Nats-Required-Api-Level").unwrap_or_default(),
-        )?;
+        let header = |name| gannet_wire::headers::get(message.headers, name).unwrap_or_default();
+        check_required_level(header("Nats-Required-Api-Level"))?;
         if asker.tenant.limits.is_none() {
             let cause = format!("account '{}' has no jetstream setting", asker.tenant.name());
             return Err(Refusal::new(Code::NotEnabledForAccount).cause(cause));
         }
         let (body, strict) = (message.payload, self.context.options.strict);
-        let not_built = |code, what| Err(Refusal::not_built(code, what));
+        let identity = || String::from_utf8_lossy(header("Nats-Stream-Identity")).into_owned();
         Ok(match api {
             Api::AccountInfo => Work::Answer(asker.kind.ok(&self.account_info(&asker.tenant))),
             Api::StreamNames => {
@@ -121,7 +123,10 @@ impl Catalog {
             }
             Api::ConsumerCreate { stream, subject } => Work::Stream(
                 stream,
-                Call::PutConsumer(ConsumerRequest::parse(stream, subject, body, strict)?.into()),
+                Call::PutConsumer {
+                    request: ConsumerRequest::parse(stream, subject, body, strict)?.into(),
+                    identity: identity(),
+                },
             ),
             Api::ConsumerInfo { stream, consumer } => expect_empty(body)
                 .map(|()| Work::Stream(stream, Call::ConsumerInfo { name: consumer.to_owned() }))?,
@@ -135,11 +140,28 @@ impl Catalog {
                 let ConsumersRequest { offset } = parse_or_default(body, strict)?;
                 Work::Stream(stream, Call::Consumers { offset })
             }
-            Api::StreamSnapshot { .. } => return not_built(Code::StreamSnapshot, "STREAM.SNAPSHOT"),
-            Api::StreamRestore { .. } => return not_built(Code::StreamRestore, "STREAM.RESTORE"),
-            Api::ConsumerReset { .. } => return not_built(Code::ConsumerInvalidReset, "CONSUMER.RESET"),
-            Api::ConsumerUnpin { .. } => return not_built(Code::StreamGeneral, "CONSUMER.UNPIN"),
-            Api::AccountPurge { .. } => return not_built(Code::StreamGeneral, "ACCOUNT.PURGE"),
+            Api::ConsumerReset { stream, consumer } => {
+                let ResetRequest { seq } = parse_or_default(body, strict)?;
+                Work::Stream(
+                    stream,
+                    Call::ResetConsumer { name: consumer.to_owned(), seq, identity: identity() },
+                )
+            }
+            Api::ConsumerUnpin { stream, consumer } => Work::Stream(
+                stream,
+                Call::UnpinConsumer { name: consumer.to_owned(), group: UnpinRequest::parse(body)?.group },
+            ),
+            Api::StreamSnapshot { stream } => {
+                let group = self.listing(&asker.tenant, stream)?.group;
+                start_snapshot(&self.context, asker, stream, group, SnapshotRequest::parse(body, strict)?)
+                    .map(|()| Work::Started)?
+            }
+            Api::StreamRestore { stream } => {
+                let listing =
+                    self.plan_restore(&asker.tenant, RestoreRequest::parse(stream, body, strict)?.config)?;
+                start_restore(&self.context, asker, listing).map(|()| Work::Started)?
+            }
+            Api::AccountPurge { .. } => return Err(Refusal::not_built(Code::StreamGeneral, "ACCOUNT.PURGE")),
             // Stepping down, moving and removing peers.
             _ => return Err(Code::ClusterRequired.into()),
         })

@@ -7,10 +7,10 @@ use gannet_replica::Replica;
 use gannet_router::Message;
 use gannet_schema::{Action, Event, Reply, SECOND, Success};
 use gannet_store::{FileChanges, GroupId, encode};
-use gannet_stream::{ConsumerId, Leader, Outlet, Proposal, Request, Stream};
+use gannet_stream::{Leader, Outlet, Proposal, Request, Stream};
 
 use super::inbox::{Load, Purpose};
-use super::outlet::{Desk, Lines, StreamOutlet};
+use super::outlet::{Desk, Lines, Part, StreamOutlet};
 use crate::Trouble;
 use crate::keeper::Share;
 
@@ -67,20 +67,17 @@ impl Group {
         ))
     }
 
-    pub fn handle_message(
-        &mut self,
-        desk: &mut Desk,
-        purpose: Purpose,
-        consumer: Option<ConsumerId>,
-        message: Message<'_>,
-    ) {
-        self.lead(desk, |leader, stream, out| match (purpose, consumer) {
+    pub fn handle_message(&mut self, desk: &mut Desk, purpose: Purpose, part: Part, message: Message<'_>) {
+        self.lead(desk, |leader, stream, out| match (purpose, part) {
             (Purpose::Publish, _) => leader.handle_publish(stream, out, message),
             (Purpose::DirectGet, _) => leader.handle_direct_get(stream, out, message),
-            (Purpose::Pull, Some(id)) => leader.handle_pull(stream, out, id, message),
-            (Purpose::Ack, Some(id)) => leader.handle_ack(stream, out, id, message),
-            (Purpose::FlowControl, Some(id)) => leader.handle_flow_control(stream, out, id, message.subject),
-            (_, None) => {}
+            (Purpose::Pull, Part::Consumer(id)) => leader.handle_pull(stream, out, id, message),
+            (Purpose::Ack, Part::Consumer(id)) => leader.handle_ack(stream, out, id, message),
+            (Purpose::FlowControl, Part::Consumer(id)) => {
+                leader.handle_flow_control(stream, out, id, message)
+            }
+            (_, Part::Link(id)) => leader.handle_link(stream, out, id, message),
+            (_, Part::Stream | Part::Consumer(_)) => {}
         });
     }
 
@@ -174,7 +171,13 @@ impl Group {
         }
         self.settle_accounts(desk);
         self.replica.advance(&desk.context.journal, waker);
-        due.into_iter().chain(self.retry_at).min()
+        // Without a journal to wait for, nothing else would start the turn that applies the entries.
+        let applies = (self.replica.is_in_memory() && !self.is_settled()).then_some(desk.now);
+        [due, self.retry_at, applies].into_iter().flatten().min()
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.replica.is_in_memory()
     }
 
     /// Whether it waits for nothing from the journal.
@@ -203,7 +206,7 @@ impl Group {
 
     /// Adds itself to a checkpoint, if it has changed since the last.
     pub fn save(&mut self, desk: &Desk, waker: &Waker, share: &mut Share) {
-        if !self.is_changed && self.is_settled() {
+        if self.is_in_memory() || (!self.is_changed && self.is_settled()) {
             return;
         }
         let (replica, ticket) = self.replica.save(&desk.context.journal, waker);
@@ -234,10 +237,12 @@ impl Group {
                 .take()
                 .into_iter()
                 .for_each(|leader| leader.handle_deletion(&mut self.stream, &mut out));
-            out.announce(Event::Stream {
-                stream: &self.stream.definition().config.name,
-                action: Action::Delete,
-            });
+            if !self.stream.is_restoring() {
+                out.announce(Event::Stream {
+                    stream: &self.stream.definition().config.name,
+                    action: Action::Delete,
+                });
+            }
             out.answer(reply, Reply::StreamDelete, Ok(Reply::StreamDelete.ok(&Success::TRUE)));
             lines.close(desk);
         }

@@ -23,6 +23,8 @@ pub(super) enum Purpose {
     Pull,
     Ack,
     FlowControl,
+    /// What the origin of a mirror or a source sends.
+    Link,
 }
 
 /// A subscription's tag: the tenant's index, a route's number and the purpose. With the first and the
@@ -48,7 +50,8 @@ impl Tag {
 
     pub fn purpose(self) -> Purpose {
         use Purpose::*;
-        [Publish, DirectGet, Pull, Ack, FlowControl][(self.0 & ((1 << Self::PURPOSE_BITS) - 1)) as usize]
+        [Publish, DirectGet, Pull, Ack, FlowControl, Link]
+            [(self.0 & ((1 << Self::PURPOSE_BITS) - 1)) as usize]
     }
 }
 
@@ -123,7 +126,7 @@ impl Door {
                 Purpose::Publish => tenant.reply(replies, message.reply, &headers, &body),
                 Purpose::DirectGet | Purpose::Pull => tenant.reply(replies, message.reply, &status, b""),
                 // Any answer would pass for a confirmation.
-                Purpose::Ack | Purpose::FlowControl => {}
+                Purpose::Ack | Purpose::FlowControl | Purpose::Link => {}
             }
         }
     }

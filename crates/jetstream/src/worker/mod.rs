@@ -14,17 +14,18 @@ use foldhash::HashMap;
 use gannet_reason::{Code, Refusal};
 use gannet_replica::Replica;
 use gannet_router::{Batch, Message};
-use gannet_schema::{MILLISECOND, SECOND};
-use gannet_store::{FileChanges, GroupId};
+use gannet_schema::{MILLISECOND, SECOND, Storage};
+use gannet_store::{FileChanges, GroupId, MessageLog};
 use gannet_stream::{Request, Stream};
 
+use crate::catalog::Listing;
 use crate::context::Context;
 use crate::keeper::Share;
 use crate::mailbox::Mailbox;
 use crate::tenant::Tenant;
 use group::Group;
-use inbox::{Door, Tag, load_of};
-use outlet::{Desk, Lines, Route};
+use inbox::{Door, Purpose, Tag, load_of};
+use outlet::{Desk, Lines, Part, Route};
 
 const UPKEEP_EVERY: i64 = SECOND;
 const TRIM_EVERY: i64 = 20 * MILLISECOND;
@@ -32,12 +33,7 @@ const TRIM_EVERY: i64 = 20 * MILLISECOND;
 pub(crate) enum Mail {
     Batch(Batch),
     Interest(u64),
-    /// Run this group. Without `restored` it is new.
-    Adopt {
-        group: GroupId,
-        tenant: Option<Arc<Tenant>>,
-        restored: Option<Box<(Replica, Stream)>>,
-    },
+    Adopt(Newcomer),
     Request(GroupId, Request),
     Delete {
         group: GroupId,
@@ -49,6 +45,27 @@ pub(crate) enum Mail {
     /// Take nothing more, finish what was taken, then drop the sender.
     Drain(mpsc::Sender<()>),
     Exit,
+}
+
+/// A group for a worker to run.
+pub(crate) struct Newcomer {
+    pub group: GroupId,
+    /// `None` if it is only to be kept.
+    pub tenant: Option<Arc<Tenant>>,
+    pub storage: Storage,
+    /// `None` if it is new.
+    pub restored: Option<Box<(Replica, Stream)>>,
+}
+
+impl Newcomer {
+    pub fn founded(listing: &Listing, tenant: Arc<Tenant>) -> Self {
+        Self {
+            group: listing.group,
+            tenant: Some(tenant),
+            storage: listing.definition.config.storage,
+            restored: None,
+        }
+    }
 }
 
 enum Phase {
@@ -175,21 +192,25 @@ impl Worker {
                 self.door.queued.correct(load_of(&batch), (0, 0));
             }
             Mail::Interest(tag) => {
-                if let Some(&Route { group, consumer: Some(id) }) = self.desk.routes.get(&Tag(tag).route())
+                if let Some(&Route { group, part: Part::Consumer(id) }) =
+                    self.desk.routes.get(&Tag(tag).route())
                     && let Some(group) = Self::touch(&mut self.groups, &mut self.touched, group)
                 {
                     group.lead(&mut self.desk, |leader, stream, out| leader.handle_interest(stream, out, id));
                 }
             }
-            Mail::Adopt { group, tenant, restored } => self.adopt(group, tenant, restored),
+            Mail::Adopt(newcomer) => self.adopt(newcomer),
             Mail::Request(group, request) => {
                 if let Some(group) = Self::touch(&mut self.groups, &mut self.touched, group) {
                     group.handle_request(&mut self.desk, request);
                 }
             }
             Mail::Delete { group, reply } => {
-                if let Some(deleted) = self.groups.remove(&group) {
-                    self.deleted.push((group, deleted.delete(&mut self.desk, &self.door.taken, &reply)));
+                let Some(deleted) = self.groups.remove(&group) else { return };
+                let (has_files, files) =
+                    (!deleted.is_in_memory(), deleted.delete(&mut self.desk, &self.door.taken, &reply));
+                if has_files {
+                    self.deleted.push((group, files));
                     self.desk.context.disk.request_checkpoint();
                 }
             }
@@ -207,10 +228,10 @@ impl Worker {
                 std::iter::from_fn(|| messages.next_if(|&(next, _)| next == tag)).map(|(_, message)| message);
             let route = self.desk.routes.get(&Tag(tag).route()).copied();
             match route.and_then(|route| {
-                Some((Self::touch(&mut self.groups, &mut self.touched, route.group)?, route.consumer))
+                Some((Self::touch(&mut self.groups, &mut self.touched, route.group)?, route.part))
             }) {
-                Some((group, consumer)) => run.for_each(|message| {
-                    group.handle_message(&mut self.desk, Tag(tag).purpose(), consumer, message)
+                Some((group, part)) => run.for_each(|message| {
+                    group.handle_message(&mut self.desk, Tag(tag).purpose(), part, message)
                 }),
                 None => run.for_each(|message| self.turn_away(Tag(tag), message)),
             }
@@ -221,7 +242,7 @@ impl Worker {
     fn turn_away(&mut self, tag: Tag, message: Message<'_>) {
         let refusal =
             Refusal::new(Code::StreamNotFound).cause("the stream or consumer has just been deleted");
-        if !matches!(tag.purpose(), inbox::Purpose::Ack | inbox::Purpose::FlowControl) {
+        if matches!(tag.purpose(), Purpose::Publish | Purpose::DirectGet | Purpose::Pull) {
             let tenant = &self.desk.context.tenants[tag.tenant()];
             tenant.reply(
                 &mut self.desk.publisher,
@@ -232,16 +253,22 @@ impl Worker {
         }
     }
 
-    fn adopt(&mut self, id: GroupId, tenant: Option<Arc<Tenant>>, restored: Option<Box<(Replica, Stream)>>) {
-        let context = &self.desk.context;
-        let founded = || (Replica::found(id, context.member_id), Stream::new(context.disk.clone(), id));
-        let (replica, stream) = restored.map_or_else(founded, |restored| *restored);
-        let lines = tenant.map(|tenant| Lines::new(id, tenant, &mut self.desk));
+    fn adopt(&mut self, Newcomer { group: id, tenant, storage, restored }: Newcomer) {
+        let (member, disk) = (self.desk.context.member_id, self.desk.context.disk.clone());
+        let (replica, stream) = match (restored, storage) {
+            (Some(restored), _) => *restored,
+            (None, Storage::File) => (Replica::found(id, member), Stream::new(MessageLog::new(disk, id))),
+            (None, Storage::Memory) => {
+                (Replica::found_in_memory(id, member), Stream::new(MessageLog::in_memory(disk, id)))
+            }
+        };
+        let lines = tenant.map(|tenant| Lines::new(id, tenant, storage, &mut self.desk));
         self.groups.insert(id, Box::new(Group::new(id, replica, stream, lines)));
         Self::touch(&mut self.groups, &mut self.touched, id);
     }
 
     fn finish_turn(&mut self) {
+        let mut has_appended = false;
         for id in self.touched.drain(..) {
             let Some(group) = self.groups.get_mut(&id) else { continue };
             group.is_touched = false;
@@ -253,14 +280,16 @@ impl Worker {
             }
             if !group.is_settled() {
                 self.unsettled.insert(id);
+                has_appended |= !group.is_in_memory();
             }
             if !std::mem::replace(&mut group.is_busy, true) {
                 self.awake.insert(id);
             }
         }
-        if !self.unsettled.is_empty() {
+        if has_appended {
             self.desk.context.journal.wake();
-        } else if matches!(self.phase, Phase::Draining { .. }) {
+        }
+        if self.unsettled.is_empty() && matches!(self.phase, Phase::Draining { .. }) {
             self.groups.values_mut().for_each(|group| group.resign(&mut self.desk));
             self.desk.publisher.flush();
             self.phase = Phase::Drained;
@@ -274,6 +303,7 @@ impl Worker {
         self.apply_committed();
         let mut share = Share { deleted: std::mem::take(&mut self.deleted), ..Share::default() };
         self.groups.values_mut().for_each(|group| group.save(&self.desk, &self.waker, &mut share));
+        self.desk.context.journal.wake();
         share
     }
 

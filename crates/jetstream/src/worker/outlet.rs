@@ -1,15 +1,16 @@
 //! Connects a stream's leader to its account's clients.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use gannet_reason::Refusal;
 use gannet_router::{Delivery, InboxHandle, InterestWatch, InternalSubscription, Message, Publisher};
-use gannet_schema::{ConsumerConfig, Event, PersistMode, Reply, StreamConfig};
+use gannet_schema::{ConsumerConfig, Event, PersistMode, Reply, Storage, StreamConfig};
 use gannet_store::GroupId;
-use gannet_stream::{ConsumerId, Listener, Outlet};
+use gannet_stream::{ConsumerId, LinkId, Listener, Outlet};
 
 use super::inbox::{Purpose, Tag};
 use crate::context::Context;
@@ -20,7 +21,14 @@ use crate::tenant::Tenant;
 #[derive(Clone, Copy)]
 pub(super) struct Route {
     pub group: GroupId,
-    pub consumer: Option<ConsumerId>,
+    pub part: Part,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Stream,
+    Consumer(ConsumerId),
+    Link(LinkId),
 }
 
 /// What a worker's streams share.
@@ -42,7 +50,8 @@ impl Desk {
     }
 }
 
-struct ConsumerLine {
+/// The subscriptions of one consumer or link.
+struct Line {
     route: u64,
     _subscriptions: Vec<InternalSubscription>,
     watch: Option<InterestWatch>,
@@ -56,13 +65,17 @@ pub(super) struct Lines {
     /// The stream's name, once it is configured.
     name: String,
     by_filter: BTreeMap<String, InternalSubscription>,
-    consumers: BTreeMap<ConsumerId, ConsumerLine>,
+    consumers: BTreeMap<ConsumerId, Line>,
+    links: BTreeMap<LinkId, Line>,
+    /// The stream whose direct gets it shares as a mirror.
+    origin_gets: Option<(String, [InternalSubscription; 2])>,
+    storage: Storage,
     pub charged: u64,
 }
 
 impl Lines {
-    pub fn new(group: GroupId, tenant: Arc<Tenant>, desk: &mut Desk) -> Self {
-        let route = desk.add_route(Route { group, consumer: None });
+    pub fn new(group: GroupId, tenant: Arc<Tenant>, storage: Storage, desk: &mut Desk) -> Self {
+        let route = desk.add_route(Route { group, part: Part::Stream });
         Self {
             group,
             tenant,
@@ -70,14 +83,17 @@ impl Lines {
             name: String::new(),
             by_filter: BTreeMap::new(),
             consumers: BTreeMap::new(),
+            links: BTreeMap::new(),
+            origin_gets: None,
+            storage,
             charged: 0,
         }
     }
 
     /// Makes `bytes` the stream's share of the account's and the server's storage.
     pub fn charge(&mut self, context: &Context, bytes: u64) {
-        context.storage.correct(self.charged, bytes);
-        self.tenant.storage.correct(self.charged, bytes);
+        context.quota(self.storage).correct(self.charged, bytes);
+        self.tenant.quota(self.storage).correct(self.charged, bytes);
         self.charged = bytes;
     }
 
@@ -98,13 +114,19 @@ impl StreamOutlet<'_> {
     }
 
     fn subscribe(&self, filter: &str, route: u64, purpose: Purpose) -> InternalSubscription {
-        self.lines.tenant.account.subscribe(
+        // One of a stream and its mirrors answers.
+        let queue: &[u8] = if purpose == Purpose::DirectGet { b"_sys_" } else { b"" };
+        self.lines.tenant.account.subscribe_in_group(
             filter.as_bytes(),
-            &[],
+            queue,
             &self.desk.inbox,
             self.tag(route, purpose),
         )
     }
+}
+
+fn direct_get_filters(stream: &str) -> [String; 2] {
+    ["", ".>"].map(|rest| format!("$JS.API.DIRECT.GET.{stream}{rest}"))
 }
 
 impl Outlet for StreamOutlet<'_> {
@@ -150,15 +172,31 @@ impl Outlet for StreamOutlet<'_> {
     }
 
     fn answer_when_erased(&mut self, to: &[u8], answer: Vec<u8>) {
+        if self.lines.storage == Storage::Memory {
+            return self.answer(to, Reply::MessageDelete, Ok(answer));
+        }
         let context = &self.desk.context;
         context.erasures.lock().push(Erasure { tenant: self.lines.tenant.clone(), reply: to.into(), answer });
         context.disk.wake_keeper();
     }
 
-    fn admit(&mut self, len: usize) -> Result<(), Refusal> {
-        self.desk.context.admit(&self.lines.tenant, len, self.desk.now)?;
-        self.lines.charged += len as u64;
+    fn admit(&mut self, len: u64) -> Result<(), Refusal> {
+        self.desk.context.admit(&self.lines.tenant, self.lines.storage, len, self.desk.now)?;
+        self.lines.charged += len;
         Ok(())
+    }
+
+    fn make_room(&mut self, entry: usize, state: usize) -> io::Result<()> {
+        let Context { journal, disk, .. } = &*self.desk.context;
+        match self.lines.storage {
+            Storage::Memory => Ok(()),
+            Storage::File if state == 0 => journal.check_room(entry),
+            Storage::File => journal.check_room(entry).and_then(|()| disk.reserve_state(state as u64)),
+        }
+    }
+
+    fn report_full_disk(&mut self) {
+        self.desk.context.has_met_full_disk.store(true, Relaxed);
     }
 
     fn open_stream(&mut self, config: &StreamConfig) {
@@ -169,8 +207,7 @@ impl Outlet for StreamOutlet<'_> {
             );
         }
         self.lines.name.clone_from(&config.name);
-        let gets =
-            ["", ".>"].map(|rest| (format!("$JS.API.DIRECT.GET.{}{rest}", config.name), Purpose::DirectGet));
+        let gets = direct_get_filters(&config.name).map(|filter| (filter, Purpose::DirectGet));
         let subjects = config.subjects.iter().map(|subject| (subject.clone(), Purpose::Publish));
         // A subscription that stays is kept, so that no message is missed or taken twice.
         let mut old = std::mem::take(&mut self.lines.by_filter);
@@ -187,25 +224,48 @@ impl Outlet for StreamOutlet<'_> {
 
     fn open_consumer(&mut self, id: ConsumerId, config: &ConsumerConfig) {
         let mut line = self.lines.consumers.remove(&id).unwrap_or_else(|| {
-            let route = self.desk.add_route(Route { group: self.lines.group, consumer: Some(id) });
+            let route = self.desk.add_route(Route { group: self.lines.group, part: Part::Consumer(id) });
             let names = format!("{}.{}", self.lines.name, config.name);
-            let mut subscriptions = vec![
-                self.subscribe(&format!("$JS.API.CONSUMER.MSG.NEXT.{names}"), route, Purpose::Pull),
-                self.subscribe(&format!("$JS.ACK.{names}.*.*.*.*.*"), route, Purpose::Ack),
-            ];
-            subscriptions.extend(
-                config
-                    .flow_control
-                    .then(|| self.subscribe(&format!("$JS.FC.{names}.*"), route, Purpose::FlowControl)),
-            );
+            let mut subscriptions =
+                vec![self.subscribe(&format!("$JS.API.CONSUMER.MSG.NEXT.{names}"), route, Purpose::Pull)];
+            for scope in ["", &self.lines.tenant.ack_scope] {
+                subscriptions.push(self.subscribe(
+                    &format!("$JS.ACK.{scope}{names}.*.*.*.*.*"),
+                    route,
+                    Purpose::Ack,
+                ));
+                subscriptions.extend(config.flow_control.then(|| {
+                    self.subscribe(&format!("$JS.FC.{scope}{names}.*"), route, Purpose::FlowControl)
+                }));
+            }
             self.lines.tenant.consumers.fetch_add(1, Relaxed);
-            ConsumerLine { route, _subscriptions: subscriptions, watch: None }
+            Line { route, _subscriptions: subscriptions, watch: None }
         });
         let (account, tag) = (&self.lines.tenant.account, self.tag(line.route, Purpose::Pull));
         line.watch = config
             .is_push()
             .then(|| account.watch_interest(config.deliver_subject.as_bytes(), &self.desk.inbox, tag));
         self.lines.consumers.insert(id, line);
+    }
+
+    fn open_link(&mut self, id: LinkId, subjects: [&str; 2]) {
+        let route = self.desk.add_route(Route { group: self.lines.group, part: Part::Link(id) });
+        let _subscriptions = subjects.map(|subject| self.subscribe(subject, route, Purpose::Link)).into();
+        self.lines.links.insert(id, Line { route, _subscriptions, watch: None });
+    }
+
+    fn close_link(&mut self, id: LinkId) {
+        if let Some(line) = self.lines.links.remove(&id) {
+            self.desk.routes.remove(&line.route);
+        }
+    }
+
+    fn share_direct_gets(&mut self, origin: Option<&str>) {
+        if self.lines.origin_gets.as_ref().map(|(name, _)| name.as_str()) != origin {
+            let subscribe = |filter: String| self.subscribe(&filter, self.lines.route, Purpose::DirectGet);
+            self.lines.origin_gets =
+                origin.map(|name| (name.to_owned(), direct_get_filters(name).map(subscribe)));
+        }
     }
 
     fn close_consumer(&mut self, id: ConsumerId) {

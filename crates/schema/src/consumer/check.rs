@@ -11,7 +11,7 @@ use crate::rules::{
     Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, check_comparable, covers, first_clash, invalid,
     is_valid_filter, is_valid_name, refuse_if,
 };
-use crate::{AckPolicy, DeliverPolicy, MILLISECOND, Retention, StreamConfig, format_duration, unbuilt};
+use crate::{AckPolicy, DeliverPolicy, MILLISECOND, Retention, StreamConfig, format_duration};
 
 const MIN_HEARTBEAT: i64 = 100 * MILLISECOND;
 
@@ -35,7 +35,7 @@ impl ConsumerConfig {
     /// `create` (10148), a work queue's uniqueness, [`Self::check_update`]. If not: the action `update`
     /// (10149), the count of consumers, [`Self::check_work_queue`], a work queue's uniqueness.
     pub fn checked(mut self, stream: &StreamConfig, context: &ConsumerContext) -> Result<Self, Refusal> {
-        unbuilt::check_consumer(&self)?;
+        
         self.set_required_level();
         self.apply_defaults(&stream.consumer_limits, context)?;
         self.check_name_characters()?;

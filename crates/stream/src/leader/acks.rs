@@ -12,20 +12,21 @@ use crate::op::{ConsumerId, Step};
 
 /// What a delivery's reply subject says: `….<deliveries>.<stream seq>.<consumer seq>.<time>.<pending>`.
 #[derive(Clone, Copy)]
-struct Acked {
+pub(super) struct Acked {
     deliveries: u64,
-    seq: u64,
-    consumer_seq: u64,
+    pub seq: u64,
+    pub consumer_seq: u64,
+    pub time: i64,
+    pub pending: u64,
 }
 
 impl Acked {
-    fn parse(subject: &[u8]) -> Option<Self> {
-        let mut numbers = subject
-            .rsplit(|&byte| byte == b'.')
-            .skip(2)
-            .map(|token| str::from_utf8(token).ok()?.parse().ok());
+    pub fn parse(subject: &[u8]) -> Option<Self> {
+        let mut numbers =
+            subject.rsplit(|&byte| byte == b'.').map(|token| str::from_utf8(token).ok()?.parse::<u64>().ok());
+        let (pending, time) = (numbers.next()?.unwrap_or(0), numbers.next()?.unwrap_or(0) as i64);
         let (consumer_seq, seq, deliveries) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        (seq > 0).then_some(Self { deliveries, seq, consumer_seq })
+        (seq > 0).then_some(Self { deliveries, seq, consumer_seq, time, pending })
     }
 }
 
@@ -57,7 +58,7 @@ impl Leader {
 impl<O: Outlet> Serving<'_, O> {
     /// False if the ack is for a message that this consumer cannot have delivered.
     fn take_ack(&mut self, acked: Acked, ack: Ack<'_>) -> bool {
-        let Acked { deliveries, seq, consumer_seq } = acked;
+        let Acked { deliveries, seq, consumer_seq, .. } = acked;
         let (stream, consumer, unacked) = (
             self.stream.name.as_str(),
             self.config.name.as_str(),
@@ -108,7 +109,7 @@ impl<O: Outlet> Serving<'_, O> {
         true
     }
 
-    fn acknowledge(&mut self, seq: u64) -> bool {
+    pub(super) fn acknowledge(&mut self, seq: u64) -> bool {
         let progress = &self.view.progress;
         let step = match self.config.ack_policy {
             AckPolicy::None => return true,

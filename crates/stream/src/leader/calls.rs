@@ -1,17 +1,19 @@
 //! API requests that concern one stream.
 
 use std::io;
+use std::sync::mpsc;
 
 use gannet_reason::{Code, Refusal};
 use gannet_schema::{
-    Action, ClusterInfo, ConsumerRequest, Event, MessageDeleteRequest, MessageGetRequest, Page, PublishAck,
-    PurgeRequest, Purged, Reply, Retention, StreamCreated, StreamInfoPage, StreamInfoRequest, Success,
+    Action, ClusterInfo, ConsumerConfig, ConsumerRequest, Event, MessageDeleteRequest, MessageGetRequest,
+    Page, PurgeRequest, Purged, Reply, Retention, StreamCreated, StreamInfoPage, StreamInfoRequest, Success,
     Timestamp,
 };
 use gannet_store::{Fault, Filter};
+use gannet_subject::short_hash;
 
 use super::flight::Behind;
-use super::{Gate, Held, Leader, Outlet, Waiter, disk_refusal};
+use super::{Held, Leader, Outlet, Piece, Waiter, disk_refusal};
 use crate::op::{ConsumerId, Definition, Op};
 use crate::{MAX_SEQ, Stream};
 
@@ -32,7 +34,20 @@ pub enum Call {
     Configure(Box<Definition>),
     Purge(PurgeRequest),
     DeleteMessage(MessageDeleteRequest),
-    PutConsumer(Box<ConsumerRequest>),
+    /// `identity` is the stream that a mirror or a source expects to find; it may be empty.
+    PutConsumer {
+        request: Box<ConsumerRequest>,
+        identity: String,
+    },
+    ResetConsumer {
+        name: String,
+        seq: u64,
+        identity: String,
+    },
+    UnpinConsumer {
+        name: String,
+        group: String,
+    },
     PauseConsumer {
         name: String,
         until: Timestamp,
@@ -49,6 +64,8 @@ pub enum Call {
     Consumers {
         offset: i64,
     },
+    /// The outcome is sent as soon as the piece is proposed.
+    Restore(Box<Piece>, mpsc::Sender<Result<(), Refusal>>),
     /// Shows the stream to the server itself. It is dropped uncalled if the stream goes first.
     Inspect(Box<dyn FnOnce(&mut Stream) + Send>),
 }
@@ -66,11 +83,23 @@ pub(super) enum Change {
     Purged,
     MessageDeleted { erased: bool },
     ConsumerPut { id: ConsumerId, name: String },
-    ConsumerDeleted { id: ConsumerId, name: String },
+    ConsumerDeleted { id: ConsumerId, config: Box<ConsumerConfig> },
 }
 
 pub(super) fn read_failed(error: io::Error) -> Refusal {
     disk_refusal(&Fault::new("read the stream", &error))
+}
+
+/// Tells this stream from an earlier one of the same name.
+pub(super) fn identity(stream: &Stream) -> String {
+    short_hash(Timestamp(stream.definition.created).to_string())
+}
+
+fn check_identity(stream: &Stream, expected: &str) -> Result<(), Refusal> {
+    if expected.is_empty() || expected == identity(stream) {
+        return Ok(());
+    }
+    Err(Refusal::new(Code::ConsumerStreamIdentityMismatch).detail(identity(stream)))
 }
 
 impl Leader {
@@ -80,11 +109,11 @@ impl Leader {
         let is_the_servers = matches!(request.call, Call::Configure(_) | Call::Inspect(_));
         match self.check_room(0) {
             Err(refusal) if !is_the_servers => out.answer(&request.reply, request.kind, Err(refusal)),
-            _ if self.must_hold() => self.held.push_back(Held::Request(request)),
             _ => {
-                if let Some(request) = self.try_change(stream, out, request) {
-                    self.gate = Gate::UntilProgress;
-                    self.held.push_back(Held::Request(request));
+                let undecided =
+                    if self.must_hold() { Some(request) } else { self.try_change(stream, out, request) };
+                if let Some(request) = undecided {
+                    self.hold_regardless(Held::Request(request));
                 }
             }
         }
@@ -101,11 +130,12 @@ impl Leader {
             Call::Configure(_) | Call::Purge(_) | Call::DeleteMessage(_) => {
                 !self.flight.is_clear(Behind::Changes)
             }
-            Call::PutConsumer(request) => self.must_wait_to_put(stream, request),
+            Call::PutConsumer { request, .. } => self.must_wait_to_put(stream, request),
+            Call::ResetConsumer { .. } | Call::Restore(..) => !self.flight.is_clear(Behind::Changes),
             Call::PauseConsumer { name, .. } | Call::DeleteConsumer { name } => {
                 self.consumers_in_flight.contains(name)
             }
-            Call::Info(_) | Call::Get(_) | Call::Inspect(_) => {
+            Call::Info(_) | Call::Get(_) | Call::UnpinConsumer { .. } | Call::Inspect(_) => {
                 return self.defer(stream, out, Behind::Changes, request);
             }
             Call::ConsumerInfo { .. } | Call::Consumers { .. } => {
@@ -119,11 +149,20 @@ impl Leader {
         let Request { reply, kind, call } = request;
         let change = match call {
             Call::Configure(definition) => Ok(self.configure(stream, definition)),
+            Call::Restore(piece, outcome) => {
+                _ = outcome.send(self.restore(stream, out, *piece));
+                return None;
+            }
             Call::Purge(purge) => self.purge(stream, purge),
             Call::DeleteMessage(delete) => self.delete_message(stream, delete),
-            Call::PutConsumer(request) => self.put_consumer(stream, out, *request),
+            Call::PutConsumer { request, identity } => {
+                check_identity(stream, &identity).and_then(|()| self.put_consumer(stream, out, *request))
+            }
+            Call::ResetConsumer { name, seq, identity } => {
+                check_identity(stream, &identity).and_then(|()| self.reset_consumer(stream, &name, seq))
+            }
             Call::PauseConsumer { name, until } => self.pause_consumer(stream, &name, until),
-            Call::DeleteConsumer { name } => self.delete_consumer(stream, name),
+            Call::DeleteConsumer { name } => self.delete_consumer(stream, &name),
             _ => unreachable!("reads have been deferred"),
         };
         match change {
@@ -149,9 +188,8 @@ impl Leader {
     /// Reports a change once it is applied: at once if it needed no entry and nothing is in flight.
     pub(super) fn conclude(&mut self, stream: &mut Stream, out: &mut impl Outlet, outcome: Outcome) {
         let needs_no_entry = match outcome.change {
-            Change::ConsumerPut { ref name, .. } | Change::ConsumerDeleted { ref name, .. } => {
-                !self.consumers_in_flight.contains(name)
-            }
+            Change::ConsumerPut { ref name, .. } => !self.consumers_in_flight.contains(name),
+            Change::ConsumerDeleted { ref config, .. } => !self.consumers_in_flight.contains(&config.name),
             _ => false,
         };
         let waiter = Waiter::Done(outcome);
@@ -173,7 +211,11 @@ impl Leader {
             self.log_all_consumers(stream);
         }
         self.propose_barrier(Op::Configure(definition));
-        Change::Configured(if stream.definition.revision == 0 { Action::Create } else { Action::Modify })
+        Change::Configured(if stream.definition.revision == 0 || stream.is_restoring {
+            Action::Create
+        } else {
+            Action::Modify
+        })
     }
 
     fn purge(
@@ -239,21 +281,30 @@ impl Leader {
         let answer = match change {
             Change::None => Ok(self.describe(stream, out, kind)),
             Change::Configured(action) => {
-                self.acks = PublishAck::new(&stream.config().name, &self.settings.domain);
-                out.open_stream(stream.config());
+                self.follow_configuration(stream, out);
                 out.announce(Event::Stream { stream: &stream.config().name, action });
                 Ok(self.describe(stream, out, kind))
             }
             Change::Purged => Ok(kind
                 .ok(&Purged { success: true, purged: stream.news.as_ref().map_or(0, |news| news.purged) })),
+            Change::MessageDeleted { erased: true }
+                if stream.news.as_ref().is_some_and(|news| news.erasure_failed) =>
+            {
+                let refusal = Refusal::new(Code::StreamMsgDeleteFailed).detail("no space left on device");
+                Err(refusal
+                    .cause("the message is deleted, but the disk had no room to erase its bytes")
+                    .fix("free some space before erasing"))
+            }
             Change::MessageDeleted { erased: true } => {
                 return out.answer_when_erased(&reply, kind.ok(&Success::TRUE));
             }
             Change::MessageDeleted { erased: false } => Ok(kind.ok(&Success::TRUE)),
-            Change::ConsumerPut { id, name } => self.report_consumer(stream, out, kind, id, &name),
-            Change::ConsumerDeleted { id, name } => {
-                self.consumers_in_flight.remove(&name);
-                self.close_consumer(out, id, &stream.config().name, &name);
+            Change::ConsumerPut { id, name } => {
+                return self.report_consumer(stream, out, &reply, kind, id, &name);
+            }
+            Change::ConsumerDeleted { id, config } => {
+                self.consumers_in_flight.remove(&config.name);
+                self.close_consumer(out, id, &stream.config().name, &config);
                 Ok(kind.ok(&Success::TRUE))
             }
         };
@@ -280,6 +331,9 @@ impl Leader {
             Call::Get(request) => super::gets::get(stream, &request),
             Call::ConsumerInfo { name } => self.consumer_info(stream, out, &name).map(|info| kind.ok(&info)),
             Call::Consumers { offset } => self.list_consumers(stream, out, kind, offset),
+            Call::UnpinConsumer { name, group } => {
+                self.unpin_consumer(stream, out, &name, &group).map(|()| kind.ok(&()))
+            }
             Call::Inspect(inspect) => return inspect(stream),
             _ => unreachable!("only reads are deferred"),
         };

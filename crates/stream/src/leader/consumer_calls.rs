@@ -6,18 +6,19 @@ use std::io;
 use gannet_reason::{Code, Refusal};
 use gannet_schema::{
     AckPolicy, Action, ConsumerAction, ConsumerConfig, ConsumerContext, ConsumerInfo, ConsumerList,
-    ConsumerNames, ConsumerRequest, DeliverPolicy, Event, LIST_PAGE, NAMES_PAGE, Page, Paused, Reply,
-    Retention, SequenceInfo, Timestamp,
+    ConsumerNames, ConsumerRequest, ConsumerReset, DeliverPolicy, Event, LIST_PAGE, NAMES_PAGE, Page, Paused,
+    Reply, Retention, SequenceInfo, Timestamp, UnpinReason,
 };
-use gannet_store::Filter;
+use gannet_store::{Fault, Filter, encode};
 
-use super::calls::{Change, read_failed};
+use super::calls::{Change, identity, read_failed};
 use super::flight::Behind;
 use super::sender::Sender;
-use super::{Leader, Outlet};
+use super::{Leader, Outlet, disk_refusal};
+use crate::headers::Block;
 use crate::op::{ConsumerDefinition, ConsumerId, Op};
-use crate::state::{Consumer, Place, Progress};
-use crate::{MAX_SEQ, Stream, limit};
+use crate::state::{Consumer, Place, Progress, View};
+use crate::{MAX_SEQ, Stream, generated_name, limit};
 
 fn not_found(stream: &Stream, name: &str) -> Refusal {
     Refusal::new(Code::ConsumerNotFound)
@@ -27,7 +28,7 @@ fn not_found(stream: &Stream, name: &str) -> Refusal {
 /// A reader whose place nobody will ask for after a restart, as key-value watchers are, costs no sync.
 fn needs_the_log(stream: &Stream, config: &ConsumerConfig) -> bool {
     let is_fleeting = config.mem_storage && config.ack_policy == AckPolicy::None && !config.is_durable();
-    !is_fleeting || stream.config().retention != Retention::Limits
+    !(is_fleeting || config.direct) || stream.config().retention != Retention::Limits
 }
 
 fn starting_point(stream: &mut Stream, config: &ConsumerConfig) -> io::Result<Progress> {
@@ -58,12 +59,37 @@ fn starting_point(stream: &mut Stream, config: &ConsumerConfig) -> io::Result<Pr
     })
 }
 
+/// Whether it feeds a mirror or a source. Such a consumer is outside the limits on consumers.
+fn is_copying(config: &ConsumerConfig) -> bool {
+    config.direct || config.sourcing
+}
+
+/// Where acks remove messages, a mirror or a source needs a consumer that keeps them while it is away.
+/// Elsewhere each of its connections gets a fleeting one.
+fn adapt_for_copying(stream: &Stream, config: &mut ConsumerConfig, random: u64) {
+    if stream.config().retention == Retention::Limits {
+        config.name = format!("{}-{}", config.name, generated_name(random));
+        return;
+    }
+    (config.direct, config.durable_name, config.ack_policy) =
+        (false, config.name.clone(), AckPolicy::FlowControl);
+    (config.ack_wait, config.max_deliver, config.inactive_threshold) = (0, 0, 0);
+    if let Some(old) = stream.consumers.named(&config.name).map(Consumer::config) {
+        (config.deliver_policy, config.opt_start_seq, config.opt_start_time) =
+            (old.deliver_policy, old.opt_start_seq, old.opt_start_time);
+    }
+}
+
 /// A work queue gives each message to one consumer.
 fn check_unique(stream: &Stream, config: &ConsumerConfig, is_new: bool) -> Result<(), Refusal> {
-    if stream.config().retention != Retention::WorkQueue {
+    if stream.config().retention != Retention::WorkQueue || is_copying(config) {
         return Ok(());
     }
-    let others = stream.consumers.by_id.values().filter(|other| other.config().name != config.name);
+    let others = stream
+        .consumers
+        .by_id
+        .values()
+        .filter(|other| other.config().name != config.name && !is_copying(other.config()));
     for other in others {
         let cause =
             format!("consumer '{}' of this work queue takes some of the same subjects", other.config().name);
@@ -77,6 +103,16 @@ fn check_unique(stream: &Stream, config: &ConsumerConfig, is_new: bool) -> Resul
         }
     }
     Ok(())
+}
+
+fn make_room(
+    out: &mut impl Outlet,
+    definition: &ConsumerDefinition,
+    start: Option<&Progress>,
+) -> Result<(), Refusal> {
+    let len = encode(&(definition, start)).len();
+    out.make_room(2 * len, len)
+        .map_err(|error| disk_refusal(&Fault::new("take space for the consumer", &error)))
 }
 
 impl Leader {
@@ -103,8 +139,11 @@ impl Leader {
         &mut self,
         stream: &mut Stream,
         out: &mut impl Outlet,
-        request: ConsumerRequest,
+        mut request: ConsumerRequest,
     ) -> Result<Change, Refusal> {
+        if request.config.direct && request.config.sourcing && !request.config.name.is_empty() {
+            adapt_for_copying(stream, &mut request.config, out.random());
+        }
         let context = ConsumerContext { pedantic: request.pedantic, ..self.settings.consumer_context };
         let mut config = request.config.checked(stream.config(), &context)?;
         if let Some(existing) = stream.consumers.named(&config.name) {
@@ -122,17 +161,20 @@ impl Leader {
                 return Err(refusal.fix("change deliver_subject while nobody listens"));
             }
             let definition = ConsumerDefinition { config, ..existing.definition };
+            make_room(out, &definition, None)?;
+            if definition.config.sourcing {
+                self.reset_consumer(stream, &definition.config.name, 0)?;
+            }
             return Ok(self.update_consumer(stream, definition));
         }
         if request.action == ConsumerAction::Update {
             return Err(Code::ConsumerDoesNotExist.into());
         }
-        let count = stream.consumers.by_id.len() as u64;
-        if let Some((name, most)) = self.most_consumers(stream).filter(|&(_, most)| count >= most) {
-            return Err(Refusal::new(Code::MaximumConsumersLimit).limit(name, most, count));
+        if !is_copying(&config) {
+            self.check_count(stream)?;
+            config.check_work_queue(stream.config())?;
+            check_unique(stream, &config, true)?;
         }
-        config.check_work_queue(stream.config())?;
-        check_unique(stream, &config, true)?;
         while config.name.is_empty() || stream.consumers.by_name.contains_key(&config.name) {
             config.name = generated_name(out.random());
         }
@@ -141,11 +183,81 @@ impl Leader {
         let (id, name) = (ConsumerId(self.last_consumer_id), config.name.clone());
         let definition = ConsumerDefinition { id, created: self.flight.time, config };
         if needs_the_log(stream, &definition.config) {
+            make_room(out, &definition, Some(&start))?;
             self.propose_consumer(definition, Some(start));
         } else {
             stream.consumers.insert(definition, None, Some(start));
         }
         Ok(Change::ConsumerPut { id, name })
+    }
+
+    fn check_count(&self, stream: &Stream) -> Result<(), Refusal> {
+        let could_be_full =
+            self.most_consumers(stream).filter(|&(_, most)| stream.consumers.by_id.len() as u64 >= most);
+        let Some((name, most)) = could_be_full else { return Ok(()) };
+        match stream.consumer_configs().filter(|config| !is_copying(config)).count() as u64 {
+            count if count >= most => Err(Refusal::new(Code::MaximumConsumersLimit).limit(name, most, count)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Has the consumer go on at `seq`, or with 0 behind its ack floor, as if it were new.
+    pub(super) fn reset_consumer(
+        &mut self,
+        stream: &mut Stream,
+        name: &str,
+        seq: u64,
+    ) -> Result<Change, Refusal> {
+        let consumer = stream.consumers.named(name).ok_or_else(|| not_found(stream, name))?;
+        let (id, config) = (consumer.definition.id, consumer.config().clone());
+        let floor = consumer.view.as_ref().map_or(0, |view| view.progress.ack_floor.stream_seq);
+        let mut start = starting_point(stream, &config).map_err(read_failed)?;
+        let problem = match config.deliver_policy {
+            _ if seq == 0 => None,
+            DeliverPolicy::All => None,
+            DeliverPolicy::ByStartSequence => (seq < config.opt_start_seq).then_some("below start seq"),
+            DeliverPolicy::ByStartTime => (seq <= start.delivered.stream_seq).then_some("below start time"),
+            _ => Some("not allowed"),
+        };
+        if let Some(problem) = problem {
+            let cause =
+                format!("a consumer with deliver_policy {} cannot go to {seq}", config.deliver_policy);
+            return Err(Refusal::new(Code::ConsumerInvalidReset).detail(problem).cause(cause));
+        }
+        let after = if seq == 0 { floor } else { seq.min(MAX_SEQ) - 1 };
+        start = Progress {
+            selected: start.selected.split_off(&(after + 1)),
+            selected_through: start.selected_through,
+            ..Progress::after(after)
+        };
+        if let (Some(consumer), Some(sender)) =
+            (stream.consumers.by_id.get_mut(&id), self.senders.get_mut(&id))
+        {
+            if consumer.logged.is_some() {
+                self.consumers_in_flight.insert(name.to_owned());
+                self.flight.push(Op::Reset(id, Box::new(start.clone())));
+            }
+            consumer.view = Some(View::new(&config, start));
+            sender.forget_deliveries();
+        }
+        Ok(Change::ConsumerPut { id, name: name.to_owned() })
+    }
+
+    pub(super) fn unpin_consumer(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        name: &str,
+        group: &str,
+    ) -> Result<(), Refusal> {
+        let consumer = stream.consumers.named(name).ok_or_else(|| not_found(stream, name))?;
+        consumer.config().check_has_group(group)?;
+        let id = consumer.definition.id;
+        if let Some(mut serving) = self.serving(stream, out, id) {
+            serving.unpin(UnpinReason::Admin);
+        }
+        self.serve(stream, out, id);
+        Ok(())
     }
 
     fn propose_consumer(&mut self, definition: ConsumerDefinition, start: Option<Progress>) {
@@ -188,24 +300,26 @@ impl Leader {
         Ok(self.update_consumer(stream, definition))
     }
 
-    pub(super) fn delete_consumer(&mut self, stream: &mut Stream, name: String) -> Result<Change, Refusal> {
-        let consumer = stream.consumers.named(&name).ok_or_else(|| not_found(stream, &name))?;
-        let id = consumer.definition.id;
+    pub(super) fn delete_consumer(&mut self, stream: &mut Stream, name: &str) -> Result<Change, Refusal> {
+        let consumer = stream.consumers.named(name).ok_or_else(|| not_found(stream, name))?;
+        let (id, config) = (consumer.definition.id, Box::new(consumer.config().clone()));
         if consumer.logged.is_some() {
-            self.consumers_in_flight.insert(name.clone());
+            self.consumers_in_flight.insert(name.to_owned());
             self.flight.push(Op::DeleteConsumer(id));
         } else {
             stream.consumers.remove(id);
         }
-        Ok(Change::ConsumerDeleted { id, name })
+        Ok(Change::ConsumerDeleted { id, config })
     }
 
     /// Starts serving a consumer, or follows its update.
     pub(super) fn open_consumer(&mut self, stream: &mut Stream, out: &mut impl Outlet, id: ConsumerId) {
         let Some(consumer) = stream.consumers.by_id.get(&id) else { return };
         out.open_consumer(id, consumer.config());
-        let sender =
-            self.senders.entry(id).or_insert_with(|| Sender::new(stream, consumer.config(), out.now()));
+        let sender = self
+            .senders
+            .entry(id)
+            .or_insert_with(|| Sender::new(stream, consumer.config(), &self.settings.ack_scope, out.now()));
         sender.follow(&stream.config().name, consumer.config(), out);
         stream.news.iter_mut().for_each(|news| _ = news.woken.insert(id));
     }
@@ -215,38 +329,58 @@ impl Leader {
         out: &mut impl Outlet,
         id: ConsumerId,
         stream: &str,
-        consumer: &str,
+        config: &ConsumerConfig,
     ) {
         out.close_consumer(id);
         if let Some(mut sender) = self.senders.remove(&id) {
             sender.timer.into_iter().for_each(|due| _ = self.timers.remove(&(due, id)));
             sender.dismiss_pulls(out, "409 Consumer Deleted");
         }
-        out.announce(Event::Consumer { stream, consumer, action: Action::Delete });
+        if !config.direct {
+            out.announce(Event::Consumer { stream, consumer: &config.name, action: Action::Delete });
+        }
     }
 
     pub(super) fn report_consumer(
         &mut self,
         stream: &mut Stream,
         out: &mut impl Outlet,
+        to: &[u8],
         kind: Reply,
         id: ConsumerId,
         name: &str,
-    ) -> Result<Vec<u8>, Refusal> {
+    ) {
         self.consumers_in_flight.remove(name);
-        if !self.senders.contains_key(&id) {
+        let is_new = !self.senders.contains_key(&id);
+        self.open_consumer(stream, out, id);
+        let info = match self.consumer_info(stream, out, name) {
+            Ok(info) => info,
+            Err(refusal) => return out.answer(to, kind, Err(refusal)),
+        };
+        if is_new && !info.config.direct {
             out.announce(Event::Consumer {
                 stream: &stream.config().name,
                 consumer: name,
                 action: Action::Create,
             });
         }
-        self.open_consumer(stream, out, id);
-        let info = self.consumer_info(stream, out, name)?;
-        if kind == Reply::ConsumerPause {
-            return Ok(kind.ok(&Paused::new(info.config.pause_until.unwrap_or(Timestamp::UNSET), info.ts)));
+        let is_for_a_copy = is_copying(&info.config) || info.config.ack_policy == AckPolicy::FlowControl;
+        let answer = match kind {
+            Reply::ConsumerPause => {
+                kind.ok(&Paused::new(info.config.pause_until.unwrap_or(Timestamp::UNSET), info.ts))
+            }
+            Reply::ConsumerReset => {
+                kind.ok(&ConsumerReset { reset_seq: info.ack_floor.stream_seq + 1, info: Some(info) })
+            }
+            _ => kind.ok(&info),
+        };
+        if is_for_a_copy {
+            let headers =
+                Block::extending(b"", &mut self.scratch).with_text("Nats-Stream-Identity", identity(stream));
+            out.reply(to, headers.finish(), &answer);
+        } else {
+            out.answer(to, kind, Ok(answer));
         }
-        Ok(kind.ok(&info))
     }
 
     pub(super) fn consumer_info(
@@ -290,8 +424,8 @@ impl Leader {
                 && out.is_bound(config.deliver_subject.as_bytes(), config.deliver_group.as_bytes()),
             paused: pause_remaining > 0,
             pause_remaining,
+            priority_groups: sender.priority_groups(config),
             ts: now,
-            priority_groups: Vec::new(),
         })
     }
 
@@ -302,10 +436,14 @@ impl Leader {
         kind: Reply,
         offset: i64,
     ) -> Result<Vec<u8>, Refusal> {
-        let names = &stream.consumers.by_name;
+        let is_listed = |(_, id): &(&String, &ConsumerId)| {
+            stream.consumers.by_id.get(id).is_some_and(|consumer| !consumer.config().direct)
+        };
+        let names: Vec<&String> =
+            stream.consumers.by_name.iter().filter(is_listed).map(|(name, _)| name).collect();
         let page =
             Page::new(names.len(), offset, if kind == Reply::ConsumerNames { NAMES_PAGE } else { LIST_PAGE });
-        let consumers: Vec<String> = names.keys().skip(page.offset).take(page.limit).cloned().collect();
+        let consumers: Vec<String> = names[page.range()].iter().map(|&name| name.clone()).collect();
         if kind == Reply::ConsumerNames {
             return Ok(kind.ok(&ConsumerNames { page, consumers }));
         }
@@ -315,10 +453,4 @@ impl Leader {
             .filter(|info| !info.as_ref().is_err_and(|refusal| refusal.code() == Code::ConsumerNotFound));
         Ok(kind.ok(&ConsumerList { page, consumers: infos.collect::<Result<_, _>>()? }))
     }
-}
-
-/// Eight letters and digits.
-pub(super) fn generated_name(random: u64) -> String {
-    const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    (0..8).map(|place| char::from(DIGITS[(random / 62_u64.pow(place) % 62) as usize])).collect()
 }

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use gannet_reason::Refusal;
-use gannet_store::{encode, encode_onto};
+use gannet_store::record::{self, Record};
+use gannet_store::{GroupId, encode, encode_onto};
+use gannet_wire::Message;
 
-use super::Waiter;
+use super::{Kept, Waiter};
 use crate::op::Op;
 
 /// An entry is ended at about this size, which fits the smallest journal file.
@@ -25,6 +27,20 @@ pub(super) enum Receipt {
     Duplicate(u64),
     Refused(Refusal),
     Acked,
+    /// Anything else, ready to be sent.
+    Made(Box<Kept>),
+}
+
+impl Receipt {
+    pub fn of(headers: &[u8], payload: &[u8]) -> Self {
+        Self::Made(Box::new(Kept::new(Message { headers, payload, ..Message::default() })))
+    }
+
+    pub fn made(write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut payload = Vec::new();
+        write(&mut payload);
+        Self::of(b"", &payload)
+    }
 }
 
 /// What is owed once an entry is applied.
@@ -67,7 +83,9 @@ pub(super) enum Behind {
 pub(super) struct Flight {
     /// The entry being written; `None` if there is none, and empty if it only carries the time.
     ops: Option<Vec<Op>>,
-    pub bulk: Vec<u8>,
+    bulk: Vec<u8>,
+    /// It is one atomic batch, however large.
+    is_atomic: bool,
     last_bulk_len: usize,
     /// The time of that entry. It never falls.
     pub time: i64,
@@ -102,11 +120,11 @@ impl Flight {
     }
 
     /// Makes sure of an entry with room for a record of `len` bytes.
-    pub fn open(&mut self, len: usize) {
+    fn open(&mut self, len: usize) {
         let is_full = |ops: &Vec<Op>| {
             ops.len() >= ENTRY_OPS || (!self.bulk.is_empty() && self.bulk.len() + len > ENTRY_BULK)
         };
-        if self.ops.as_ref().is_some_and(is_full) {
+        if self.ops.as_ref().is_some_and(is_full) && !self.is_atomic {
             self.seal();
         }
         if self.ops.is_none() {
@@ -124,7 +142,34 @@ impl Flight {
         self.changes = self.owed.len();
     }
 
-    /// Adds an operation. An append's record must be in the entry already.
+    pub fn push_record(&mut self, record: &Record<'_>, group: GroupId) {
+        let len = record::stored_len(record.subject, record.headers, record.payload);
+        self.open(len);
+        record.encode(group, &mut self.bulk);
+        self.bytes += len as u64;
+        self.push(Op::Append { first: record.seq, count: 1 });
+    }
+
+    /// How many records of the entry being written have this subject.
+    pub fn count_on(&self, subject: &[u8], group: GroupId) -> u64 {
+        record::scan(&self.bulk, group).filter(|(_, found)| found.record.subject == subject).count() as u64
+    }
+
+    /// Starts an entry that takes all that comes until [`Flight::end_atomic`]. No change may be in flight.
+    pub fn begin_atomic(&mut self) {
+        self.seal();
+        self.is_atomic = true;
+    }
+
+    pub fn end_atomic(&mut self, is_kept: bool) {
+        self.is_atomic = false;
+        if !is_kept && self.ops.take().is_some() {
+            self.answers -= self.owed.pop_back().map_or(0, |owed| owed.len() as u64);
+            self.bytes -= std::mem::take(&mut self.bulk).len() as u64;
+            self.changes = 0;
+        }
+    }
+
     pub fn push(&mut self, op: Op) {
         if !matches!(op, Op::Append { .. }) {
             self.open(0);

@@ -12,8 +12,9 @@ use gannet_wire::Message;
 
 use super::calls::read_failed;
 use super::flight::Behind;
+use super::publish::stored_at;
 use super::{Kept, Leader, Outlet, Waiter};
-use crate::headers::Block;
+
 use crate::{MAX_SEQ, Stream};
 
 /// The sequence that a request names. `last_of` stands for its `last_by_subj`.
@@ -76,7 +77,7 @@ impl Leader {
         if message.reply.is_empty() {
             return;
         }
-        if self.flight.is_clear(Behind::Changes) && stream.config().max_age == 0 {
+        if self.flight.is_clear(Behind::Changes) && !stream.may_expire() {
             return self.get_directly(stream, out, message);
         }
         match self.check_answers() {
@@ -103,23 +104,13 @@ impl Leader {
             _ => None,
         };
         let request = MessageGetRequest::parse_direct(subject, message.payload)?;
-        for (is_asked, option) in
-            [(request.batch > 0, "batch"), (!request.multi_last.is_empty(), "multi_last")]
-        {
-            if is_asked {
-                let refusal = Refusal::not_built(Code::BadRequest, format_args!("{option} in a direct get"));
-                return Err(Status::new(408, "Bad Request", refusal));
-            }
+        if request.batch > 0 || !request.multi_last.is_empty() {
+            return self.send_many(stream, out, message.reply, &request);
         }
         let (name, last_of) =
-            (stream.definition.config.name.as_bytes(), subject.unwrap_or(request.last_by_subj.as_bytes()));
+            (&stream.definition.config.name, subject.unwrap_or(request.last_by_subj.as_bytes()));
         let sent = with_message(&mut stream.log, &request, last_of, |record| {
-            let headers = Block::extending(record.headers, &mut self.scratch)
-                .with("Nats-Stream", name)
-                .with("Nats-Subject", record.subject)
-                .with_number("Nats-Sequence", record.seq)
-                .with_text("Nats-Time-Stamp", Timestamp(record.time))
-                .finish();
+            let headers = stored_at(&record, name, &mut self.scratch).finish();
             out.reply(message.reply, if request.no_hdr { b"" } else { headers }, record.payload);
         });
         sent.map_err(|refusal| match refusal.code() {

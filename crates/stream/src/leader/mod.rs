@@ -6,10 +6,13 @@
 mod acks;
 mod calls;
 mod consumer_calls;
+mod feeds;
 mod flight;
 mod gets;
+mod many_gets;
 mod outlet;
 mod publish;
+mod restore;
 mod sender;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -23,11 +26,14 @@ use crate::op::ConsumerId;
 use crate::state::{News, Stream, View};
 use calls::Outcome;
 pub use calls::{Call, Request};
+use feeds::Feed;
+pub use feeds::LinkId;
 pub use flight::Proposal;
 use flight::{Behind, Flight, Receipt};
-pub use outlet::{Listener, Outlet, Settings};
-use publish::Ahead;
-pub use publish::disk_refusal;
+pub use outlet::{BatchSettings, Listener, Outlet, Settings};
+use publish::{Ahead, AtomicBatches, FastBatches, Timed, Transforms};
+pub use publish::{BatchSlots, disk_refusal};
+pub use restore::Piece;
 use sender::Sender;
 
 /// Messages that age out within this time share one entry.
@@ -46,6 +52,10 @@ impl Kept {
         Self { bytes: parts.concat().into(), ends }
     }
 
+    fn len(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
     fn message(&self) -> Message<'_> {
         let (bytes, [subject, reply, headers]) = (&self.bytes, self.ends);
         Message {
@@ -60,7 +70,17 @@ impl Kept {
 /// A change that waits for its turn.
 enum Held {
     Publish(Kept),
+    Link(LinkId, Kept),
     Request(Request),
+}
+
+impl Held {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Publish(kept) | Self::Link(_, kept) => kept.len(),
+            Self::Request(_) => 0,
+        }
+    }
 }
 
 /// Work that waits for an entry to be applied.
@@ -96,6 +116,11 @@ pub struct Leader {
     /// The names of the consumers that an entry in flight creates, changes or deletes.
     consumers_in_flight: BTreeSet<String>,
     last_consumer_id: u64,
+    transforms: Transforms,
+    timed: Timed,
+    atomic: AtomicBatches,
+    fast: FastBatches,
+    feeds: Vec<Feed>,
     acks: PublishAck,
     scratch: Vec<u8>,
     size_warnings: Throttle,
@@ -118,23 +143,40 @@ impl Leader {
             last_consumer_id: stream.consumers.last_id,
             acks: PublishAck::new(&stream.config().name, &settings.domain),
             scratch: Vec::new(),
+            transforms: Transforms::default(),
+            timed: Timed::default(),
+            atomic: AtomicBatches::default(),
+            fast: FastBatches::default(),
+            feeds: Vec::new(),
             size_warnings: Throttle::default(),
             other_warnings: Throttle::default(),
             settings,
         };
         leader.flight.time = stream.time;
-        if stream.definition.revision > 0 {
-            out.open_stream(stream.config());
-        }
         for consumer in stream.consumers.by_id.values_mut() {
             consumer.view = consumer.logged.clone().map(|progress| View::new(consumer.config(), progress));
         }
-        let last_seq = stream.log.last_seq();
-        for id in stream.consumers.by_id.keys().copied().collect::<Vec<_>>() {
-            leader.open_consumer(stream, out, id);
-            leader.senders.entry(id).and_modify(|sender| sender.maybe_delivered_through = last_seq);
+        if stream.definition.revision > 0 && !stream.is_restoring {
+            leader.follow_configuration(stream, out);
+        }
+        for sender in leader.senders.values_mut() {
+            sender.maybe_delivered_through = stream.log.last_seq();
         }
         leader
+    }
+
+    /// Starts serving the stream, or follows its update.
+    fn follow_configuration(&mut self, stream: &mut Stream, out: &mut impl Outlet) {
+        self.acks = PublishAck::new(&stream.config().name, &self.settings.domain);
+        self.transforms = Transforms::of(stream.config());
+        out.open_stream(stream.config());
+        self.follow_origins(stream, out);
+        let unserved = stream.consumers.by_id.iter().filter(|(id, consumer)| {
+            !self.senders.contains_key(id) && !self.consumers_in_flight.contains(&consumer.config().name)
+        });
+        for id in unserved.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.open_consumer(stream, out, id);
+        }
     }
 
     /// The bytes of the records that are accepted and not yet applied.
@@ -157,10 +199,25 @@ impl Leader {
         self.gate != Gate::Open || !self.held.is_empty()
     }
 
+    /// Keeps a change that cannot be decided yet, or that has come behind one.
+    fn hold(&mut self, held: Held) -> Result<(), Refusal> {
+        self.check_room(held.len())?;
+        self.hold_regardless(held);
+        Ok(())
+    }
+
+    fn hold_regardless(&mut self, held: Held) {
+        if !self.must_hold() {
+            self.gate = Gate::UntilProgress;
+        }
+        self.held_bytes += held.len();
+        self.held.push_back(held);
+    }
+
     /// Refuses when too much waits already, whether for its turn or for its answer.
-    fn check_room(&self, len: usize) -> Result<(), Refusal> {
+    fn check_room(&self, len: u64) -> Result<(), Refusal> {
         let Settings { max_buffered_msgs, max_buffered_size, .. } = *self.settings;
-        let (count, bytes) = (self.held.len() as u64, self.held_bytes + len as u64);
+        let (count, bytes) = (self.held.len() as u64, self.held_bytes + len);
         let refusal = || {
             Refusal::new(Code::StreamTooManyRequests)
                 .cause("the stream's queue is full: messages come faster than the disk takes them")
@@ -235,6 +292,7 @@ impl Leader {
                 return out.reply(to, &refusal.header_block(), &self.acks.error(refusal));
             }
             Receipt::Acked => {}
+            Receipt::Made(ref made) => return out.reply(to, made.message().headers, made.message().payload),
         }
         out.reply(to, b"", &self.scratch);
     }
@@ -256,17 +314,17 @@ impl Leader {
         while self.gate == Gate::Open
             && let Some(held) = self.held.pop_front()
         {
+            let len = held.len();
             let undecided = match held {
-                Held::Publish(kept) if self.try_publish(stream, out, kept.message()) => {
-                    self.held_bytes -= kept.bytes.len() as u64;
-                    None
-                }
-                Held::Publish(kept) => Some(Held::Publish(kept)),
+                Held::Publish(ref kept) => (!self.try_publish(stream, out, kept.message())).then_some(held),
+                Held::Link(id, ref kept) => (!self.try_link(stream, out, id, kept.message())).then_some(held),
                 Held::Request(request) => self.try_change(stream, out, request).map(Held::Request),
             };
             if let Some(held) = undecided {
                 self.held.push_front(held);
                 self.gate = Gate::UntilProgress;
+            } else {
+                self.held_bytes -= len;
             }
         }
         if self.held.is_empty() {
@@ -276,12 +334,9 @@ impl Leader {
 
     /// Proposes a tick if something has aged out. Gives the time at which to look again.
     fn age(&mut self, stream: &mut Stream, out: &impl Outlet, spacing: i64) -> Option<i64> {
-        let (max_age, window) = (stream.config().max_age, stream.config().duplicate_window);
         // A segment that cannot be read now is tried again at the pace of a slow timer.
-        let oldest = if max_age > 0 { stream.first_time().map_err(|_| out.now() + SECOND) } else { Ok(None) };
-        let message_due = oldest.map_or_else(Some, |time| time.map(|time| time.saturating_add(max_age)));
-        let ids_due = stream.ids.newest_time().map(|time| time.saturating_add(window));
-        let due = message_due.into_iter().chain(ids_due).min()?;
+        let due =
+            stream.next_expiry().unwrap_or(Some(out.now() + SECOND)).filter(|_| !stream.is_restoring)?;
         if self.flight.time >= due && !self.flight.is_clear(Behind::Changes) {
             return None;
         }
@@ -304,13 +359,23 @@ impl Leader {
     ) -> Option<i64> {
         self.release_held(stream, out);
         self.serve_consumers(stream, out);
-        let ageing = self.age(stream, out, TICK_SPACING);
+        let is_open = stream.definition.revision > 0 && !stream.is_restoring;
+        let chores = is_open.then(|| {
+            let (timed, ageing) = (self.make_timed(stream, out), self.age(stream, out, TICK_SPACING));
+            [
+                timed,
+                ageing,
+                self.tend_feeds(stream, out),
+                self.atomic.expire(stream, out),
+                self.fast.expire(out.now()),
+            ]
+        });
         stream.mind_losses();
         self.flight.seal();
         self.flight.proposals.drain(..).for_each(propose);
         let has_news = stream.news.as_ref().is_some_and(|news| !news.woken.is_empty());
         let consumers = self.timers.first().map(|&(due, _)| due);
-        [ageing, consumers, has_news.then(|| out.now())].into_iter().flatten().min()
+        chores.into_iter().flatten().chain([consumers, has_news.then(|| out.now())]).flatten().min()
     }
 
     fn serve_consumers(&mut self, stream: &mut Stream, out: &mut impl Outlet) {
@@ -342,7 +407,9 @@ impl Leader {
         self.flight.seal();
         let mut waiters = Vec::new();
         while let Some(owed) = self.flight.land() {
-            for (to, _) in owed.receipts().filter(|(_, receipt)| !matches!(receipt, Receipt::Acked)) {
+            for (to, _) in
+                owed.receipts().filter(|(_, receipt)| !matches!(receipt, Receipt::Acked | Receipt::Made(_)))
+            {
                 self.send_receipt(out, to, &Receipt::Refused(refusal.clone()));
             }
             waiters.extend(owed.waiters);
@@ -352,6 +419,7 @@ impl Leader {
                 Held::Publish(kept) => {
                     self.send_receipt(out, kept.message().reply, &Receipt::Refused(refusal.clone()))
                 }
+                Held::Link(..) => {}
                 Held::Request(request) => waiters.push(Waiter::Request(request)),
             }
         }
@@ -364,8 +432,9 @@ impl Leader {
                 Waiter::Release => {}
             }
         }
+        self.feeds.drain(..).for_each(|feed| feed.close(out));
         for (id, consumer) in std::mem::take(&mut stream.consumers.by_id) {
-            self.close_consumer(out, id, &stream.config().name, &consumer.config().name);
+            self.close_consumer(out, id, &stream.config().name, consumer.config());
         }
     }
 

@@ -1,10 +1,12 @@
 //! What a leader needs of the server around it.
 
+use std::io;
+
 use gannet_reason::Refusal;
 use gannet_schema::{ConsumerConfig, ConsumerContext, Event, Reply, StreamConfig};
 use gannet_wire::Message;
 
-use crate::ConsumerId;
+use crate::{BatchSlots, ConsumerId, LinkId};
 
 /// Who listens on a subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,12 +33,21 @@ pub trait Outlet {
     /// As `answer`, once no file holds the messages that have been erased.
     fn answer_when_erased(&mut self, to: &[u8], answer: Vec<u8>);
     /// Counts a record against the account's and the server's storage, or refuses it.
-    fn admit(&mut self, len: usize) -> Result<(), Refusal>;
+    fn admit(&mut self, len: u64) -> Result<(), Refusal>;
+    /// Makes sure that the disk has room for an entry of this size, and for this much more in checkpoints.
+    fn make_room(&mut self, entry: usize, state: usize) -> io::Result<()>;
+    /// Tells the server that the stream has found the disk full.
+    fn report_full_disk(&mut self);
     /// Starts passing on the stream's publishes and direct gets, or follows an update.
     fn open_stream(&mut self, config: &StreamConfig);
     /// Starts passing on the consumer's pulls, acks and changes of interest, or follows an update.
     fn open_consumer(&mut self, id: ConsumerId, config: &ConsumerConfig);
     fn close_consumer(&mut self, id: ConsumerId);
+    /// Starts passing on what a mirror's or a source's origin sends to these subjects.
+    fn open_link(&mut self, id: LinkId, subjects: [&str; 2]);
+    fn close_link(&mut self, id: LinkId);
+    /// Takes a share of this stream's direct gets, or of no other stream's.
+    fn share_direct_gets(&mut self, origin: Option<&str>);
 
     /// Sends a reply, if one is wanted.
     fn reply(&mut self, to: &[u8], headers: &[u8], payload: &[u8]) {
@@ -62,4 +73,24 @@ pub struct Settings {
     pub max_buffered_size: u64,
     /// A rate-limited consumer may send this much at once, unless the stream has a `max_msg_size`.
     pub max_payload: u64,
+    /// A client with this much to read is closed.
+    pub max_pending: u64,
+    pub account: String,
+    /// What stands before the stream's name in the subjects of acks: nothing, or domain and account.
+    pub ack_scope: String,
+    pub batches: BatchSettings,
+}
+
+/// The limits on atomic and fast batches.
+#[derive(Clone, Debug)]
+pub struct BatchSettings {
+    /// In one atomic batch.
+    pub max_msgs: u64,
+    /// How long a batch may be silent.
+    pub timeout: i64,
+    /// How many may be open in one stream, and on the server.
+    pub most_atomic: [u64; 2],
+    pub most_fast: [u64; 2],
+    pub atomic_slots: BatchSlots,
+    pub fast_slots: BatchSlots,
 }

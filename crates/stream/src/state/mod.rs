@@ -1,25 +1,31 @@
 //! A stream and its consumers, as their log has made them.
 
+mod append;
 mod apply;
 mod consumers;
+mod expire;
 mod ids;
 mod progress;
 mod remove;
 mod save;
+mod timed;
 mod view;
 
-use std::collections::BTreeSet;
-use std::io;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
-use gannet_schema::{ConsumerConfig, LostMessages, StreamConfig, StreamInfo, StreamState, Timestamp};
-use gannet_store::{Disk, GroupId, MessageLog, SubjectIndex};
+use gannet_reason::Refusal;
+use gannet_schema::{
+    ConsumerConfig, LostMessages, SourceInfo, StreamConfig, StreamInfo, StreamState, Timestamp,
+};
+use gannet_store::{MessageLog, SubjectIndex};
 
 use crate::op::{ConsumerId, Definition};
 pub(crate) use consumers::{Consumer, Consumers};
 pub(crate) use ids::IdHash;
 use ids::Ids;
-pub(crate) use progress::{Place, Progress, Unacked};
+pub(crate) use progress::Progress;
+pub use progress::{Place, Unacked};
+use timed::{Lifetimes, Schedules};
 pub(crate) use view::View;
 
 /// A stream remembers this many of the sequences that damage has cost it.
@@ -35,12 +41,32 @@ pub struct Stream {
     pub(crate) last_msg_id: Vec<u8>,
     /// The time of the last entry. It never falls.
     pub(crate) time: i64,
+    lifetimes: Lifetimes,
+    pub(crate) schedules: Schedules,
+    /// Messages that have expired, and wait for the leader to replace them with delete markers.
+    pub(crate) overdue: BTreeSet<u64>,
+    /// `max_age` has nothing to do before this sequence.
+    ageing_from: u64,
+    /// For each source: the last sequence taken from it, and the identity that its stream had.
+    pub(crate) sourced: BTreeMap<String, (u64, String)>,
+    /// It is being filled from a backup, and the catalog does not list it yet.
+    pub(crate) is_restoring: bool,
     was_purged: bool,
     lost: Vec<u64>,
     /// The bytes of the parts in its checkpoint, dead ones included.
     saved_bytes: usize,
     /// Only on the leader.
     pub(crate) news: Option<News>,
+    /// Only on the leader: its mirror or its sources, in the order of the configuration.
+    pub(crate) feeds: Vec<FeedStatus>,
+}
+
+/// How copying from another stream goes.
+#[derive(Clone, Default)]
+pub(crate) struct FeedStatus {
+    pub lag: u64,
+    pub heard_at: Option<i64>,
+    pub error: Option<Refusal>,
 }
 
 /// What applying entries has done that the leader must act on.
@@ -52,15 +78,13 @@ pub(crate) struct News {
     pub orphaned: Vec<(ConsumerId, u64, Unacked)>,
     /// How many messages the last purge removed.
     pub purged: u64,
+    /// The disk had no room to erase the message that was deleted last.
+    pub erasure_failed: bool,
 }
 
 impl Stream {
     /// A stream whose log is empty. Its first entry defines it.
-    pub fn new(disk: Arc<Disk>, group: GroupId) -> Self {
-        Self::with_log(MessageLog::new(disk, group))
-    }
-
-    fn with_log(log: MessageLog) -> Self {
+    pub fn new(log: MessageLog) -> Self {
         Self {
             definition: Definition::default(),
             log,
@@ -68,10 +92,17 @@ impl Stream {
             ids: Ids::default(),
             last_msg_id: Vec::new(),
             time: 0,
+            lifetimes: Lifetimes::default(),
+            schedules: Schedules::default(),
+            overdue: BTreeSet::new(),
+            ageing_from: 0,
+            sourced: BTreeMap::new(),
+            is_restoring: false,
             was_purged: false,
             lost: Vec::new(),
             saved_bytes: 0,
             news: None,
+            feeds: Vec::new(),
         }
     }
 
@@ -115,15 +146,10 @@ impl Stream {
         self.log.first_seq().unwrap_or(self.log.last_seq() + u64::from(was_used))
     }
 
-    /// The time of the oldest message.
-    pub(crate) fn first_time(&mut self) -> io::Result<Option<i64>> {
-        Ok(self.oldest()?.map(|oldest| oldest.time))
-    }
-
     /// What the API tells about it.
     pub fn info(&mut self, domain: &str, now: i64) -> StreamInfo {
         // The rest is worth telling even if the oldest segment cannot be read just now.
-        let first_ts = Timestamp(self.first_time().ok().flatten().unwrap_or(0));
+        let first_ts = Timestamp(self.oldest().ok().flatten().map_or(0, |oldest| oldest.time));
         self.mind_losses();
         let (messages, first_seq, last_seq) = (self.log.count(), self.first_seq(), self.log.last_seq());
         let state = StreamState {
@@ -136,12 +162,29 @@ impl Stream {
             num_subjects: self.log.subjects().count() as u64,
             num_deleted: if messages == 0 { 0 } else { last_seq - first_seq + 1 - messages },
             lost: (!self.lost.is_empty()).then(|| LostMessages { msgs: self.lost.clone(), bytes: 0 }),
-            consumer_count: self.consumers.by_id.len() as u64,
+            consumer_count: self.consumer_configs().filter(|config| !config.direct).count() as u64,
             ..StreamState::default()
         };
         let (config, created) = (self.config().clone(), Timestamp(self.definition.created));
-        let (domain, ts) = (domain.to_owned(), Timestamp(now));
-        StreamInfo { config, created, state, domain, ts, ..StreamInfo::default() }
+        let mut origins = config
+            .origins()
+            .zip(self.feeds.iter().cloned().chain(std::iter::repeat(FeedStatus::default())))
+            .map(|(origin, status)| {
+                let active = status.heard_at.map_or(-1, |time| (now - time).max(0));
+                SourceInfo { lag: status.lag, active, error: status.error, ..SourceInfo::new(origin) }
+            });
+        let mirror = config.mirror.as_ref().and_then(|_| origins.next());
+        let sources = origins.collect();
+        StreamInfo {
+            config,
+            created,
+            state,
+            domain: domain.to_owned(),
+            cluster: None,
+            mirror,
+            sources,
+            ts: Timestamp(now),
+        }
     }
 
     /// Logs the messages that reading has found damaged, and has the consumers pass over them.
@@ -152,6 +195,7 @@ impl Stream {
             return false;
         }
         self.report_lost(&lost);
+        self.forget_times_of_missing();
         for (&id, consumer) in &mut self.consumers.by_id {
             for &seq in &lost {
                 consumer.logged.iter_mut().for_each(|progress| _ = progress.forget(seq, &mut ()));

@@ -8,14 +8,14 @@ use crate::op::Step;
 
 /// A place, counted in deliveries and in the stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub struct Place {
     pub consumer_seq: u64,
     pub stream_seq: u64,
 }
 
 /// A delivery that awaits its ack.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Unacked {
+pub struct Unacked {
     /// Of its first delivery.
     pub consumer_seq: u64,
     pub deliveries: u64,

@@ -3,7 +3,7 @@
 use std::io;
 
 use gannet_schema::{Discard, Retention};
-use gannet_store::{Filter, Located, SubjectId, SubjectIndex};
+use gannet_store::{Filter, Located, SubjectId, SubjectIndex, fs};
 
 use super::Stream;
 use crate::limit;
@@ -25,14 +25,20 @@ impl Stream {
         Ok(None)
     }
 
-    fn remove(&mut self, message: Located, cause: Cause) {
+    pub(super) fn remove(&mut self, message: Located, cause: Cause) {
         self.withdraw(message, cause);
         self.log.remove(message);
     }
 
-    /// Tells the consumers that a message goes.
+    /// Takes a message that goes out of everything but the log.
     fn withdraw(&mut self, message: Located, cause: Cause) {
-        for id in self.consumers.matching(self.log.subjects().name(message.subject)) {
+        let subject = self.log.subjects().name(message.subject);
+        self.lifetimes.remove(message.seq);
+        self.overdue.remove(&message.seq);
+        if self.schedules.of(subject) == Some(message.seq) {
+            self.schedules.cancel(subject);
+        }
+        for id in self.consumers.matching(subject) {
             let Some(consumer) = self.consumers.by_id.get_mut(&id) else { continue };
             consumer.logged.iter_mut().for_each(|progress| _ = progress.forget(message.seq, &mut ()));
             if let (Some(view), Some(news)) = (&mut consumer.view, &mut self.news)
@@ -70,18 +76,6 @@ impl Stream {
         Ok(())
     }
 
-    /// Enforces `max_age` and the duplicate window, by the log's time.
-    pub(super) fn expire(&mut self) -> io::Result<()> {
-        self.ids.expire(self.time.saturating_sub(self.config().duplicate_window));
-        if self.config().max_age > 0 {
-            let cutoff = self.time.saturating_sub(self.config().max_age);
-            while let Some(oldest) = self.oldest()?.filter(|oldest| oldest.time <= cutoff) {
-                self.remove(oldest, Cause::Limit);
-            }
-        }
-        Ok(())
-    }
-
     pub(super) fn delete(&mut self, seq: u64, erase: bool) -> io::Result<()> {
         let Some(message) = self.log.locate(seq)? else { return Ok(()) };
         if !erase {
@@ -89,7 +83,26 @@ impl Stream {
             return Ok(());
         }
         self.withdraw(message, Cause::Limit);
-        self.log.erase(seq).inspect_err(|_| self.doubt_backlogs())
+        let outcome = self.log.erase(seq);
+        let is_full = outcome.as_ref().is_err_and(fs::is_full);
+        if let Some(news) = &mut self.news {
+            news.erasure_failed = is_full;
+        }
+        if !is_full {
+            return outcome.inspect_err(|_| self.doubt_backlogs());
+        }
+        // Waiting for room would hold up the removals that make it.
+        if let Some(message) = self.log.locate(seq)? {
+            self.log.remove(message);
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget_times_of_missing(&mut self) {
+        let log = &self.log;
+        self.lifetimes.retain(|seq| log.contains(seq));
+        self.schedules.retain(|seq| log.contains(seq));
+        self.overdue.retain(|&seq| log.contains(seq));
     }
 
     fn doubt_backlogs(&mut self) {
@@ -106,6 +119,7 @@ impl Stream {
             self.log.clear();
             self.log.skip_to(below - 1);
             self.was_purged = true;
+            self.forget_times_of_missing();
             self.doubt_backlogs();
         }
         let mut from = 0;

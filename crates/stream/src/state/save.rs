@@ -1,6 +1,7 @@
 //! A stream's checkpoint.
 
 use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use gannet_store::{Disk, GroupCheckpoint, GroupId, MessageLog, Recovery, decode,
 use serde::{Deserialize, Serialize};
 
 use super::ids::{IDS_PART, Ids};
+use super::timed::{LIFETIMES_PART, Lifetimes, Schedules};
 use super::{Progress, Stream};
 use crate::op::{ConsumerDefinition, Definition};
 
@@ -25,17 +27,25 @@ struct Head<'a> {
     time: i64,
     was_purged: bool,
     lost: Cow<'a, [u64]>,
+    schedules: Cow<'a, Schedules>,
+    overdue: Cow<'a, BTreeSet<u64>>,
+    sourced: Cow<'a, BTreeMap<String, (u64, String)>>,
+    is_restoring: bool,
 }
 
 impl Stream {
     /// Hands over what changed since the last call. The head starts with `prefix`, which is the owner's.
     pub fn save(&mut self, prefix: Vec<u8>) -> io::Result<GroupCheckpoint> {
         self.mind_losses();
-        let is_bloated =
-            self.saved_bytes > 2 * (self.log.saved_size() + self.ids.saved_size() + PART_OVERHEAD);
+        let is_bloated = self.saved_bytes
+            > 2 * (self.log.saved_size()
+                + self.ids.saved_size()
+                + self.lifetimes.saved_size()
+                + PART_OVERHEAD);
         let saved = self.log.save(is_bloated)?;
         let mut parts = saved.parts;
         parts.extend(self.ids.save(saved.is_whole));
+        parts.extend(self.lifetimes.save(saved.is_whole));
         let earlier = if saved.is_whole { 0 } else { self.saved_bytes };
         self.saved_bytes = earlier + parts.iter().map(|part| part.len() + PART_OVERHEAD).sum::<usize>();
 
@@ -51,6 +61,10 @@ impl Stream {
             time: self.time,
             was_purged: self.was_purged,
             lost: Cow::Borrowed(&self.lost),
+            schedules: Cow::Borrowed(&self.schedules),
+            overdue: Cow::Borrowed(&self.overdue),
+            sourced: Cow::Borrowed(&self.sourced),
+            is_restoring: self.is_restoring,
         };
         let (group, head) = (self.log.group(), encode_onto(&head, prefix));
         Ok(GroupCheckpoint { group, head, parts, replaces_parts: saved.is_whole, files: saved.files })
@@ -65,10 +79,14 @@ impl Stream {
     ) -> io::Result<Self> {
         let head: Head<'_> = decode(head)?;
         let expired = head.time.saturating_sub(head.definition.config.duplicate_window);
-        let (mut ids, mut saved_bytes) = (Ids::default(), 0);
+        let (mut ids, mut lifetimes, mut saved_bytes) = (Ids::default(), Lifetimes::default(), 0);
         let log = MessageLog::restore(disk, recovery, group, &head.messages, |part| {
             saved_bytes += part.len() + PART_OVERHEAD;
-            part.strip_prefix(&[IDS_PART]).map_or(Ok(()), |part| ids.load(part, expired))
+            match part {
+                [IDS_PART, part @ ..] => ids.load(part, expired),
+                [LIFETIMES_PART, part @ ..] => lifetimes.load(part),
+                _ => Ok(()),
+            }
         })?;
         let mut stream = Self {
             definition: head.definition.into_owned(),
@@ -77,9 +95,15 @@ impl Stream {
             time: head.time,
             was_purged: head.was_purged,
             lost: head.lost.into_owned(),
+            lifetimes,
+            schedules: head.schedules.into_owned(),
+            overdue: head.overdue.into_owned(),
+            sourced: head.sourced.into_owned(),
+            is_restoring: head.is_restoring,
             saved_bytes,
-            ..Self::with_log(log)
+            ..Self::new(log)
         };
+        stream.forget_times_of_missing();
         stream.consumers.last_id = head.last_consumer_id;
         for (definition, progress) in head.consumers {
             stream.consumers.insert(definition.into_owned(), Some(progress.into_owned()), None);

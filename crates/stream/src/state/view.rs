@@ -26,7 +26,12 @@ pub(crate) struct Deadlines {
 
 impl Deadlines {
     fn new(config: &ConsumerConfig, progress: &Progress) -> Self {
-        let waits = if config.backoff.is_empty() { vec![config.ack_wait] } else { config.backoff.clone() };
+        let waits = match config.ack_policy {
+            // Nothing comes again by itself: its reader resets the consumer.
+            AckPolicy::FlowControl => vec![i64::MAX],
+            _ if config.backoff.is_empty() => vec![config.ack_wait],
+            _ => config.backoff.clone(),
+        };
         let mut deadlines =
             Self { waits, max_deliver: limit(config.max_deliver).unwrap_or(u64::MAX), ..Self::default() };
         progress.unacked.iter().for_each(|(&seq, &unacked)| deadlines.changed(seq, None, Some(unacked)));

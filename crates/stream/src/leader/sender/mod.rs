@@ -1,9 +1,11 @@
 //! Sending a consumer's messages: what is next, whether it may go now, and when to look again.
 
+mod priority;
 mod pull;
 mod push;
 
-use std::io::{self, Write};
+use std::collections::BTreeSet;
+use std::io;
 
 use gannet_schema::{
     ConsumerConfig, Event, MILLISECOND, ReplayPolicy, Reply, SECOND, StreamConfig, Timestamp,
@@ -19,6 +21,7 @@ use crate::headers::Block;
 use crate::op::{ConsumerId, Op, Step};
 use crate::state::{Consumer, View};
 use crate::{Stream, limit};
+use priority::Pin;
 use pull::Pulls;
 use push::Push;
 
@@ -32,6 +35,7 @@ const INACTIVITY_GRACE: i64 = 250 * MILLISECOND;
 /// What only the leader knows of a consumer.
 pub(super) struct Sender {
     pulls: Pulls,
+    pin: Option<Pin>,
     push: Push,
     /// `$JS.ACK.<stream>.<consumer>.`, and behind it the last delivery's numbers.
     ack_subject: Vec<u8>,
@@ -59,12 +63,14 @@ struct Replay {
 }
 
 impl Sender {
-    pub fn new(stream: &Stream, config: &ConsumerConfig, now: i64) -> Self {
-        let ack_subject = format!("$JS.ACK.{}.{}.", stream.config().name, config.name).into_bytes();
+    pub fn new(stream: &Stream, config: &ConsumerConfig, scope: &str, now: i64) -> Self {
+        let names = format!("{scope}{}.{}.", stream.config().name, config.name);
+        let ack_subject = format!("$JS.ACK.{names}").into_bytes();
         let replay = Replay { through: stream.log.last_seq(), offset: None };
         Self {
             pulls: Pulls::default(),
-            push: Push::new(now),
+            pin: None,
+            push: Push::new(format!("$JS.FC.{names}"), now),
             ack_prefix_len: ack_subject.len(),
             ack_subject,
             sample_percent: 0,
@@ -84,6 +90,12 @@ impl Sender {
         (self.sample_percent, self.active_at) = (config.sample_percent(), out.now());
         self.push.doubt_binding();
         self.announce_pause(stream, config, out);
+    }
+
+    /// Follows a reset of the consumer.
+    pub fn forget_deliveries(&mut self) {
+        (self.last_delivery, self.last_ack, self.maybe_delivered_through) = (None, None, 0);
+        self.push.restart_flow_control();
     }
 
     fn announce_pause(&mut self, stream: &str, config: &ConsumerConfig, out: &mut impl Outlet) {
@@ -187,7 +199,7 @@ impl Leader {
     fn retire(&mut self, stream: &mut Stream, out: &mut impl Outlet, id: ConsumerId) -> i64 {
         let name = stream.consumers.by_id.get(&id).map(|consumer| consumer.config().name.clone());
         if let Some(name) = name.filter(|name| !self.consumers_in_flight.contains(name))
-            && let Ok(change) = self.delete_consumer(stream, name)
+            && let Ok(change) = self.delete_consumer(stream, &name)
         {
             self.conclude(
                 stream,
@@ -210,6 +222,7 @@ impl<O: Outlet> Serving<'_, O> {
     fn run(&mut self) -> i64 {
         self.sender.announce_pause(&self.stream.name, self.config, self.out);
         self.give_up_on_due();
+        self.expire_pin();
         let stop = self.send_all().unwrap_or_else(|error| {
             log::error!(
                 "JetStream consumer '{} > {}' cannot read its stream, and will try again: {error}",
@@ -218,16 +231,17 @@ impl<O: Outlet> Serving<'_, O> {
             );
             Stop::Until(self.now + SECOND)
         });
-        let first_due =
-            |set: &std::collections::BTreeSet<(i64, u64)>| set.first().map_or(i64::MAX, |&(due, _)| due);
+        let first_due = |set: &BTreeSet<(i64, u64)>| set.first().map_or(i64::MAX, |&(due, _)| due);
         let resumes = match stop {
             Stop::Drained | Stop::AtMaxAckPending => first_due(&self.view.deadlines.redeliveries),
             Stop::Paused => self.sender.pause.map_or(self.now, |until| until.0),
             Stop::NoReceiver => i64::MAX,
             Stop::Until(time) => time,
         };
-        let attends = if self.config.is_push() { self.beat() } else { self.attend_to_pulls(stop) };
-        resumes.min(attends).min(first_due(&self.view.deadlines.last_chances))
+        let attends =
+            if self.config.is_push() { self.attend_to_push(stop) } else { self.attend_to_pulls(stop) };
+        let unpins = self.sender.pin.as_ref().map_or(i64::MAX, |pin| pin.expires);
+        resumes.min(attends).min(unpins).min(first_due(&self.view.deadlines.last_chances))
     }
 
     fn give_up_on_due(&mut self) {
@@ -251,9 +265,8 @@ impl<O: Outlet> Serving<'_, O> {
         }
         let mut sent = 0;
         while sent < TURN_BYTES {
-            if let Some(stop) =
-                if self.config.is_push() { self.push_obstacle() } else { self.pull_obstacle() }
-            {
+            let obstacle = if self.config.is_push() { self.push_obstacle() } else { self.pull_obstacle()? };
+            if let Some(stop) = obstacle {
                 return Ok(stop);
             }
             match self.next()? {
@@ -289,7 +302,9 @@ impl<O: Outlet> Serving<'_, O> {
         // Reading ahead pays if most of what follows is for this consumer, and is wanted now.
         let is_dense =
             deliveries == 1 && backlog.saturating_mul(8) >= self.log.last_seq().saturating_sub(seq);
-        let wanted = if self.config.is_push() { usize::MAX } else { self.sender.pulls.first_wants().max(32) };
+        let wanted =
+            if self.config.is_push() { usize::MAX } else { self.sender.pulls.chosen_wants().max(32) };
+        self.pin_chosen();
         let Some(record) = self.log.read(seq, if is_dense { wanted } else { 0 })? else {
             self.pass_over(seq);
             return Ok(Ok(1));
@@ -297,19 +312,23 @@ impl<O: Outlet> Serving<'_, O> {
         if let Some(due) = self.sender.replay_due(&record, self.now) {
             return Ok(Err(Stop::Until(due)));
         }
-        let Sender { ack_subject, ack_prefix_len, pulls, push, .. } = &mut *self.sender;
+        let Sender { ack_subject, ack_prefix_len, pulls, pin, push, .. } = &mut *self.sender;
         ack_subject.truncate(*ack_prefix_len);
         for number in [deliveries, seq, consumer_seq, record.time as u64, backlog] {
-            ack_subject.write_all(itoa::Buffer::new().format(number).as_bytes())?;
+            ack_subject.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
             ack_subject.push(b'.');
         }
         let reply = &ack_subject[..ack_subject.len() - 1];
         let mut message =
             Message { subject: record.subject, reply, headers: record.headers, payload: record.payload };
-        if self.config.headers_only {
-            let headers = Block::extending(record.headers, self.scratch)
-                .with_number("Nats-Msg-Size", record.payload.len());
-            (message.headers, message.payload) = (headers.finish(), b"");
+        if self.config.headers_only || pin.is_some() {
+            let mut headers = Block::extending(record.headers, self.scratch);
+            if self.config.headers_only {
+                (headers, message.payload) =
+                    (headers.with_number("Nats-Msg-Size", record.payload.len()), b"");
+            }
+            message.headers =
+                headers.with_any("Nats-Pin-Id", pin.as_ref().map_or(b"", |pin| pin.id.as_bytes())).finish();
         }
         let size = message.subject.len() + reply.len() + message.headers.len() + message.payload.len();
         let listener = if self.config.is_push() {
@@ -317,7 +336,7 @@ impl<O: Outlet> Serving<'_, O> {
             if let Some(due) = push.rate_limited_until(self.config, size, burst, self.now) {
                 return Ok(Err(Stop::Until(due)));
             }
-            push.send(self.out, &self.stream.name, self.config, message, size)
+            push.send(self.out, self.config, message, size)
         } else {
             pulls.send(self.out, message, size)
         };

@@ -1,13 +1,16 @@
 //! Pull requests: taking them, serving them in turn, and ending them.
 
 use std::collections::VecDeque;
+use std::io;
 
 use gannet_reason::{Code, HEADER_NAME, Refusal};
 use gannet_schema::{PullRequest, Status};
 use gannet_wire::Message;
 
+use super::priority::{Claim, Standing};
 use super::{CONGESTION_PAUSE, Sender, Serving, Stop};
 use crate::headers::Block;
+use crate::leader::calls::read_failed;
 use crate::leader::flight::Behind;
 use crate::leader::gets::check_level;
 use crate::leader::{Kept, Leader, Listener, Outlet, Waiter};
@@ -25,6 +28,7 @@ struct Pull {
     /// When it was last sent anything.
     heard_at: i64,
     is_congested: bool,
+    claim: Claim,
 }
 
 impl Pull {
@@ -50,16 +54,30 @@ impl Pull {
 
 /// The pulls that wait, the next to be served first.
 #[derive(Default)]
-pub(super) struct Pulls(VecDeque<Pull>);
+pub(super) struct Pulls {
+    queue: VecDeque<Pull>,
+    /// The place of the one that gets the next message.
+    chosen: usize,
+}
 
 impl Pulls {
-    pub fn first_wants(&self) -> usize {
-        self.0.front().map_or(0, |pull| pull.messages_left as usize)
+    pub fn chosen_wants(&self) -> usize {
+        self.queue.get(self.chosen).map_or(0, |pull| pull.messages_left as usize)
     }
 
-    /// Gives the message to the first pull, which then goes to the back.
+    pub fn chosen_claim(&mut self) -> Option<&mut Claim> {
+        self.queue.get_mut(self.chosen).map(|pull| &mut pull.claim)
+    }
+
+    /// Puts a pull behind the others of its priority.
+    fn enqueue(&mut self, pull: Pull) {
+        let place = self.queue.partition_point(|other| other.claim.priority <= pull.claim.priority);
+        self.queue.insert(place, pull);
+    }
+
+    /// Gives the message to the chosen pull, which then goes to the back.
     pub fn send(&mut self, out: &mut impl Outlet, message: Message<'_>, size: usize) -> Listener {
-        let Some(mut pull) = self.0.pop_front() else { return Listener::Nobody };
+        let Some(mut pull) = self.queue.remove(self.chosen) else { return Listener::Nobody };
         if let Some(left) = pull.bytes_left.filter(|&left| size as u64 > left) {
             let refusal = Refusal::new(Code::BadRequest)
                 .cause("the next message is larger than what is left of the pull");
@@ -77,7 +95,7 @@ impl Pulls {
         match (listener, pull.messages_left, pull.bytes_left) {
             (Listener::Nobody, ..) | (_, _, Some(0)) | (_, 0, None) => {}
             (_, 0, Some(_)) => pull.end(out, "409 Batch Completed", None),
-            _ => self.0.push_back(pull),
+            _ => self.enqueue(pull),
         }
         listener
     }
@@ -86,12 +104,12 @@ impl Pulls {
 impl Sender {
     /// How many pulls wait. Those whose clients have gone are dropped.
     pub fn count_pulls(&mut self, out: &mut impl Outlet) -> u64 {
-        self.pulls.0.retain(|pull| out.listener(&pull.reply) != Listener::Nobody);
-        self.pulls.0.len() as u64
+        self.pulls.queue.retain(|pull| out.listener(&pull.reply) != Listener::Nobody);
+        self.pulls.queue.len() as u64
     }
 
     pub fn dismiss_pulls(&mut self, out: &mut impl Outlet, status: &str) {
-        for pull in self.pulls.0.drain(..) {
+        for pull in self.pulls.queue.drain(..) {
             out.reply(&pull.reply, Block::status(status, &mut Vec::new()).finish(), b"");
         }
     }
@@ -111,7 +129,7 @@ impl Leader {
         }
         // One that will not wait must see the publishes before it, and none should get what has aged out.
         let is_impatient = message.payload.windows(7).any(|word| word.eq_ignore_ascii_case(b"no_wait"));
-        if (is_impatient || stream.config().max_age > 0) && self.check_answers().is_ok() {
+        if (is_impatient || stream.may_expire()) && self.check_answers().is_ok() {
             self.after(stream, out, Behind::Changes, Waiter::Pull(id, Kept::new(message)));
         } else {
             self.take_pull(stream, out, id, message);
@@ -141,6 +159,7 @@ impl<O: Outlet> Serving<'_, O> {
         let request = PullRequest::parse(message.payload, self.config)?;
         self.sender.active_at = self.now;
         let pull = Pull {
+            claim: self.claim(&request)?,
             reply: message.reply.into(),
             messages_left: request.batch as u64,
             bytes_left: limit(request.max_bytes),
@@ -155,8 +174,8 @@ impl<O: Outlet> Serving<'_, O> {
             return Ok(());
         }
         let most = limit(self.config.max_waiting).unwrap_or(1);
-        if (self.sender.pulls.0.len() as u64) < most || self.sender.count_pulls(self.out) < most {
-            self.sender.pulls.0.push_back(pull);
+        if (self.sender.pulls.queue.len() as u64) < most || self.sender.count_pulls(self.out) < most {
+            self.sender.pulls.enqueue(pull);
         } else if pull.heartbeat.is_none() {
             // One with heartbeats gets no answer, as from nats-server: its client would ask again at once.
             let refusal = Refusal::new(Code::BadRequest).cause("too many pulls wait on this consumer").limit(
@@ -176,11 +195,10 @@ impl<O: Outlet> Serving<'_, O> {
     /// Ends a pull that will not wait if there is nothing for it. True if it did.
     fn turn_away(&mut self, pull: &Pull) -> Result<bool, Status> {
         let backlog = self.view.backlog(self.log, self.filter);
-        let backlog = backlog
-            .map_err(|error| Status::new(500, "Internal Error", crate::leader::calls::read_failed(error)))?;
+        let backlog = backlog.map_err(|error| Status::new(500, "Internal Error", read_failed(error)))?;
         self.sender.count_pulls(self.out);
         let claimed =
-            self.sender.pulls.0.iter().fold(0, |sum: u64, pull| sum.saturating_add(pull.messages_left));
+            self.sender.pulls.queue.iter().fold(0, |sum: u64, pull| sum.saturating_add(pull.messages_left));
         let due = self
             .view
             .deadlines
@@ -202,27 +220,33 @@ impl<O: Outlet> Serving<'_, O> {
         Ok(true)
     }
 
-    /// Brings a pull that can take a message to the front, if there is one.
-    pub(super) fn pull_obstacle(&mut self) -> Option<Stop> {
-        let pulls = &mut self.sender.pulls.0;
-        let mut stop = Stop::NoReceiver;
-        for _ in 0..pulls.len() {
-            let pull = &mut pulls[0];
+    /// Chooses the first pull that can take a message, or says why none can.
+    pub(super) fn pull_obstacle(&mut self) -> io::Result<Option<Stop>> {
+        let (mut stop, mut place) = (Stop::NoReceiver, 0);
+        while let Some(pull) = self.sender.pulls.queue.get_mut(place) {
             pull.is_congested = pull.is_congested && self.out.listener(&pull.reply) == Listener::Congested;
-            if pull.is_congested {
-                stop = Stop::Until(self.now + CONGESTION_PAUSE);
-            } else if !pull.has_expired(self.now) {
-                return None;
+            match pull.claim.standing(self.sender.pin.as_ref(), self.view, self.log, self.filter)? {
+                Standing::Void => {
+                    pull.end(self.out, "423 Nats-Wrong-Pin-Id", None);
+                    self.sender.pulls.queue.remove(place);
+                    continue;
+                }
+                Standing::Served if pull.is_congested => stop = Stop::Until(self.now + CONGESTION_PAUSE),
+                Standing::Served if !pull.has_expired(self.now) => {
+                    self.sender.pulls.chosen = place;
+                    return Ok(None);
+                }
+                Standing::Served | Standing::Waiting => {}
             }
-            pulls.rotate_left(1);
+            place += 1;
         }
-        Some(stop)
+        Ok(Some(stop))
     }
 
     /// Ends the pulls whose time is up and sends heartbeats. Returns when that is next due.
     pub(super) fn attend_to_pulls(&mut self, stop: Stop) -> i64 {
-        let (mut pulls, mut due) = (std::mem::take(&mut self.sender.pulls.0), i64::MAX);
-        let is_at_end = matches!(stop, Stop::Drained | Stop::Paused);
+        let (mut pulls, mut due) = (std::mem::take(&mut self.sender.pulls.queue), i64::MAX);
+        let is_at_end = matches!(stop, Stop::Drained | Stop::Paused | Stop::NoReceiver);
         pulls.retain_mut(|pull| {
             let status = match () {
                 _ if pull.has_expired(self.now) => "408 Request Timeout",
@@ -241,7 +265,7 @@ impl<O: Outlet> Serving<'_, O> {
             self.sender.active_at = self.now;
             false
         });
-        self.sender.pulls.0 = pulls;
+        self.sender.pulls.queue = pulls;
         due
     }
 
@@ -272,7 +296,11 @@ impl<O: Outlet> Serving<'_, O> {
                 unacked,
             );
             Some(refusal.fix("acknowledge them, or raise max_ack_pending"))
-        } else if !self.filter.is_all() && !self.config.filters().iter().any(overlaps) {
+        } else if !self.filter.is_all()
+            && self.stream.origins().next().is_none()
+            && self.stream.subject_transform.is_none()
+            && !self.config.filters().iter().any(overlaps)
+        {
             let (filters, subjects) = (self.config.filters().join(", "), self.stream.subjects.join(", "));
             let cause =
                 format!("the consumer's filter {filters} matches none of the stream's subjects {subjects}");

@@ -1,12 +1,12 @@
 //! Push delivery: who listens, flow control, the rate limit and heartbeats.
 
-use gannet_schema::{ConsumerConfig, SECOND};
+use gannet_schema::{AckPolicy, ConsumerConfig, SECOND};
 use gannet_wire::Message;
 
 use super::{CONGESTION_PAUSE, Serving, Stop};
 use crate::Stream;
+use crate::generated_name;
 use crate::headers::Block;
-use crate::leader::consumer_calls::generated_name;
 use crate::leader::{Leader, Listener, Outlet};
 use crate::op::ConsumerId;
 
@@ -21,6 +21,8 @@ pub(super) struct Push {
     is_congested: bool,
     /// When the client was last sent anything.
     heard_at: i64,
+    /// What the reply subjects of flow control requests start with.
+    request_prefix: String,
     window: usize,
     unconfirmed: usize,
     /// The reply subject of the open flow control request, and the bytes that its answer confirms.
@@ -30,8 +32,9 @@ pub(super) struct Push {
 }
 
 impl Push {
-    pub fn new(now: i64) -> Self {
+    pub fn new(request_prefix: String, now: i64) -> Self {
         Self {
+            request_prefix,
             is_bound: None,
             was_bound: false,
             is_congested: false,
@@ -70,7 +73,6 @@ impl Push {
     pub fn send(
         &mut self,
         out: &mut impl Outlet,
-        stream: &str,
         config: &ConsumerConfig,
         message: Message<'_>,
         size: usize,
@@ -82,15 +84,31 @@ impl Push {
             self.is_bound = Some(false);
         } else if config.flow_control {
             self.unconfirmed += size;
-            if self.request.is_none() && self.unconfirmed > self.window / 2 {
-                let reply = format!("$JS.FC.{stream}.{}.{}", config.name, &generated_name(out.random())[..4])
-                    .into_bytes();
-                let headers = b"NATS/1.0 100 FlowControl Request\r\n\r\n";
-                out.deliver(to, group, Message { subject: to, reply: &reply, headers, payload: b"" });
-                self.request = Some((reply, self.unconfirmed));
+            if self.unconfirmed > self.window / 2 {
+                self.request_confirmation(out, config);
             }
         }
         listener
+    }
+
+    /// Sends a flow control request, unless one is open.
+    fn request_confirmation(&mut self, out: &mut impl Outlet, config: &ConsumerConfig) {
+        if self.request.is_none() {
+            let reply = [&self.request_prefix, &generated_name(out.random())[..4]].concat().into_bytes();
+            let (to, headers) =
+                (config.deliver_subject.as_bytes(), b"NATS/1.0 100 FlowControl Request\r\n\r\n");
+            out.deliver(
+                to,
+                config.deliver_group.as_bytes(),
+                Message { subject: to, reply: &reply, headers, payload: b"" },
+            );
+            self.request = Some((reply, self.unconfirmed));
+        }
+    }
+
+    /// A new client has seen neither the open request nor what it was to confirm.
+    pub fn restart_flow_control(&mut self) {
+        (self.request, self.unconfirmed) = (None, 0);
     }
 }
 
@@ -101,16 +119,22 @@ impl Leader {
         stream: &mut Stream,
         out: &mut impl Outlet,
         id: ConsumerId,
-        subject: &[u8],
+        message: Message<'_>,
     ) {
-        let Some(push) = self.senders.get_mut(&id).map(|sender| &mut sender.push) else { return };
-        if let Some((_, confirmed)) = push.request.take_if(|(reply, _)| reply == subject) {
-            push.unconfirmed -= confirmed;
-            push.window = LARGEST_WINDOW.min(2 * push.window);
-            // What is left may still fill the window, and then nothing would ask for the next answer.
-            push.unconfirmed = push.unconfirmed.min(push.window);
-            self.serve(stream, out, id);
+        let Some(mut serving) = self.serving(stream, out, id) else { return };
+        let push = &mut serving.sender.push;
+        let Some((_, confirmed)) = push.request.take_if(|(reply, _)| reply == message.subject) else {
+            return;
+        };
+        push.window = LARGEST_WINDOW.min(2 * push.window);
+        // What is left may still fill the window, and then nothing would ask for the next answer.
+        push.unconfirmed = (push.unconfirmed - confirmed).min(push.window);
+        let last = gannet_wire::headers::get(message.headers, "Nats-Last-Stream")
+            .and_then(|last| str::from_utf8(last).ok()?.parse().ok());
+        if let Some(seq) = last.filter(|_| serving.config.ack_policy == AckPolicy::FlowControl) {
+            serving.acknowledge(seq);
         }
+        self.serve(stream, out, id);
     }
 
     /// Takes note that a subscription to the consumer's `deliver_subject` may have come or gone.
@@ -127,8 +151,8 @@ impl<O: Outlet> Serving<'_, O> {
             self.out.is_bound(config.deliver_subject.as_bytes(), config.deliver_group.as_bytes())
         });
         if std::mem::replace(&mut push.was_bound, is_bound) != is_bound {
-            // A new client has seen neither the request nor what it was to confirm.
-            (push.request, push.unconfirmed, push.heard_at) = (None, 0, self.now);
+            push.restart_flow_control();
+            push.heard_at = self.now;
             self.sender.active_at = self.now;
         }
         is_bound
@@ -144,8 +168,13 @@ impl<O: Outlet> Serving<'_, O> {
         push.is_congested.then_some(Stop::Until(self.now + CONGESTION_PAUSE))
     }
 
-    /// Sends a heartbeat if one is due, and returns when the next is.
-    pub(super) fn beat(&mut self) -> i64 {
+    /// Asks for acks and sends a heartbeat if they are due. Returns when the next is.
+    pub(super) fn attend_to_push(&mut self, stop: Stop) -> i64 {
+        let awaits_confirmation =
+            self.config.ack_policy == AckPolicy::FlowControl && !self.view.progress.unacked.is_empty();
+        if awaits_confirmation && stop == Stop::AtMaxAckPending {
+            self.sender.push.request_confirmation(self.out, self.config);
+        }
         let interval = self.config.idle_heartbeat;
         if interval <= 0 || !self.is_bound() {
             return i64::MAX;
@@ -153,6 +182,9 @@ impl<O: Outlet> Serving<'_, O> {
         if self.sender.push.heard_at.saturating_add(interval) <= self.now {
             self.sender.push.heard_at = self.now;
             self.send_heartbeat(self.config.deliver_subject.as_bytes());
+            if awaits_confirmation {
+                self.sender.push.request_confirmation(self.out, self.config);
+            }
         }
         self.sender.push.heard_at.saturating_add(interval)
     }

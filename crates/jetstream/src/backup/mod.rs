@@ -1,0 +1,146 @@
+//! Snapshots and restores. Each has a thread of its own, which visits the stream a piece at a time.
+
+mod restore;
+mod snapshot;
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use gannet_formats::api::{BackupAdvisory, BackupEvent};
+use gannet_reason::{Code, Refusal};
+use gannet_router::{Batch, Inbox, InboxHandle, InternalSubscription, Publisher};
+use gannet_schema::Timestamp;
+use gannet_store::GroupId;
+use gannet_stream::Stream;
+
+use crate::catalog::Asker;
+use crate::context::Context;
+use crate::tenant::unique_id;
+pub(crate) use restore::start_restore;
+pub(crate) use snapshot::start_snapshot;
+
+const MOST_TRANSFERS: usize = 32;
+/// How much of a stream is copied in one visit.
+const PIECE: usize = 1 << 20;
+/// The batches that may wait for a transfer's thread. A client sends a chunk and waits for its answer.
+const MOST_BATCHES: usize = 64;
+/// How soon a transfer notices that the server has stopped.
+const POLL: Duration = Duration::from_millis(100);
+
+struct Door(mpsc::SyncSender<Batch>);
+
+impl Inbox for Door {
+    fn accept(&self, batch: Batch, _: &mut Publisher) {
+        // What is dropped here shows as a stall, or as an archive that is cut short.
+        _ = self.0.try_send(batch);
+    }
+
+    fn is_congested(&self) -> bool {
+        false
+    }
+
+    fn interest_changed(&self, _tag: u64) {}
+}
+
+/// One snapshot or restore under way.
+struct Transfer {
+    context: Arc<Context>,
+    asker: Asker,
+    stream: String,
+    group: GroupId,
+    id: String,
+    started: Timestamp,
+    publisher: Publisher,
+}
+
+impl Transfer {
+    fn spawn(
+        context: &Arc<Context>,
+        asker: &Asker,
+        stream: &str,
+        group: GroupId,
+        body: impl FnOnce(Self) + Send + 'static,
+    ) -> Result<(), Refusal> {
+        let running = context.transfers.fetch_add(1, Ordering::Relaxed);
+        let transfer = Self {
+            context: context.clone(),
+            asker: asker.clone(),
+            stream: stream.to_owned(),
+            group,
+            id: unique_id(),
+            started: Timestamp(crate::now()),
+            publisher: context.router.publisher(),
+        };
+        let busy = || Refusal::new(Code::StreamTooManyRequests).fix("try again when another has ended");
+        if running >= MOST_TRANSFERS {
+            return Err(busy().cause("too many snapshots and restores are under way").limit(
+                "transfers",
+                MOST_TRANSFERS as u64,
+                running as u64,
+            ));
+        }
+        let spawned = std::thread::Builder::new().name("js-backup".to_owned()).spawn(|| body(transfer));
+        spawned.map(drop).map_err(|error| busy().cause(format_args!("no thread could be started: {error}")))
+    }
+
+    fn listen(&self, filter: &str) -> ((InboxHandle, InternalSubscription), mpsc::Receiver<Batch>) {
+        let (sender, batches) = mpsc::sync_channel(MOST_BATCHES);
+        let inbox = self.context.router.register_inbox(Arc::new(Door(sender)));
+        let subscription = self.asker.tenant.account.subscribe(filter.as_bytes(), &[], &inbox, 0);
+        ((inbox, subscription), batches)
+    }
+
+    /// Runs `look` on the stream's thread, and waits for it.
+    fn visit<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Stream) -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let (sender, answer) = mpsc::channel();
+        self.context.inspect(self.group, move |stream| _ = sender.send(look(stream)));
+        loop {
+            match answer.recv_timeout(POLL) {
+                Ok(answer) => return Ok(answer),
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Err("the stream was deleted".to_owned()),
+                Err(_) if self.context.is_closed.load(Ordering::Acquire) => {
+                    return Err("the server is stopping".to_owned());
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn send(&mut self, to: &[u8], headers: &[u8], payload: &[u8]) {
+        self.asker.tenant.reply(&mut self.publisher, to, headers, payload);
+        self.publisher.flush();
+    }
+
+    fn answer(&mut self, answer: Result<Vec<u8>, Refusal>) {
+        self.asker.answer(&mut self.publisher, answer);
+        self.publisher.flush();
+    }
+
+    fn announce(&mut self, event: BackupEvent<'_>) {
+        let (tenant, timestamp) = (self.asker.tenant.clone(), Timestamp(crate::now()));
+        let advisory = BackupAdvisory {
+            id: &unique_id(),
+            timestamp,
+            stream: &self.stream,
+            event,
+            client: tenant.client(),
+            domain: &tenant.settings.domain,
+        };
+        let (subject, payload) = (advisory.subject(), advisory.payload());
+        self.send(subject.as_bytes(), b"", &payload);
+    }
+
+    fn label(&self) -> String {
+        format!("{} > {}", self.asker.tenant.name(), self.stream)
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        self.context.transfers.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,176 @@
+//! Sends a stream to a client as an archive.
+
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use gannet_formats::api::{self, BackupEvent, SnapshotRequest, SnapshotStarted};
+use gannet_formats::{Consumer, Delivery, Position, Progress, Writer};
+use gannet_reason::{Code, Refusal};
+use gannet_router::{Batch, Message};
+use gannet_schema::{StreamState, Timestamp};
+use gannet_store::GroupId;
+use gannet_stream::{OwnedRecord, Place, SavedConsumer};
+
+use super::{PIECE, Transfer};
+use crate::catalog::Asker;
+use crate::context::Context;
+
+/// Why a snapshot has ended early: the headers that tell its client, and a text for the advisory.
+struct Failure(Vec<u8>, String);
+
+impl<E: std::fmt::Display> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(api::end_failed(&error.to_string()), error.to_string())
+    }
+}
+
+pub(crate) fn start_snapshot(
+    context: &Arc<Context>,
+    asker: &Asker,
+    stream: &str,
+    group: GroupId,
+    request: SnapshotRequest,
+) -> Result<(), Refusal> {
+    if request.deliver_subject.starts_with("$JS.") {
+        let refusal = Refusal::new(Code::SnapshotDeliverSubjectInvalid)
+            .cause("subjects under $JS are the server's own");
+        return Err(refusal.fix("set deliver_subject to an inbox"));
+    }
+    Transfer::spawn(context, asker, stream, group, move |transfer| run(transfer, &request))
+}
+
+fn run(mut transfer: Transfer, request: &SnapshotRequest) {
+    let with_consumers = !request.no_consumers;
+    let found = transfer.visit(move |stream| {
+        (stream.info("", crate::now()), if with_consumers { stream.export_consumers() } else { Vec::new() })
+    });
+    let (info, consumers) = match found {
+        Ok(found) => found,
+        Err(problem) => {
+            return transfer.answer(Err(Refusal::new(Code::StreamSnapshot).detail(&problem).cause(problem)));
+        }
+    };
+    let (_listening, acks) =
+        transfer.listen(&format!("$JS.SNAPSHOT.ACK.{}.{}.*.*", transfer.stream, transfer.id));
+    transfer
+        .answer(Ok(transfer.asker.kind.ok(&SnapshotStarted { config: &info.config, state: &info.state })));
+    transfer.announce(BackupEvent::SnapshotCreate { state: &info.state });
+    log::info!("Starting snapshot for stream '{}'", transfer.label());
+
+    let mut sender = Sender { transfer, request, acks, sent: 0, acked: 0 };
+    let outcome =
+        sender.send_all(StreamState { consumer_count: consumers.len() as u64, ..info.state }, consumers);
+    let Failure(end, error) = outcome.err().unwrap_or(Failure(api::END_COMPLETE.to_vec(), String::new()));
+    let mut transfer = sender.transfer;
+    transfer.send(request.deliver_subject.as_bytes(), &end, b"");
+    transfer.announce(BackupEvent::SnapshotComplete {
+        start: transfer.started,
+        end: Timestamp(crate::now()),
+        error: &error,
+    });
+    match error.as_str() {
+        "" => log::info!("Completed snapshot for stream '{}'", transfer.label()),
+        error => log::warn!("Snapshot of stream '{}' failed: {error}", transfer.label()),
+    }
+}
+
+fn archived(saved: SavedConsumer) -> Consumer {
+    let position = |Place { consumer_seq, stream_seq }| Position { consumer_seq, stream_seq };
+    let exhausted = saved.given_up.iter().map(|&seq| (seq, saved.config.max_deliver.max(1) as u64));
+    let redelivered = saved
+        .unacked
+        .iter()
+        .filter(|(_, unacked)| unacked.deliveries > 1)
+        .map(|(&seq, unacked)| (seq, unacked.deliveries - 1));
+    let progress = Progress {
+        delivered: position(saved.delivered),
+        ack_floor: position(saved.ack_floor),
+        pending: saved
+            .unacked
+            .iter()
+            .map(|(&seq, unacked)| {
+                (seq, Delivery { consumer_seq: unacked.consumer_seq, time: unacked.since })
+            })
+            .collect(),
+        redelivered: redelivered.chain(exhausted).collect(),
+    };
+    Consumer { config: saved.config, created: Timestamp(saved.created), progress }
+}
+
+struct Sender<'a> {
+    transfer: Transfer,
+    request: &'a SnapshotRequest,
+    acks: mpsc::Receiver<Batch>,
+    sent: u64,
+    acked: u64,
+}
+
+impl Sender<'_> {
+    fn send_all(&mut self, state: StreamState, consumers: Vec<SavedConsumer>) -> Result<(), Failure> {
+        // Clients subscribe only once they have the reply.
+        let (asked, to) = (Instant::now(), self.request.deliver_subject.as_bytes());
+        while !self.transfer.publisher.interest(&self.transfer.asker.tenant.account, to).any()
+            && asked.elapsed() < api::INTEREST_WAIT
+        {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let mut writer = Writer::new(&state, self.transfer.started)?;
+        for consumer in consumers {
+            writer.consumer(&archived(consumer))?;
+            self.send_chunks(&mut writer)?;
+        }
+        let (mut from, last) = (state.first_seq, state.last_seq);
+        while !writer.is_finished() {
+            let records = self.transfer.visit(move |stream| stream.export_messages(from, last, PIECE))??;
+            for OwnedRecord { seq, time, subject, headers, payload } in &records {
+                writer.message(gannet_formats::Message {
+                    seq: *seq,
+                    time: *time,
+                    subject,
+                    headers,
+                    payload,
+                })?;
+            }
+            match records.last() {
+                Some(record) => from = record.seq + 1,
+                None => writer.finish()?,
+            }
+            self.send_chunks(&mut writer)?;
+        }
+        Ok(())
+    }
+
+    fn send_chunks(&mut self, writer: &mut Writer) -> Result<(), Failure> {
+        while let Some(chunk) = writer.next_chunk(self.request.chunk_size()) {
+            self.acked += self.acks.try_iter().map(|batch| batch.len() as u64).sum::<u64>();
+            while self.sent >= self.acked + self.request.window_chunks() as u64 {
+                let stalled = |_| {
+                    Failure(
+                        api::END_NO_FLOW_RESPONSE.to_vec(),
+                        "the client has stopped acknowledging chunks".to_owned(),
+                    )
+                };
+                self.acked += self.acks.recv_timeout(api::STALL_TIMEOUT).map_err(stalled)?.len() as u64;
+            }
+            self.sent += 1;
+            let Transfer { publisher, asker, stream, id, .. } = &mut self.transfer;
+            let (to, reply) = (
+                self.request.deliver_subject.as_bytes(),
+                api::ack_subject(stream, id, chunk.len(), self.sent),
+            );
+            let delivery = publisher.publish(
+                &asker.tenant.account,
+                to,
+                Message { subject: to, reply: reply.as_bytes(), headers: b"", payload: &chunk },
+            );
+            publisher.flush();
+            if delivery == gannet_router::Delivery::Nobody {
+                return Err(Failure(
+                    api::END_NO_INTEREST.to_vec(),
+                    "nobody listens on the deliver_subject".to_owned(),
+                ));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,286 @@
+//! The rules that a message must meet, in nats-server's order.
+
+use std::borrow::Cow;
+
+use gannet_reason::{Code, Refusal};
+use gannet_schema::{StreamConfig, Ttl};
+use gannet_store::{Filter, SubjectIndex, record};
+use gannet_wire::Message;
+
+use super::{Origin, Verdict, counter, timed};
+use crate::headers::Directives;
+use crate::leader::{Leader, Outlet};
+use crate::state::IdHash;
+use crate::{MAX_SEQ, Stream, limit};
+
+const MAX_HEADERS: usize = u16::MAX as usize;
+/// The ids that one stream remembers, at about 45 bytes each.
+const MOST_IDS: usize = 200_000_000;
+
+fn store_failed(text: &str) -> Refusal {
+    Refusal::new(Code::StreamStoreFailed).detail(text)
+}
+
+pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(bytes)
+}
+
+/// An expected sequence. One that is no number equals none.
+fn number(value: &[u8]) -> u64 {
+    text(value).parse().unwrap_or(u64::MAX)
+}
+
+pub(super) fn check_size(config: &StreamConfig, message: Message<'_>) -> Result<(), Refusal> {
+    let (headers, size) = (message.headers.len(), message.headers.len() + message.payload.len());
+    if config.sealed {
+        return Err(Code::StreamSealed.into());
+    }
+    if let Some(most) = limit(config.max_msg_size.into()).filter(|&most| size as u64 > most) {
+        return Err(Refusal::new(Code::StreamMessageExceedsMaximum)
+            .cause(format_args!("the message has {size} bytes, {headers} of them in headers"))
+            .limit("max_msg_size", most, size as u64)
+            .fix("send a smaller message, or raise the stream's max_msg_size"));
+    }
+    if headers > MAX_HEADERS {
+        return Err(Refusal::new(Code::StreamHeaderExceedsMaximum)
+            .cause(format_args!("the message has {headers} bytes of headers"))
+            .limit("header size", MAX_HEADERS as u64, headers as u64)
+            .fix("move data from the headers into the payload"));
+    }
+    Ok(())
+}
+
+fn check_fits_a_record(message: Message<'_>) -> Result<(), Refusal> {
+    for (name, most, len) in [
+        ("payload", record::MAX_PAYLOAD, message.payload.len()),
+        ("subject", record::MAX_SUBJECT, message.subject.len()),
+    ] {
+        if len > most {
+            let refusal =
+                store_failed("message too large").cause(format_args!("no stream can hold so long a {name}"));
+            return Err(refusal.limit(name, most as u64, len as u64).fix(format_args!("shorten the {name}")));
+        }
+    }
+    Ok(())
+}
+
+fn check_stream_name(config: &StreamConfig, expected: &[u8]) -> Result<(), Refusal> {
+    if expected.is_empty() || expected == config.name.as_bytes() {
+        return Ok(());
+    }
+    let cause =
+        format!("Nats-Expected-Stream is '{}', but '{}' takes this subject", text(expected), config.name);
+    Err(Refusal::new(Code::StreamNotMatch).cause(cause))
+}
+
+fn check_ttl(config: &StreamConfig, ttl: &[u8]) -> Result<(), Refusal> {
+    match Ttl::parse(ttl)? {
+        Some(_) if !config.allow_msg_ttl => Err(Code::MessageTtlDisabled.into()),
+        _ => Ok(()),
+    }
+}
+
+fn check_rollup(config: &StreamConfig, directives: &Directives<'_>) -> Result<(), Refusal> {
+    let failed =
+        |text: String, fix| Err(Refusal::new(Code::StreamRollupFailed).detail(&text).cause(text).fix(fix));
+    match directives.rollup() {
+        Ok(None) => Ok(()),
+        _ if !config.allow_rollup_hdrs || config.deny_purge => failed(
+            "rollup not permitted".into(),
+            "set the stream's allow_rollup_hdrs, or leave Nats-Rollup out",
+        ),
+        Ok(Some(_)) => Ok(()),
+        Err(value) => {
+            failed(format!("rollup value invalid: {:?}", text(value).to_lowercase()), "give sub or all")
+        }
+    }
+}
+
+impl Leader {
+    /// A header that asks for what the stream does not do is refused, as storing it would hide that.
+    /// A copied message has been through all this where it came from.
+    pub(super) fn check_headers(
+        &self,
+        stream: &mut Stream,
+        out: &impl Outlet,
+        message: Message<'_>,
+        directives: &Directives<'_>,
+        origin: Origin,
+    ) -> Result<(), Verdict> {
+        if !matches!(origin, Origin::Client | Origin::Batch) {
+            return self.check_ids(stream, out, directives);
+        }
+        counter::check_increment(stream.config(), message, directives)?;
+        check_stream_name(stream.config(), directives.expected_stream)?;
+        check_ttl(stream.config(), directives.ttl)?;
+        self.check_sequences(stream, message.subject, directives, origin)?;
+        timed::check_schedule(stream, message.subject, directives, out.now())?;
+        if !directives.source.is_empty() {
+            return Err(Refusal::new(Code::MessageSourceHdrNotAllowed).into());
+        }
+        self.check_ids(stream, out, directives)?;
+        Ok(check_rollup(stream.config(), directives)?)
+    }
+
+    fn check_sequences(
+        &self,
+        stream: &mut Stream,
+        subject: &[u8],
+        directives: &Directives<'_>,
+        origin: Origin,
+    ) -> Result<(), Verdict> {
+        let wrong = |header: &'static str, expected: &[u8], of: &str, actual: u64| {
+            let cause = format!("{header} is {}, but the last sequence of {of} is {actual}", text(expected));
+            Err(Refusal::new(Code::StreamWrongLastSequence).detail(actual).cause(cause).into())
+        };
+        let overtaken = || {
+            let refusal = Refusal::new(Code::StreamWrongLastSequenceConstant)
+                .cause("an earlier message of the batch changes the expected sequence");
+            Verdict::from(refusal.fix("put the expectation on the first message that it concerns"))
+        };
+        if !directives.expected_subject_seq.is_empty() {
+            let subject =
+                if directives.expected_subject.is_empty() { subject } else { directives.expected_subject };
+            let has_wildcards = gannet_subject::has_wildcards(subject);
+            match origin {
+                Origin::Batch if self.ahead.last_of(subject).is_some() => return Err(overtaken()),
+                Origin::Batch => {}
+                _ if (has_wildcards && self.ahead.count > 0) || self.ahead.last_of(subject).is_some() => {
+                    return Err(Verdict::Wait);
+                }
+                _ => {}
+            }
+            let last = match stream.log.subjects().find(subject) {
+                _ if has_wildcards => {
+                    stream.log.previous_matching(MAX_SEQ, &Filter::new([subject]))?.map(|last| last.seq)
+                }
+                Some(id) => stream.log.last_seq_of(id)?,
+                None => None,
+            };
+            if last.unwrap_or(0) != number(directives.expected_subject_seq) {
+                return wrong(
+                    "Nats-Expected-Last-Subject-Sequence",
+                    directives.expected_subject_seq,
+                    &text(subject),
+                    last.unwrap_or(0),
+                );
+            }
+        } else if !directives.expected_subject.is_empty() {
+            return Err(Refusal::new(Code::StreamExpectedLastSeqPerSubjectInvalid).into());
+        }
+        match directives.expected_last_seq {
+            b"" => Ok(()),
+            expected if number(expected) != self.last_seq(stream) => {
+                wrong("Nats-Expected-Last-Sequence", expected, "the stream", self.last_seq(stream))
+            }
+            _ if origin == Origin::Batch && self.ahead.count > 0 => Err(overtaken()),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_ids(
+        &self,
+        stream: &Stream,
+        out: &impl Outlet,
+        directives: &Directives<'_>,
+    ) -> Result<(), Verdict> {
+        if !directives.msg_id.is_empty() && stream.config().duplicate_window > 0 {
+            let id = IdHash::of(directives.msg_id, stream.log.group());
+            let expired = out.now().max(self.flight.time).saturating_sub(stream.config().duplicate_window);
+            let stored = || stream.ids.get(id).filter(|seen| seen.time > expired).map(|seen| seen.seq);
+            if let Some(seq) = self.ahead.seq_of_id(id).or_else(stored) {
+                return Err(Verdict::Duplicate(seq));
+            }
+            if stream.ids.len() >= MOST_IDS {
+                let refusal = Refusal::new(Code::StreamTooManyRequests)
+                    .cause("the duplicate window holds too many ids");
+                return Err(refusal
+                    .limit("ids", MOST_IDS as u64, stream.ids.len() as u64)
+                    .fix("shorten duplicate_window")
+                    .into());
+            }
+        }
+        let last = if self.ahead.count > 0 { &self.ahead.last_msg_id } else { &stream.last_msg_id };
+        let expected = directives.expected_last_msg_id;
+        if !expected.is_empty() && expected != last {
+            let cause = format!(
+                "Nats-Expected-Last-Msg-Id is '{}', but the last id is '{}'",
+                text(expected),
+                text(last)
+            );
+            return Err(Refusal::new(Code::StreamWrongLastMsgId).detail(text(last)).cause(cause).into());
+        }
+        Ok(())
+    }
+
+    /// Messages in flight are counted as if they replaced nothing. If that is too much, the exact
+    /// answer waits for them; within a batch it cannot, and the count stands.
+    pub(super) fn check_discard_new(
+        &self,
+        stream: &mut Stream,
+        message: Message<'_>,
+        directives: &Directives<'_>,
+        origin: Origin,
+    ) -> Result<(), Verdict> {
+        let (config, len) =
+            (stream.config(), stream.log.counted_len(message.subject, message.headers, message.payload));
+        let (count, bytes) =
+            (stream.log.count() + self.ahead.count, stream.log.bytes() + self.flight.bytes + len);
+        let over_count = limit(config.max_msgs).filter(|&most| count >= most);
+        let over_bytes = limit(config.max_bytes).filter(|&most| bytes > most);
+        let (is_over, per_subject) = (
+            over_count.or(over_bytes).is_some(),
+            config.discard_new_per_subject && directives.rollup.is_empty(),
+        );
+        if !is_over && !per_subject {
+            return Ok(());
+        }
+        let is_in_flight = self.ahead.last_of(message.subject).is_some();
+        if origin != Origin::Batch && ((is_over && self.ahead.count > 0) || is_in_flight) {
+            return Err(Verdict::Wait);
+        }
+        let full = |text, name, most, present| {
+            let refusal = store_failed(text)
+                .cause("the stream is full, and its discard policy is new")
+                .limit(name, most, present);
+            Err(refusal.fix(format_args!("remove messages, raise {name}, or set discard to old")).into())
+        };
+        let id = stream.log.subjects().find(message.subject);
+        let own = id.map_or(0, |id| stream.log.subjects().tally(id).count)
+            + if is_in_flight { self.flight.count_on(message.subject, stream.log.group()) } else { 0 };
+        let replaced = match (limit(config.max_msgs_per_subject).filter(|&most| own >= most), id) {
+            (Some(most), _) if per_subject => {
+                return full("maximum messages per subject exceeded", "max_msgs_per_subject", most, own);
+            }
+            (Some(_), Some(id)) => stream.log.first_of(id)?,
+            _ => None,
+        };
+        match (over_count, over_bytes) {
+            (Some(most), _) if replaced.is_none() => {
+                full("maximum messages exceeded", "max_msgs", most, count)
+            }
+            (_, Some(most)) if replaced.is_none_or(|replaced| replaced.len < len) => {
+                full("maximum bytes exceeded", "max_bytes", most, bytes)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(in crate::leader) fn check_capacity(
+        &self,
+        stream: &Stream,
+        message: Message<'_>,
+        origin: Origin,
+    ) -> Result<(), Refusal> {
+        check_fits_a_record(message)?;
+        let last = self.last_seq(stream);
+        let seq = if let Origin::Copy { seq, .. } = origin { seq } else { last + 1 };
+        if (last + 1..=MAX_SEQ).contains(&seq) && stream.log.subjects().has_room() {
+            return Ok(());
+        }
+        let refusal = store_failed("stream is exhausted").cause(format_args!(
+            "the stream has no room for sequence {seq} behind {last}, or for another subject"
+        ));
+        Err(refusal.fix("use a new stream"))
+    }
+}

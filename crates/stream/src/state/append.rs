@@ -1,0 +1,140 @@
+//! Adds committed messages, and does what their headers ask.
+
+use std::io;
+use std::iter::Peekable;
+use std::ops::Range;
+
+use gannet_schema::{Retention, Schedule, Timestamp, Ttl};
+use gannet_store::record::{Found, Record};
+use gannet_store::{SubjectId, SubjectIndex};
+
+use super::Stream;
+use super::ids::{IdHash, Seen};
+use super::remove::Cause;
+use super::timed::NEVER;
+use crate::headers::{Directives, Provenance, Rollup};
+use crate::limit;
+
+impl Stream {
+    pub(super) fn append_run<'a>(
+        &mut self,
+        seqs: Range<u64>,
+        records: &mut Peekable<impl Iterator<Item = Found<'a>>>,
+    ) -> io::Result<()> {
+        let mut lost = Vec::new();
+        for seq in seqs {
+            let found = records.next_if(|found| found.record.seq == seq);
+            match found.filter(|found| found.is_whole(self.log.group())) {
+                _ if seq < self.log.last_seq() => {}
+                Some(found) => self.append(&found)?,
+                None => {
+                    self.log.skip_to(seq);
+                    lost.push(seq);
+                }
+            }
+        }
+        self.report_lost(&lost);
+        Ok(())
+    }
+
+    /// If the message is the last already, an error has cut this short, and only the removals remain.
+    fn append(&mut self, found: &Found<'_>) -> io::Result<()> {
+        let (record, directives) = (found.record, Directives::read(found.record.headers));
+        let mut subject = None;
+        if record.seq > self.log.last_seq() {
+            if self.config().retention != Retention::Interest
+                || self.is_restoring
+                || self.consumers.any_logged(record.subject, |_| true)
+            {
+                subject = Some(self.log.append(found)?);
+                self.tell_consumers(record.subject, record.seq);
+                self.note_times(&record, &directives);
+            }
+            self.log.skip_to(record.seq);
+            self.note_origin(&record, &directives);
+        }
+        // A backup holds what was left after these had acted.
+        if self.is_restoring { Ok(()) } else { self.make_room(&record, &directives, subject) }
+    }
+
+    fn tell_consumers(&mut self, subject: &[u8], seq: u64) {
+        let Some(news) = &mut self.news else { return };
+        for id in self.consumers.matching(subject) {
+            if let Some(view) = self.consumers.by_id.get_mut(&id).and_then(|consumer| consumer.view.as_mut())
+            {
+                view.appended(seq);
+                news.woken.insert(id);
+            }
+        }
+    }
+
+    fn note_origin(&mut self, record: &Record<'_>, directives: &Directives<'_>) {
+        self.last_msg_id.clear();
+        self.last_msg_id.extend_from_slice(directives.msg_id);
+        if !directives.msg_id.is_empty() && self.config().duplicate_window > 0 {
+            self.ids.insert(Seen {
+                id: IdHash::of(directives.msg_id, self.log.group()),
+                seq: record.seq,
+                time: record.time,
+            });
+        }
+        if !self.config().sources.is_empty()
+            && let Some(provenance) = Provenance::parse(directives.source)
+        {
+            self.sourced.insert(provenance.key(), (provenance.seq, provenance.identity.to_owned()));
+        }
+    }
+
+    fn note_times(&mut self, record: &Record<'_>, directives: &Directives<'_>) {
+        if self.config().allow_msg_ttl
+            && let Ok(Some(ttl)) = Ttl::parse(directives.ttl)
+        {
+            self.lifetimes
+                .insert(record.seq, ttl.deadline(record.time).map_or(NEVER, |end| end.min(NEVER - 1)));
+        }
+        if !self.config().allow_msg_schedules {
+            return;
+        }
+        let parse = || {
+            Schedule::parse(directives.schedule, directives.time_zone(), record.time).ok()?.first(record.time)
+        };
+        match (!directives.schedule.is_empty()).then(parse).flatten() {
+            Some(due) => self.schedules.insert(record.subject, record.seq, due),
+            None if directives.scheduler.is_empty() => self.schedules.cancel(record.subject),
+            None => {}
+        }
+        let next = str::from_utf8(directives.schedule_next).ok().and_then(Timestamp::parse);
+        if let (Some(Timestamp(due)), Some(seq)) = (next, self.schedules.of(directives.scheduler)) {
+            self.schedules.insert(directives.scheduler, seq, due);
+        } else if directives.schedule_next == b"purge" {
+            self.schedules.cancel(directives.scheduler);
+        }
+    }
+
+    /// Removes what the message replaces, and what is over the limits with it.
+    fn make_room(
+        &mut self,
+        record: &Record<'_>,
+        directives: &Directives<'_>,
+        subject: Option<SubjectId>,
+    ) -> io::Result<()> {
+        let may_roll_up = self.config().allow_rollup_hdrs && !self.config().deny_purge;
+        let most = match directives.rollup().ok().flatten().filter(|_| may_roll_up) {
+            Some(Rollup::All) => return self.purge("", record.seq),
+            Some(Rollup::Subject) => Some((u64::from(self.log.contains(record.seq)), Cause::Purge)),
+            None => limit(self.config().max_msgs_per_subject).map(|most| (most, Cause::Limit)),
+        };
+        if let Some((most, cause)) = most
+            && let Some(subject) = subject.or_else(|| self.log.subjects().find(record.subject))
+        {
+            self.trim_subject(subject, most, cause)?;
+        }
+        if may_roll_up
+            && directives.schedule_next == b"purge"
+            && let Some(schedule) = self.log.subjects().find(directives.scheduler)
+        {
+            self.trim_subject(schedule, 0, Cause::Purge)?;
+        }
+        self.trim()
+    }
+}
