@@ -31,12 +31,15 @@ fn stage(js: &mut Session, id: &str, position: usize, subject: &str, more: Heade
     assert_eq!((answer.headers.as_str(), answer.text()), ("", ""));
 }
 
-/// Sends a whole batch, and gives the answer to its commit.
+/// Sends a whole batch, and gives the first answer that is not empty.
 #[track_caller]
 pub fn batch(js: &mut Session, messages: &[(&str, Headers<'_>)]) -> Value {
     let ((subject, headers), staged) = messages.split_last().unwrap();
     for (at, (subject, headers)) in staged.iter().enumerate() {
-        stage(js, "b", at + 1, subject, headers);
+        let answer = send(js, "b", at + 1, subject, headers);
+        if !answer.payload.is_empty() {
+            return answer.json();
+        }
     }
     send(js, "b", messages.len(), subject, &[headers, &[COMMIT][..]].concat()).json()
 }

@@ -2,6 +2,9 @@
 //!
 //! `GANNET_REFERENCE_SERVER` names nats-server's binary. `GANNET_SEEDS=100..200` tries other seeds.
 
+mod configs;
+mod features;
+
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -20,6 +23,20 @@ const SETTLING: Duration = Duration::from_secs(3);
 
 #[test]
 fn random_requests_get_the_same_answers() {
+    compare(|run| run.play(false));
+}
+
+#[test]
+fn random_uses_of_optional_features_get_the_same_answers() {
+    compare(|run| run.play(true));
+}
+
+#[test]
+fn random_configurations_get_the_same_answers() {
+    compare(Run::configure);
+}
+
+fn compare(play: fn(&mut Run) -> Agreed) {
     let Some(reference) = std::env::var_os("GANNET_REFERENCE_SERVER") else {
         eprintln!("skipped: GANNET_REFERENCE_SERVER is not set");
         return;
@@ -36,13 +53,16 @@ fn random_requests_get_the_same_answers() {
             story: Vec::new(),
             unanswered: Vec::new(),
             last_seq: 0,
+            fixed: json!({}),
         };
-        if let Err(difference) = run.play() {
+        if let Err(difference) = play(&mut run) {
             eprintln!("--- seed {seed} ---\n{}\n{difference}", run.story.join("\n"));
             failures.push(seed);
         }
         for session in &mut run.sessions {
-            session.api("STREAM.DELETE.S", Value::Null);
+            for name in configs::STREAMS {
+                session.api(&format!("STREAM.DELETE.{name}"), Value::Null);
+            }
         }
     }
     assert_eq!(failures, [0; 0], "the servers differ with these seeds");
@@ -58,15 +78,31 @@ struct Run {
     /// Deliveries, as each server made them.
     unanswered: Vec<[Message; 2]>,
     last_seq: u64,
+    /// The part of the stream's configuration that stays.
+    fixed: Value,
+}
+
+/// A server that does not answer ends the test with a panic, which needs its story too.
+impl Drop for Run {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.story.join("\n"));
+        }
+    }
 }
 
 impl Run {
-    fn play(&mut self) -> Agreed {
-        let retention = self.pick(&["limits", "limits", "interest", "workqueue"]);
-        let config = self.stream(retention);
+    fn play(&mut self, has_features: bool) -> Agreed {
+        self.fixed = json!({"retention": self.pick(&["limits", "limits", "interest", "workqueue"])});
+        if has_features {
+            self.fixed = merged(self.fixed.clone(), self.fixed_features());
+        }
+        self.sessions.iter_mut().for_each(|js| js.subscribe("r.>", "republished"));
+        let config = self.stream(has_features);
         self.call("STREAM.CREATE.S", config)?;
         for _ in 0..STEPS {
             match self.rng.u8(..100) {
+                10..40 if has_features => self.use_feature()?,
                 0..40 => self.publish()?,
                 40..55 => self.pull()?,
                 55..72 => self.answer(),
@@ -75,13 +111,13 @@ impl Run {
                 89..94 => self.delete()?,
                 94..98 => self.purge()?,
                 _ => {
-                    let config = self.stream(retention);
+                    let config = self.stream(has_features);
                     self.call("STREAM.UPDATE.S", config)?;
                 }
             }
             self.compare_state()?;
         }
-        Ok(())
+        self.compare_contents()
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -93,9 +129,9 @@ impl Run {
         self.rng.u64(self.last_seq.saturating_sub(10).max(1)..=self.last_seq + 1)
     }
 
-    fn stream(&mut self, retention: &str) -> Value {
-        stream_config(json!({
-            "retention": retention,
+    fn stream(&mut self, has_features: bool) -> Value {
+        let features = if has_features { self.changing_features() } else { json!({}) };
+        let limits = json!({
             "max_msgs": self.pick(&[0, 0, 5, 12]),
             "max_bytes": self.pick(&[0, 0, 0, 700]),
             "max_msgs_per_subject": self.pick(&[0, 0, 1, 3]),
@@ -103,7 +139,8 @@ impl Run {
             "discard": self.pick(&["old", "old", "new"]),
             "allow_rollup_hdrs": self.rng.bool(),
             "allow_direct": true,
-        }))
+        });
+        stream_config(merged(merged(limits, features), self.fixed.clone()))
     }
 
     fn publish(&mut self) -> Agreed {
@@ -119,11 +156,19 @@ impl Run {
             _ => None,
         };
         let headers: Vec<_> = header.iter().map(|(name, value)| (*name, value.as_str())).collect();
+        self.store(subject, &headers, size)
+    }
+
+    fn store(&mut self, subject: &str, headers: &[(&str, &str)], size: usize) -> Agreed {
         let ack = self.both(format!("publish {subject} {headers:?}, {size} bytes"), |js| {
-            js.try_put(subject, &headers, "x".repeat(size))
+            js.try_put(subject, headers, "x".repeat(size))
         })?;
-        self.last_seq = self.last_seq.max(ack["seq"].as_u64().unwrap());
+        self.note(&ack);
         Ok(())
+    }
+
+    fn note(&mut self, ack: &Value) {
+        self.last_seq = self.last_seq.max(ack["seq"].as_u64().unwrap());
     }
 
     fn get(&mut self) -> Agreed {
@@ -258,6 +303,16 @@ impl Run {
             }
             std::thread::sleep(Duration::from_millis(5));
         }
+    }
+
+    /// What is stored in the end, and all that was republished on the way.
+    fn compare_contents(&mut self) -> Agreed {
+        self.both("list the stream".to_owned(), |js| js.listing("S").into())?;
+        let expected = self.sessions[1].drain().into_iter().filter(|message| message.sid == "republished");
+        for message in expected {
+            agree([describe(&self.sessions[0].next_message_on("republished")), describe(&message)])?;
+        }
+        Ok(())
     }
 
     fn call(&mut self, operation: &str, body: Value) -> Agreed {
