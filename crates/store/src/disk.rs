@@ -8,10 +8,10 @@ use std::{fmt, io};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::GroupId;
 use crate::fs::{self, File, Folder, Mode};
 use crate::name::Name;
 use crate::reserve::Reserve;
+use crate::{GroupId, Keys};
 
 /// The work that a fault stops.
 #[derive(Clone, Copy)]
@@ -45,6 +45,9 @@ impl fmt::Display for Fault {
 /// A store's folder, and the state that its threads share.
 pub struct Disk {
     pub(crate) folder: Arc<dyn Folder>,
+    pub(crate) keys: Option<Keys>,
+    /// How often the store's key or cipher has changed. Recovery sets it.
+    pub(crate) key_changes: AtomicU64,
     faults: Mutex<[Option<Fault>; 3]>,
     has_fault: AtomicBool,
     pub(crate) reserve: Mutex<Reserve>,
@@ -73,8 +76,20 @@ pub(crate) struct Chores {
 impl Disk {
     /// `cache_budget` is in bytes, for all streams together.
     pub fn new(folder: Arc<dyn Folder>, cache_budget: u64) -> Arc<Self> {
+        Self::with_keys(folder, cache_budget, None)
+    }
+
+    /// As [`Disk::new`], with encryption at rest. Opening the store converts every file that is plain,
+    /// or has the previous key or another cipher.
+    pub fn encrypted(folder: Arc<dyn Folder>, cache_budget: u64, keys: Keys) -> Arc<Self> {
+        Self::with_keys(folder, cache_budget, Some(keys))
+    }
+
+    fn with_keys(folder: Arc<dyn Folder>, cache_budget: u64, keys: Option<Keys>) -> Arc<Self> {
         Arc::new(Self {
             folder,
+            keys,
+            key_changes: AtomicU64::new(0),
             faults: Mutex::default(),
             has_fault: AtomicBool::new(false),
             reserve: Mutex::default(),
@@ -103,6 +118,26 @@ impl Disk {
 
     pub(crate) fn remove(&self, name: Name) -> io::Result<()> {
         self.folder.remove(&name.to_string())
+    }
+
+    /// Swaps a file for one of `size` bytes that starts with `bytes`. A crash leaves one or the other.
+    pub(crate) fn replace(&self, name: Name, bytes: &[u8], size: u64) -> io::Result<()> {
+        let write = || {
+            let file = self.open(Name::Converting, Mode::Create)?;
+            file.allocate(0, size)?;
+            file.write_all_at(bytes, 0)?;
+            file.sync()?;
+            self.folder.rename(&Name::Converting.to_string(), &name.to_string())?;
+            self.folder.sync()
+        };
+        write().map_err(|error| {
+            self.discard(Name::Converting);
+            let text = format!(
+                "cannot encrypt {name} anew, which takes {size} free bytes: {error}. \
+                 Nothing is lost: mend that, and start again with the same keys"
+            );
+            io::Error::new(error.kind(), text)
+        })
     }
 
     /// Removes a file that nothing names. If that fails, the keeper tries again.

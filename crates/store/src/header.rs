@@ -5,15 +5,17 @@
 //! | 0..6 | `gannet` |
 //! | 6..8 | Format version |
 //! | 8 | Kind of file |
-//! | 9, 10 | Cipher and compression; 0 is none |
+//! | 9, 10 | Cipher, and 1 for compression with S2; 0 is none |
 //! | 12..20 | The file's number |
 //! | 20..28 | Its fixed size, or 0 |
 //! | 28..36 | The seed of its checksums |
-//! | 36..52, 52..68 | Reserved for encryption: the random value of its key, and the key check |
+//! | 36..52, 52..68 | With a cipher: the random value of its key, and the key check |
 //! | 76..80 | Checksum. Every version keeps it here, so that damage never looks like a newer version |
 
 use bytes::Buf;
+use serde::{Deserialize, Serialize};
 
+use crate::crypto::{Cipher, Encryptor, KeyMark};
 use crate::name::Name;
 use crate::{OpenError, checksum};
 
@@ -27,6 +29,35 @@ const SUMMED: usize = HEADER_LEN - 4;
 pub(crate) struct Header {
     pub seed: u64,
     pub size: u64,
+    pub layout: Layout,
+}
+
+/// How a file's content is stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    /// `None` if it is not encrypted.
+    pub mark: Option<KeyMark>,
+    pub is_compressed: bool,
+}
+
+impl Layout {
+    pub fn of(encryptor: Option<&Encryptor>, is_compressed: bool) -> Self {
+        Self { mark: encryptor.map(|encryptor| encryptor.key.mark), is_compressed }
+    }
+
+    /// Whether records are in parcels, rather than stored as they are.
+    pub fn has_parcels(&self) -> bool {
+        self.is_compressed || self.mark.is_some()
+    }
+
+    /// `None` if this release does not know it.
+    fn decode(header: &[u8]) -> Option<Self> {
+        let field = |at: usize| std::array::from_fn(|byte| header[at + byte]);
+        let cipher = [Cipher::ChaCha, Cipher::Aes].into_iter().find(|&cipher| cipher as u8 == header[9]);
+        let mark = cipher.map(|cipher| KeyMark { cipher, salt: field(36), check: field(52) });
+        ((mark.is_some() || header[9] == 0) && header[10] <= 1)
+            .then_some(Self { mark, is_compressed: header[10] == 1 })
+    }
 }
 
 fn identity(name: Name) -> (u8, u64) {
@@ -34,7 +65,7 @@ fn identity(name: Name) -> (u8, u64) {
         Name::Journal(number) => (b'J', number),
         Name::Checkpoints { generation, .. } => (b'C', generation),
         Name::Segment { file, .. } => (b'S', file),
-        Name::Newest(_) | Name::Spare(_) | Name::Reserve => (0, 0),
+        Name::Newest(_) | Name::Spare(_) | Name::Reserve | Name::Converting => (0, 0),
     }
 }
 
@@ -49,6 +80,12 @@ impl Header {
         bytes[..6].copy_from_slice(MAGIC);
         bytes[6..8].copy_from_slice(&version.to_le_bytes());
         bytes[8] = kind;
+        bytes[10] = self.layout.is_compressed.into();
+        if let Some(mark) = self.layout.mark {
+            bytes[9] = mark.cipher as u8;
+            bytes[36..52].copy_from_slice(&mark.salt);
+            bytes[52..68].copy_from_slice(&mark.check);
+        }
         bytes[12..20].copy_from_slice(&number.to_le_bytes());
         bytes[20..28].copy_from_slice(&self.size.to_le_bytes());
         bytes[28..36].copy_from_slice(&self.seed.to_le_bytes());
@@ -67,11 +104,10 @@ impl Header {
         if version > FORMAT_VERSION {
             return Err(OpenError::NewerFormat { file: name.to_string(), version });
         }
-        if bytes[9..11] != [0, 0] {
-            return Err(OpenError::UnknownEncoding { file: name.to_string() });
-        }
+        let layout =
+            Layout::decode(bytes).ok_or_else(|| OpenError::UnknownEncoding { file: name.to_string() })?;
         let mut fields = &bytes[12..];
         let (number, size, seed) = (fields.get_u64_le(), fields.get_u64_le(), fields.get_u64_le());
-        Ok(((bytes[8], number) == identity(name)).then_some(Self { seed, size }))
+        Ok(((bytes[8], number) == identity(name)).then_some(Self { seed, size, layout }))
     }
 }

@@ -7,12 +7,14 @@
 //! The crate starts no thread, so that a test can run its parts in any order.
 
 mod checkpoint;
+mod crypto;
 mod disk;
 pub mod fs;
 mod header;
 mod journal;
 mod messages;
 mod name;
+mod parcel;
 pub mod record;
 mod recovery;
 mod reserve;
@@ -22,6 +24,7 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 
 pub use checkpoint::{FileChanges, GroupCheckpoint, Keeper, Round};
+pub use crypto::{Cipher, Keys};
 pub use disk::{Disk, Fault};
 pub use header::FORMAT_VERSION;
 pub use journal::{Body, Entry, Item, Journal, Ticket};

@@ -23,6 +23,8 @@ pub(crate) enum Name {
     },
     /// Space that is given up when a checkpoint meets a full disk.
     Reserve,
+    /// A copy under a new key, until it is whole and takes the name of its original.
+    Converting,
 }
 
 impl Name {
@@ -38,6 +40,7 @@ impl Name {
             "checkpoints" => Self::Checkpoints { generation: number().filter(is_count)?, copy: number()? },
             "segment" => Self::Segment { group: GroupId(number()?), file: number()? },
             "reserve" => Self::Reserve,
+            "converting" => Self::Converting,
             _ => return None,
         };
         (name.to_string() == text).then_some(name)
@@ -55,6 +58,7 @@ impl fmt::Display for Name {
             }
             Self::Segment { group, file } => write!(formatter, "segment-{group}-{file:08x}"),
             Self::Reserve => formatter.write_str("reserve"),
+            Self::Converting => formatter.write_str("converting"),
         }
     }
 }

@@ -5,9 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::checkpoint::log::CheckpointLog;
-use crate::fs::{BLOCK, Mode};
-use crate::header::FORMAT_VERSION;
+use crate::checkpoint::log::{CheckpointLog, Commit};
+use crate::fs::{self, BLOCK, Mode};
+use crate::header::{FORMAT_VERSION, HEADER_LEN, Header};
 use crate::journal::replay::{LiveFile, replay};
 use crate::journal::{Files, FreeFile, SMALLEST_FILE};
 use crate::name::Name;
@@ -28,6 +28,14 @@ pub enum OpenError {
         "{file} is encrypted or compressed in a way that this release does not know. Run the release that wrote it"
     )]
     UnknownEncoding { file: String },
+    #[error(
+        "{file} is encrypted, and no encryption key is configured. Nothing was changed. Set `key` in the jetstream block to the key that it was written with"
+    )]
+    NoKey { file: String },
+    #[error(
+        "{file} is encrypted with a key that is neither `key` nor `prev_key`. Nothing was changed. Set `key` in the jetstream block to the key that it was written with. To change keys, give the old one as `prev_key` until a start has finished"
+    )]
+    WrongKey { file: String },
     #[error(
         "its checkpoints are damaged: {0}. Nothing was changed. Restore the folder from a backup, or move it away to start empty"
     )]
@@ -73,11 +81,14 @@ impl Recovery {
                 }
                 Name::Segment { group, file } => segments.entry(group).or_default().push(file),
                 Name::Newest(number) => newest = Some(number),
-                Name::Checkpoints { .. } | Name::Reserve => {}
+                Name::Checkpoints { .. } | Name::Reserve | Name::Converting => {}
             }
         }
+        if log.as_ref().is_some_and(|log| log.commit.is_converting || !disk.is_current(log.mark())) {
+            check_segment_keys(disk, &names)?;
+        }
 
-        // Every version has been checked, so from here on files may change. After a kill, the names
+        // Every version and key has been checked, so from here on files may change. After a kill, the names
         // that were listed may not be on disk yet, and the removals below rely on them.
         log.as_mut().map_or(Ok(()), |log| log.settle(disk))?;
         disk.folder.sync()?;
@@ -85,6 +96,7 @@ impl Recovery {
         for &name in names.iter().rev() {
             if matches!(name, Name::Checkpoints { generation, .. } if Some(generation) != kept)
                 || matches!(name, Name::Newest(number) if Some(number) != newest)
+                || name == Name::Converting
             {
                 disk.remove(name)?;
             }
@@ -103,7 +115,39 @@ impl Recovery {
         for group in recovery.log.commit.deleted.clone() {
             recovery.keep_only(group, |_| false)?;
         }
+        recovery.begin_converting()?;
         Ok(recovery)
+    }
+
+    /// The checkpoints go first. From then on the store opens only with the new key, and says that
+    /// other files may still need the old one. Segments follow as their groups are restored.
+    fn begin_converting(&mut self) -> io::Result<()> {
+        if !self.disk.is_current(self.log.mark()) {
+            self.log.commit.key_changes += 1;
+            self.log.commit.is_converting = true;
+            self.log.rewrite(&self.disk)?;
+        }
+        if self.log.commit.is_converting {
+            log::info!("JetStream is encrypting all of its files with the configured key and cipher");
+        }
+        self.disk.key_changes.store(self.log.commit.key_changes, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn finish_converting(&mut self) -> io::Result<()> {
+        let from = self.log.commit.position;
+        for file in &mut self.live {
+            file.convert(&self.disk, if file.number == from.file { from.offset } else { 0 })?;
+        }
+        for file in &mut self.free {
+            fs::write_zeroes(&*self.disk.open(file.name, Mode::Existing)?, std::mem::take(&mut file.soiled))?;
+        }
+        // A power cut must not bring back a file that needs the old key.
+        self.disk.remove_leftovers()?;
+        self.disk.folder.sync()?;
+        self.log.append(&self.disk, &[], &Commit { is_converting: false, ..self.log.commit.clone() })?;
+        log::info!("JetStream has encrypted all of its files, and needs no prev_key from now on");
+        Ok(())
     }
 
     /// A random number that was chosen when the store was founded.
@@ -167,6 +211,9 @@ impl Recovery {
         let unsaved: Vec<_> =
             self.segments.keys().filter(|group| !self.log.groups.contains_key(group)).copied().collect();
         unsaved.into_iter().try_for_each(|group| self.keep_only(group, |_| false))?;
+        if self.log.commit.is_converting {
+            self.finish_converting()?;
+        }
 
         self.disk.replay_bytes.store(self.live.iter().map(|file| file.size).sum(), Ordering::Relaxed);
         let deleted = &self.log.commit.deleted;
@@ -186,6 +233,15 @@ impl Recovery {
         let keeper = Keeper::new(self.disk, journal.clone(), self.log);
         Ok(Recovered { journal, keeper, lost_bytes: replayed.lost_bytes })
     }
+}
+
+/// At other times every segment has the key of the checkpoints, and a start need not open them.
+fn check_segment_keys(disk: &Disk, names: &[Name]) -> Result<(), OpenError> {
+    for &name in names.iter().filter(|name| matches!(name, Name::Segment { .. })) {
+        let header = Header::decode(&disk.open(name, Mode::Existing)?.read(0, HEADER_LEN)?, name)?;
+        disk.key_for(header.and_then(|header| header.layout.mark), name)?;
+    }
+    Ok(())
 }
 
 /// The newest generation that has a commit. `None` for a store that has never held anything.

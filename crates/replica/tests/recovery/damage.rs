@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use gannet_store::fs::Folder;
 use gannet_store::fs::sim::{Crash, SimFolder};
-use gannet_store::{GroupId, OpenError, SubjectIndex};
+use gannet_store::{Cipher, GroupId, Keys, OpenError, SubjectIndex};
 
 use crate::plain::Plain;
 use crate::server::{Command, Server};
-use crate::world::{MIB, World};
+use crate::world::{MIB, World, keys};
 
 thread_local!(static WARNINGS: RefCell<String> = const { RefCell::new(String::new()) });
 
@@ -34,6 +34,7 @@ struct Stopped {
     folder: Arc<SimFolder>,
     id: GroupId,
     plain: Plain,
+    keys: Option<Keys>,
 }
 
 /// What a start found.
@@ -49,10 +50,14 @@ struct Outcome {
 
 impl Stopped {
     fn new(is_clean: bool) -> Self {
+        Self::with_keys(is_clean, None)
+    }
+
+    fn with_keys(is_clean: bool, keys: Option<Keys>) -> Self {
         // Whichever test comes first sets it.
         let _ = log::set_logger(&Warnings);
         log::set_max_level(log::LevelFilter::Warn);
-        let (mut world, id) = World::with_group(1, 4 * MIB);
+        let (mut world, id) = World::with_keys(1, 4 * MIB, keys.clone());
         for erased in [Some(2), None] {
             assert_eq!(world.publish(id, 6, 4), 6);
             erased.into_iter().for_each(|seq| world.ask(id, Command::Erase(seq)));
@@ -69,7 +74,7 @@ impl Stopped {
             world.stop().unwrap();
         }
         world.crash(Crash::Kill);
-        Self { plain: world.expected[&id].plain.clone(), folder: world.folder, id }
+        Self { plain: world.expected[&id].plain.clone(), folder: world.folder, id, keys }
     }
 
     fn names(&self, kind: &str) -> Vec<String> {
@@ -81,7 +86,7 @@ impl Stopped {
         let folder = self.folder.fork(1);
         harm(&folder);
         WARNINGS.take();
-        let mut server = Server::open(folder)?;
+        let mut server = Server::open_with(folder, self.keys.clone())?;
         let (lost_bytes, log) = (server.lost_bytes, server.log(self.id));
         let mut missing = Vec::new();
         for (&seq, message) in &self.plain.messages {
@@ -117,11 +122,16 @@ impl Stopped {
 
 /// Flips every byte that is within four of one that is not zero, and a sample of the padding.
 fn flip_each_byte(store: &Stopped) {
+    flip_bytes(store, 1);
+}
+
+/// A `stride` of 3 still meets every field of a parcel.
+fn flip_bytes(store: &Stopped, stride: usize) {
     let mut costly = 0;
     for (name, bytes) in store.folder.files() {
         let is_used = |at: usize| bytes[at.saturating_sub(4)..bytes.len().min(at + 5)] != [0; 9];
         let end = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| bytes.len().min(last + 8192));
-        for offset in (0..end).filter(|&at| is_used(at) || at % 509 == 0) {
+        for offset in (0..end).filter(|&at| is_used(at) || at % 509 == 0).step_by(stride) {
             let harm = |folder: &SimFolder| folder.flip(&name, offset as u64);
             let outcome = store.start_after(harm).unwrap();
             let is_small = outcome.missing.len() <= usize::from(!name.starts_with("checkpoints"));
@@ -144,6 +154,42 @@ fn a_flipped_byte_after_a_clean_stop_costs_at_most_one_message() {
 #[test]
 fn a_flipped_byte_in_a_vouched_journal_costs_at_most_one_message() {
     flip_each_byte(&Stopped::new(false));
+}
+
+#[test]
+fn a_flipped_byte_in_an_encrypted_store_costs_at_most_one_message() {
+    flip_bytes(&Stopped::with_keys(false, keys("key", None, Cipher::Aes)), 3);
+}
+
+#[test]
+fn a_flipped_byte_right_after_a_change_of_key_costs_at_most_one_message() {
+    let mut store = Stopped::with_keys(false, keys("old", None, Cipher::Aes));
+    drop(Server::open_with(store.folder.clone(), keys("new", Some("old"), Cipher::ChaCha)).unwrap());
+    store.keys = keys("new", None, Cipher::ChaCha);
+    flip_bytes(&store, 17);
+}
+
+#[test]
+fn a_change_of_key_neither_hides_damage_nor_adds_to_it() {
+    for old in [None, keys("old", None, Cipher::Aes)] {
+        let mut store = Stopped::with_keys(false, old.clone());
+        for (name, bytes) in store.folder.files() {
+            let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
+            for &at in used.iter().step_by(used.len() / 12 + 1) {
+                let flip = |folder: &SimFolder| folder.flip(&name, at as u64);
+                let cut = |folder: &SimFolder| folder.put(&name, &bytes[..at]);
+                for harm in [&flip as &dyn Fn(&SimFolder), &cut] {
+                    let [before, after] =
+                        [old.clone(), keys("new", Some("old"), Cipher::ChaCha)].map(|keys| {
+                            store.keys = keys;
+                            let outcome = store.start_after(harm).unwrap();
+                            (outcome.missing, outcome.named, outcome.lost_bytes > 0, outcome.last_seq)
+                        });
+                    assert_eq!(before, after, "{name} at {at}");
+                }
+            }
+        }
+    }
 }
 
 #[test]

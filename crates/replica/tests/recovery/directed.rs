@@ -1,11 +1,12 @@
 //! Orders of events that are too rare to leave to chance.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use gannet_store::fs::sim::Crash;
 use gannet_store::fs::{Folder, OsFolder};
-use gannet_store::{GroupId, OpenError};
+use gannet_store::{GroupId, OpenError, SubjectIndex};
 
 use crate::plain::Message;
 use crate::server::{Command, Server};
@@ -208,6 +209,35 @@ fn a_large_entry_that_was_admitted_is_written_though_the_disk_fills() {
     world.settle().unwrap();
     world.restart(Crash::PowerCut);
     assert_eq!(world.server().log(id).count(), 1);
+}
+
+#[test]
+fn the_oldest_message_of_each_of_many_subjects_is_found_again_and_again() {
+    const SUBJECTS: usize = 500;
+    let (mut world, id) = World::with_group(1, 64 * MIB);
+    let mut held = vec![VecDeque::new(); SUBJECTS];
+    for first in (1..20_000).step_by(100) {
+        let subjects: Vec<_> = (0..100).map(|_| world.rng.usize(..SUBJECTS)).collect();
+        let messages = (first..).zip(&subjects).map(|(seq, &subject)| {
+            held[subject].push_back(seq);
+            Message { subject: subject.to_string(), ..Message::new(id, seq, 0, &mut world.rng) }
+        });
+        let messages = messages.collect();
+        assert_eq!(world.offer(id, messages), 100);
+        world.commit().unwrap();
+        let log = world.server().log(id);
+        for subject in subjects {
+            // Some subjects vanish, and their ids go to others.
+            while held[subject].len() > subject % 4 {
+                let known = log.subjects().find(subject.to_string().as_bytes()).unwrap();
+                let oldest = log.first_of(known).unwrap().unwrap();
+                assert_eq!(Some(oldest.seq), held[subject].pop_front());
+                log.remove(oldest);
+            }
+        }
+    }
+    world.server().log(id).evict_through(u64::MAX);
+    assert_eq!(world.server().disk.cache_excess(), 0);
 }
 
 #[test]

@@ -5,12 +5,12 @@
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use gannet_store::GroupId;
 use gannet_store::fs::Folder;
 use gannet_store::fs::sim::Crash;
+use gannet_store::{Cipher, GroupId, Keys};
 
 use crate::server::Command;
-use crate::world::{ALL, MIB, World};
+use crate::world::{ALL, MIB, World, keys};
 
 const STEPS: usize = 600;
 
@@ -26,6 +26,11 @@ pub fn for_each_seed(usual: u64, run: impl Fn(u64)) {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
+/// Half of the seeds start with a plain store.
+fn some_keys(seed: u64) -> Option<Keys> {
+    keys("first", None, [Cipher::ChaCha, Cipher::Aes][seed as usize / 2 % 2]).filter(|_| seed % 2 == 1)
+}
+
 /// One seed's run. Each seed has its own mix, so that rare states last in some of them.
 struct Run {
     world: World,
@@ -37,6 +42,9 @@ struct Run {
     /// Groups may leave committed entries unapplied.
     is_lazy: bool,
     keeper_weight: u32,
+    /// Some starts have a new key or cipher.
+    changes_keys: bool,
+    compresses: bool,
 }
 
 impl Run {
@@ -50,11 +58,24 @@ impl Run {
             largest_filler: [100, 5000, 60_000][pick(3)],
             is_lazy: pick(2) == 0,
             keeper_weight: [4, 20, 50][pick(3)],
+            changes_keys: pick(3) == 0,
+            compresses: pick(2) == 0,
             world,
         };
         run.world.folder.set_capacity(run.capacity);
         run.world.padding = [0, 2000, 20_000][run.world.rng.usize(..3)];
+        run.world.keys = some_keys(seed);
         run
+    }
+
+    fn change_keys(&mut self) {
+        let World { rng, keys, folder, .. } = &mut self.world;
+        let previous_key = keys.take().map(|keys| keys.key);
+        let (key, cipher) = (vec![rng.u8(..3)], [Cipher::ChaCha, Cipher::Aes][rng.usize(..2)]);
+        *keys = Some(Keys { key, previous_key, cipher });
+        // Room for the copy of a file, and for what encryption adds.
+        self.capacity += 4 * MIB;
+        folder.set_capacity(self.capacity);
     }
 
     fn some_crash(&mut self) -> Crash {
@@ -63,6 +84,10 @@ impl Run {
 
     /// Crashes, and starts until a start is not cut short itself.
     fn restart(&mut self) {
+        let changes_keys = self.changes_keys && self.world.rng.u32(..4) == 0;
+        if changes_keys {
+            self.change_keys();
+        }
         loop {
             let crash = self.some_crash();
             self.world.crash(crash);
@@ -75,6 +100,10 @@ impl Run {
                 Err(error) if is_calm => panic!("recovery failed: {error}"),
                 _ => {}
             }
+        }
+        self.world.keys.iter_mut().for_each(|keys| keys.previous_key = None);
+        if changes_keys {
+            self.world.assert_unreadable();
         }
         self.calmly(|run| run.world.compare());
     }
@@ -149,6 +178,7 @@ impl Run {
         let (seq, count) = (world.rng.u64(first..=last), world.rng.u64(1..8));
         let (filler, step) = (world.rng.usize(..self.largest_filler), world.rng.usize(1..3));
         match world.rng.u32(..200) {
+            0..8 if self.compresses => world.ask(id, Command::Compress(count > 2)),
             0..140 => _ = world.publish(id, count, filler),
             140 if self.largest_filler > 5000 => _ = world.publish(id, 1, 600_000),
             // A segment counts its sequences in 32 bits.
@@ -187,6 +217,7 @@ impl Run {
     fn finish(&mut self) {
         self.settle();
         self.world.compare();
+        self.world.keys.iter().for_each(|_| self.world.assert_unreadable());
         self.world.ids().into_iter().for_each(|id| self.world.ask(id, Command::DeleteGroup));
         self.settle();
         let id = self.world.found();
@@ -199,7 +230,7 @@ impl Run {
 
 #[test]
 fn no_order_of_work_crashes_and_failures_loses_or_invents_anything() {
-    for_each_seed(24, |seed| {
+    for_each_seed(32, |seed| {
         let mut run = Run::new(seed);
         run.restart();
         for _ in 0..STEPS {
@@ -233,7 +264,7 @@ fn fill(world: &mut World, id: GroupId) -> u64 {
 #[test]
 fn a_full_disk_of_4_mib_ends_when_messages_are_removed() {
     for_each_seed(4, |seed| {
-        let (mut world, id) = World::with_group(seed, 4 * MIB);
+        let (mut world, id) = World::with_keys(seed, 4 * MIB, some_keys(seed));
         for _ in 0..3 {
             world.settle().unwrap();
             let held = fill(&mut world, id);

@@ -74,6 +74,7 @@ impl Plain {
             Command::Remove { first, last, step } => {
                 (first..=last).step_by(step).for_each(|seq| drop(self.messages.remove(&seq)));
             }
+            Command::Compress(_) => {}
             Command::Clear => self.messages.clear(),
             Command::Erase(seq) => drop(self.messages.remove(&seq)),
             Command::DeleteGroup => self.is_deleted = true,

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use gannet_replica::{Replay, Replica, SavedReplica};
 use gannet_store::fs::{self, Folder};
 use gannet_store::{
-    Disk, Entry, GroupCheckpoint, GroupId, Journal, Keeper, MessageLog, OpenError, Recovered, Recovery,
+    Disk, Entry, GroupCheckpoint, GroupId, Journal, Keeper, Keys, MessageLog, OpenError, Recovered, Recovery,
     Round, decode, encode, record,
 };
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,7 @@ pub enum Command {
         step: usize,
     },
     Clear,
+    Compress(bool),
     Erase(u64),
     DeleteGroup,
 }
@@ -64,6 +65,7 @@ impl Machine {
                 (first..=last).step_by(step).try_for_each(|seq| self.remove(seq))?;
             }
             Command::Clear => self.log.clear(),
+            Command::Compress(is_on) => self.log.set_compression(is_on),
             Command::Erase(seq) if self.log.contains(seq) => match self.log.erase(seq) {
                 Ok(()) => self.erased.push(seq),
                 // Waiting for room would hold up the removals behind it.
@@ -127,7 +129,14 @@ fn restore(disk: &Arc<Disk>, recovery: &mut Recovery, id: GroupId) -> io::Result
 
 impl Server {
     pub fn open(folder: Arc<dyn Folder>) -> Result<Self, OpenError> {
-        let disk = Disk::new(folder, CACHE_BUDGET);
+        Self::open_with(folder, None)
+    }
+
+    pub fn open_with(folder: Arc<dyn Folder>, keys: Option<Keys>) -> Result<Self, OpenError> {
+        let disk = match keys {
+            Some(keys) => Disk::encrypted(folder, CACHE_BUDGET, keys),
+            None => Disk::new(folder, CACHE_BUDGET),
+        };
         let mut recovery = Recovery::begin(&disk)?;
         let mut replays = BTreeMap::new();
         for id in recovery.groups() {

@@ -5,14 +5,18 @@ use std::io;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use gannet_store::GroupId;
 use gannet_store::fs::sim::{Crash, SimFolder};
+use gannet_store::{Cipher, GroupId, Keys};
 
 use crate::plain::{Message, Plain, marker};
 use crate::server::{Command, Server};
 
 pub const ALL: usize = usize::MAX;
 pub const MIB: u64 = 1 << 20;
+
+pub fn keys(key: &str, previous_key: Option<&str>, cipher: Cipher) -> Option<Keys> {
+    Some(Keys { key: key.into(), previous_key: previous_key.map(Into::into), cipher })
+}
 
 /// A group as its clients know it. A command counts as acknowledged once it has been applied.
 #[derive(Clone, Default)]
@@ -44,6 +48,8 @@ pub struct World {
     pub expected: BTreeMap<GroupId, Expected>,
     /// What each group adds to its checkpoint, so that the log is soon rewritten.
     pub padding: usize,
+    /// For the next start.
+    pub keys: Option<Keys>,
     server: Option<Server>,
 }
 
@@ -51,12 +57,16 @@ impl World {
     pub fn new(seed: u64, capacity: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let folder = SimFolder::new(rng.u64(..), capacity);
-        Self { rng, folder, expected: BTreeMap::new(), padding: 0, server: None }
+        Self { rng, folder, expected: BTreeMap::new(), padding: 0, keys: None, server: None }
     }
 
     /// A running server with one group.
     pub fn with_group(seed: u64, capacity: u64) -> (Self, GroupId) {
-        let mut world = Self::new(seed, capacity);
+        Self::with_keys(seed, capacity, None)
+    }
+
+    pub fn with_keys(seed: u64, capacity: u64, keys: Option<Keys>) -> (Self, GroupId) {
+        let mut world = Self { keys, ..Self::new(seed, capacity) };
         world.start().unwrap();
         let id = world.found();
         world.settle().unwrap();
@@ -65,7 +75,8 @@ impl World {
 
     /// A copy of a world whose server has crashed.
     pub fn fork(&self, seed: u64) -> Self {
-        Self { folder: self.folder.fork(seed), expected: self.expected.clone(), ..Self::new(seed, 0) }
+        let (expected, keys) = (self.expected.clone(), self.keys.clone());
+        Self { folder: self.folder.fork(seed), expected, keys, ..Self::new(seed, 0) }
     }
 
     pub fn server(&mut self) -> &mut Server {
@@ -230,7 +241,7 @@ impl World {
 
     /// Recovers. Everything acknowledged must be there, and of the rest each group keeps a beginning.
     pub fn start(&mut self) -> Result<(), gannet_store::OpenError> {
-        let server = self.server.insert(Server::open(self.folder.clone())?);
+        let server = self.server.insert(Server::open_with(self.folder.clone(), self.keys.clone())?);
         assert_eq!(server.lost_bytes, 0, "a crash was taken for damage");
         assert!(server.groups.keys().all(|id| self.expected.contains_key(id)), "a group was invented");
         self.expected.retain(|id, expected| match server.groups.get(id) {
@@ -253,6 +264,14 @@ impl World {
         for (id, group) in &mut self.server.as_mut().unwrap().groups {
             self.expected[id].plain.compare(&mut group.machine.log, &mut self.rng);
         }
+    }
+
+    /// No file shows a payload, a header or a group's padding, now or after a power cut.
+    pub fn assert_unreadable(&self) {
+        let mut texts: Vec<_> = self.expected.keys().map(|id| format!("<{:x}:", id.0).into_bytes()).collect();
+        texts.extend([b"NATS/1.0".to_vec(), vec![1; 64]]);
+        let shows = |bytes: &[u8]| texts.iter().any(|text| memchr::memmem::find(bytes, text).is_some());
+        assert!(!self.folder.any_file(shows), "a file can be read without the key");
     }
 
     pub fn restart(&mut self, crash: Crash) {

@@ -13,7 +13,7 @@ use crate::header::HEADER_LEN;
 use crate::journal::{FreeFile, Journal, SHORT_OF_SPACE, Ticket};
 use crate::name::Name;
 use crate::reserve::MARGIN;
-use crate::{Disk, GroupId, record};
+use crate::{Disk, GroupId, parcel, record};
 
 /// The log is rewritten when it is twice what it needs to be, and this much more.
 const SLACK: u64 = 128 << 10;
@@ -143,7 +143,8 @@ impl Keeper {
         self.disk.folder.sync()?;
         let deleted =
             self.deleted.iter().map(|&(group, _)| group).chain(round.deleted.iter().copied()).collect();
-        self.log.append(&round.groups, &Commit { position: round.position, deleted, ..self.log.commit })?;
+        let commit = Commit { position: round.position, deleted, ..self.log.commit };
+        self.log.append(&self.disk, &round.groups, &commit)?;
         round.groups.clear();
         self.disk.unsaved_bytes.fetch_sub(std::mem::take(&mut round.unsaved_bytes), Ordering::Relaxed);
         let appended = self.journal.appended();
@@ -259,11 +260,21 @@ fn sync_segment(disk: &Disk, segment: &Unsynced) -> io::Result<()> {
         let len = (segment.bytes.end - segment.bytes.start) as usize;
         let bytes = file.read(segment.bytes.start, len)?;
         let header = if segment.bytes.start == 0 { HEADER_LEN } else { 0 };
-        let whole = record::scan(&bytes, segment.group).filter(|(_, found)| found.is_whole(segment.group));
-        if header + whole.map(|(_, found)| found.bytes.len()).sum::<usize>() != len {
+        if header + whole_len(&bytes, segment) != len {
             return Err(dropped_pages(name));
         }
         file.write_all_at(&bytes, segment.bytes.start)?;
     }
     file.sync().inspect_err(|_| _ = disk.doubted.lock().insert(key))
+}
+
+/// How many of the bytes are in records, or parcels, whose checksums hold.
+fn whole_len(bytes: &[u8], segment: &Unsynced) -> usize {
+    if segment.has_parcels {
+        let whole = parcel::scan(bytes, segment.group.0).filter(|(_, parcel)| parcel.is_whole());
+        whole.map(|(_, parcel)| parcel.bytes.len()).sum()
+    } else {
+        let whole = record::scan(bytes, segment.group).filter(|(_, found)| found.is_whole(segment.group));
+        whole.map(|(_, found)| found.bytes.len()).sum()
+    }
 }

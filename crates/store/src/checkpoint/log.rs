@@ -2,6 +2,7 @@
 //!
 //! A frame is its length, a checksum seeded by the file and the offset, a kind, a group and a body.
 //! The first copy is synced before the second is written, so a torn append shows in one copy only.
+//! In an encrypted log each body is encrypted, and is bound to its frame's offset, kind and group.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,13 +11,16 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use super::GroupCheckpoint;
+use crate::crypto::{self, Encryptor, FileKey, KeyMark};
 use crate::fs::{File, Mode};
-use crate::header::{HEADER_LEN, Header};
+use crate::header::{HEADER_LEN, Header, Layout};
 use crate::journal::Position;
 use crate::name::Name;
 use crate::{Disk, GroupId, OpenError, checksum, decode, encode};
 
-pub(super) const FRAME_HEAD: usize = 4 + 4 + 1 + 8;
+const FRAME_HEAD: usize = 4 + 4 + 1 + 8;
+/// The most that a frame adds to its body.
+pub(super) const FRAME_OVERHEAD: usize = FRAME_HEAD + crypto::OVERHEAD;
 const HEAD: u8 = 1;
 const PART: u8 = 2;
 const CLEAR_PARTS: u8 = 3;
@@ -31,6 +35,10 @@ pub(crate) struct Commit {
     pub position: Position,
     /// Groups that are gone, but may still have entries behind that position.
     pub deleted: Vec<GroupId>,
+    /// How often the key or the cipher has changed.
+    pub key_changes: u64,
+    /// Other files may not have followed the last change yet.
+    pub is_converting: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,16 +58,23 @@ type Listed = (u8, GroupId, Place);
 pub(crate) struct CheckpointLog {
     generation: u64,
     seed: u64,
+    key: Option<FileKey>,
     copies: [Option<Box<dyn File>>; 2],
     /// Where the last checkpoint starts, and where its commit does.
     last: (u64, u64),
     end: u64,
+    /// An append has failed, and may have left some of its bytes behind `end`.
+    may_be_torn: bool,
     pub groups: BTreeMap<GroupId, Places>,
     pub commit: Commit,
 }
 
 fn name(generation: u64, copy: usize) -> Name {
     Name::Checkpoints { generation, copy: copy as u64 }
+}
+
+fn context(offset: u64, frame: &[u8]) -> Vec<u8> {
+    [&offset.to_le_bytes(), &frame[8..FRAME_HEAD]].concat()
 }
 
 impl CheckpointLog {
@@ -79,7 +94,12 @@ impl CheckpointLog {
             listed.push((kind, group, Place { offset, len: frame.len() as u64 }));
             offset += frame.len() as u64;
             if kind == COMMIT {
-                log.adopt(std::mem::take(&mut listed), decode(&frame[FRAME_HEAD..])?, offset);
+                // Only now, since a generation that was never finished needs no key.
+                if log.key.is_none() {
+                    log.key = disk.key_for(header.layout.mark, name(generation, 0))?;
+                }
+                let commit = decode(&log.body_of(frame.clone(), offset - frame.len() as u64)?)?;
+                log.adopt(std::mem::take(&mut listed), commit, offset);
             }
         }
         let mut goes_on = Vec::new();
@@ -98,14 +118,21 @@ impl CheckpointLog {
 
     /// A log without files. [`CheckpointLog::rewrite`] makes them.
     pub fn blank(generation: u64, store_id: u64) -> Self {
-        let commit =
-            Commit { store_id, position: Position { file: 1, offset: 0, write: 1 }, deleted: Vec::new() };
+        let commit = Commit {
+            store_id,
+            position: Position { file: 1, offset: 0, write: 1 },
+            deleted: Vec::new(),
+            key_changes: 0,
+            is_converting: false,
+        };
         Self {
             generation,
             seed: 0,
+            key: None,
             copies: [None, None],
             last: (0, 0),
             end: HEADER_LEN as u64,
+            may_be_torn: false,
             groups: BTreeMap::new(),
             commit,
         }
@@ -113,6 +140,10 @@ impl CheckpointLog {
 
     pub fn generation(&self) -> u64 {
         self.generation
+    }
+
+    pub fn mark(&self) -> Option<KeyMark> {
+        self.key.as_ref().map(|key| key.mark)
     }
 
     fn adopt(&mut self, listed: Vec<Listed>, commit: Commit, end: u64) {
@@ -162,8 +193,18 @@ impl CheckpointLog {
                 format!("no copy of {} can be read at byte {}", name(self.generation, 0), place.offset);
             return Err(io::Error::new(io::ErrorKind::InvalidData, text));
         }
-        frame.drain(..FRAME_HEAD);
-        Ok(frame)
+        self.body_of(frame, place.offset)
+    }
+
+    fn body_of(&self, mut frame: Vec<u8>, offset: u64) -> io::Result<Vec<u8>> {
+        let Some(key) = &self.key else { return Ok(frame.split_off(FRAME_HEAD)) };
+        let mut body = Vec::new();
+        if !key.decrypt(&frame[FRAME_HEAD..], &context(offset, &frame), &mut body) {
+            let name = name(self.generation, 0);
+            let text = format!("{name} was altered at byte {offset}. Restore the folder from a backup");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, text));
+        }
+        Ok(body)
     }
 
     /// Cuts off a torn append, and syncs what was read.
@@ -224,10 +265,19 @@ impl CheckpointLog {
 
     /// Appends a checkpoint to both copies. After an error, call it again with the same checkpoint:
     /// everything is written anew, so no failed sync is trusted.
-    pub fn append(&mut self, groups: &[GroupCheckpoint], commit: &Commit) -> io::Result<()> {
+    pub fn append(&mut self, disk: &Disk, groups: &[GroupCheckpoint], commit: &Commit) -> io::Result<()> {
+        let encryptor = self.key.clone().map(|key| Encryptor::new(disk, key)).transpose()?;
+        if std::mem::replace(&mut self.may_be_torn, true)
+            && let (Some(_), Some(second)) = (&encryptor, &self.copies[1])
+        {
+            // With new nonces the bytes differ from the last attempt's, so a crash could tear the first
+            // copy while the second is still torn. That would look like damage.
+            second.truncate(self.end)?;
+            second.sync()?;
+        }
         let mut written = None;
         for file in self.copies.iter().flatten() {
-            let mut out = Appender::new(&**file, self.seed, self.end);
+            let mut out = Appender::new(&**file, self.seed, encryptor.as_ref(), self.end);
             for checkpoint in groups {
                 if checkpoint.replaces_parts {
                     out.frame(CLEAR_PARTS, checkpoint.group, &[])?;
@@ -239,10 +289,11 @@ impl CheckpointLog {
         }
         let (listed, end) = written.ok_or_else(|| io::Error::other("the checkpoint log has no files"))?;
         self.adopt(listed, commit.clone(), end);
+        self.may_be_torn = false;
         Ok(())
     }
 
-    /// Copies what is still needed into the next generation, and removes this one.
+    /// Copies what is still needed into the next generation, under the configured key, and removes this one.
     pub fn rewrite(&mut self, disk: &Disk) -> io::Result<()> {
         let mut next =
             Self { seed: disk.random()?, ..Self::blank(self.generation + 1, self.commit.store_id) };
@@ -265,12 +316,13 @@ impl CheckpointLog {
     }
 
     fn copy_into(&self, next: &mut Self, disk: &Disk) -> io::Result<()> {
-        let mut written = (Vec::new(), 0);
+        let (mut written, encryptor) = ((Vec::new(), 0), disk.new_encryptor()?);
+        let header = Header { seed: next.seed, size: 0, layout: Layout::of(encryptor.as_ref(), false) };
         for copy in 0..2 {
             let name = name(next.generation, copy);
             let file = disk.open(name, Mode::Create)?;
-            let mut out = Appender::new(&*file, next.seed, 0);
-            out.buffer.extend(Header { seed: next.seed, size: 0 }.encode(name));
+            let mut out = Appender::new(&*file, next.seed, encryptor.as_ref(), 0);
+            out.buffer.extend(header.encode(name));
             for (&group, places) in &self.groups {
                 places.parts.iter().try_for_each(|&part| out.frame(PART, group, &self.read(part)?))?;
                 places.head.iter().try_for_each(|&head| out.frame(HEAD, group, &self.read(head)?))?;
@@ -279,6 +331,7 @@ impl CheckpointLog {
             next.copies[copy] = Some(file);
         }
         disk.folder.sync()?;
+        next.key = encryptor.map(|encryptor| encryptor.key);
         next.adopt(written.0, self.commit.clone(), written.1);
         Ok(())
     }
@@ -287,6 +340,7 @@ impl CheckpointLog {
 struct Appender<'a> {
     file: &'a dyn File,
     seed: u64,
+    encryptor: Option<Encryptor>,
     /// Where the buffer goes.
     offset: u64,
     buffer: Vec<u8>,
@@ -294,19 +348,31 @@ struct Appender<'a> {
 }
 
 impl<'a> Appender<'a> {
-    fn new(file: &'a dyn File, seed: u64, offset: u64) -> Self {
-        Self { file, seed, offset, buffer: Vec::new(), listed: Vec::new() }
+    /// Both copies get the same frames, and must come out the same.
+    fn new(file: &'a dyn File, seed: u64, encryptor: Option<&Encryptor>, offset: u64) -> Self {
+        Self {
+            file,
+            seed,
+            encryptor: encryptor.map(Encryptor::twin),
+            offset,
+            buffer: Vec::new(),
+            listed: Vec::new(),
+        }
     }
 
     fn frame(&mut self, kind: u8, group: GroupId, body: &[u8]) -> io::Result<()> {
-        let len = u32::try_from(FRAME_HEAD + body.len()).map_err(|_| io::ErrorKind::FileTooLarge)?;
+        let overhead = if self.encryptor.is_some() { FRAME_OVERHEAD } else { FRAME_HEAD };
+        let len = u32::try_from(overhead + body.len()).map_err(|_| io::ErrorKind::FileTooLarge)?;
         let (start, buffer) = (self.buffer.len(), &mut self.buffer);
         let offset = self.offset + start as u64;
         buffer.put_u32_le(len);
         buffer.put_u32_le(0);
         buffer.put_u8(kind);
         buffer.put_u64_le(group.0);
-        buffer.put_slice(body);
+        match &mut self.encryptor {
+            Some(encryptor) => encryptor.encrypt(body, &context(offset, &buffer[start..]), buffer),
+            None => buffer.put_slice(body),
+        }
         let sum = checksum(&buffer[start + 8..], self.seed ^ offset);
         buffer[start + 4..start + 8].copy_from_slice(&sum.to_le_bytes());
         self.listed.push((kind, group, Place { offset, len: len.into() }));

@@ -36,6 +36,7 @@ pub(crate) struct Unsynced {
     pub group: GroupId,
     pub file: u64,
     pub bytes: Range<u64>,
+    pub has_parcels: bool,
 }
 
 /// One checkpoint in the making. It must be committed before the next is begun, since its groups
@@ -76,7 +77,7 @@ impl Round {
     /// About what it adds to each copy of the log.
     fn size(&self) -> u64 {
         let pieces = self.groups.iter().flat_map(|group| group.parts.iter().chain([&group.head]));
-        pieces.map(|piece| (log::FRAME_HEAD + piece.len()) as u64).sum()
+        pieces.map(|piece| (log::FRAME_OVERHEAD + piece.len()) as u64).sum()
     }
 
     fn add_files(&mut self, files: FileChanges) {

@@ -1,5 +1,6 @@
 //! One log for all groups. Whatever has gathered is written at once and shares one sync.
 
+mod convert;
 mod files;
 mod format;
 pub(crate) mod replay;
@@ -26,6 +27,8 @@ use writer::Writer;
 const IDLE: Duration = Duration::from_secs(1);
 /// A file's header and a write's frames, directory and padding fit in this.
 const WRITE_OVERHEAD: u64 = 32 << 10;
+/// What encryption is taken to add to one entry at most. That is enough for 50,000 records.
+const MOST_FOR_PARCELS: usize = 2 << 20;
 const RETRY: Duration = Duration::from_millis(100);
 
 /// One fact about one group.
@@ -126,8 +129,10 @@ impl Journal {
 
     /// Makes sure that the journal has a file for an entry of `len` bytes: its bulk, and its control
     /// bytes twice. Without one, the entry would hold up the deletions that a full disk waits for.
-    /// The largest file is always kept, so this seldom touches the disk, and never below 480 KiB.
+    /// The largest file is always kept, so this seldom touches the disk, and never below 200 KiB.
     pub fn check_room(&self, len: usize) -> io::Result<()> {
+        // A parcel for each record may more than double a run of small ones.
+        let len = len + if self.disk.keys.is_some() { (len / 3 * 4).min(MOST_FOR_PARCELS) } else { 0 };
         let needed = (len as u64 + WRITE_OVERHEAD).next_multiple_of(SMALLEST_FILE / 8);
         if needed <= SMALLEST_FILE || self.files.lock().sizes().any(|size| size >= needed) {
             return Ok(());

@@ -15,6 +15,7 @@ use bytes::Bytes;
 use super::files::LARGEST_FILE;
 use super::format::{self, FIRST_WRITE, Write};
 use super::{Item, Position};
+use crate::crypto::FileKey;
 use crate::fs::{BLOCK, Mode};
 use crate::header::Header;
 use crate::name::Name;
@@ -24,7 +25,8 @@ use crate::{Disk, OpenError};
 pub(crate) struct LiveFile {
     pub number: u64,
     pub size: u64,
-    header: Option<Header>,
+    pub(super) header: Option<Header>,
+    pub(super) key: Option<FileKey>,
 }
 
 impl LiveFile {
@@ -36,7 +38,13 @@ impl LiveFile {
         for block in blocks.chunks(BLOCK) {
             header = header.or(Header::decode(block, name)?);
         }
-        Ok(Self { number, size: file.size()?, header })
+        let key = disk.key_for(header.and_then(|header| header.layout.mark), name)?;
+        Ok(Self { number, size: file.size()?, header, key })
+    }
+
+    pub(super) fn read_from(&self, disk: &Disk, header: Header, from: u64) -> io::Result<Bytes> {
+        let file = disk.open(Name::Journal(self.number), Mode::Existing)?;
+        Ok(file.read(from, self.size.min(header.size).saturating_sub(from) as usize)?.into())
     }
 }
 
@@ -112,11 +120,10 @@ impl<F: FnMut(Item) -> io::Result<()>> Reader<F> {
             self.broken(live.number, "has no readable header", live.size.max(LARGEST_FILE));
             return Ok(());
         };
-        let file = disk.open(Name::Journal(live.number), Mode::Existing)?;
         let from = from.max(FIRST_WRITE);
-        let bytes = Bytes::from(file.read(from, live.size.min(header.size).saturating_sub(from) as usize)?);
+        let bytes = live.read_from(disk, header, from)?;
         let mut offset = 0;
-        while let Some(write) = format::find(&bytes, offset, header.seed) {
+        while let Some(write) = format::find(&bytes, offset, header.seed, live.key.as_ref()) {
             self.skip((write.start - offset) as u64);
             offset = write.end;
             self.found(

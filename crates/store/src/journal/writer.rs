@@ -10,8 +10,9 @@ use super::files::{Files, FreeFile, SMALLEST_FILE};
 use super::format::{FIRST_WRITE, Plan};
 use super::{Item, Position};
 use crate::Disk;
+use crate::crypto::Encryptor;
 use crate::fs::{AlignedBuffer, BLOCK, File, Mode};
-use crate::header::{HEADER_LEN, Header};
+use crate::header::{HEADER_LEN, Header, Layout};
 use crate::name::Name;
 
 /// Larger writes gain nothing, and their first items would wait for their last.
@@ -23,6 +24,7 @@ const SMALL_WRITE: u64 = 32 << 10;
 struct Present {
     file: Box<dyn File>,
     header: Header,
+    encryptor: Option<Encryptor>,
     offset: u64,
     started: Instant,
     writes: u64,
@@ -86,12 +88,16 @@ impl Writer {
         self.present.as_ref().map_or(0, |present| present.header.size - present.offset)
     }
 
+    fn fill_plan(&mut self, disk: &Disk) {
+        self.plan.fill(self.items.iter(), self.room().min(LARGEST_WRITE) as usize, disk.keys.is_some());
+    }
+
     /// Makes one write, and says how many items it held.
     pub fn write(&mut self, disk: &Disk, files: &Mutex<Files>) -> io::Result<usize> {
-        self.plan.fill(self.items.iter(), self.room().min(LARGEST_WRITE) as usize);
+        self.fill_plan(disk);
         if self.plan.len() as u64 > self.room() {
             self.next_file(disk, files)?;
-            self.plan.fill(self.items.iter(), self.room().min(LARGEST_WRITE) as usize);
+            self.fill_plan(disk);
         }
         let present = self.present.as_mut().expect("there is room, so there is a file");
         if !present.name_is_synced {
@@ -101,7 +107,8 @@ impl Writer {
             self.newest = mark_newest(disk, self.newest, self.file_number);
         }
         let bytes = self.buffer.get(self.plan.len());
-        self.plan.encode(self.items.iter(), self.write_number, present.header.seed, bytes);
+        let (seed, encryptor) = (present.header.seed, present.encryptor.as_mut());
+        self.plan.encode(self.items.iter(), self.write_number, seed, encryptor, bytes);
         if let Err(error) =
             present.file.write_all_at(bytes, present.offset).and_then(|()| present.file.sync())
         {
@@ -151,16 +158,18 @@ impl Writer {
             // What is left of the disk belongs to that checkpoint.
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        let seed = disk.random()?;
+        let (seed, encryptor) = (disk.random()?, disk.new_encryptor()?);
+        let layout = Layout::of(encryptor.as_ref(), false);
         let free = files.lock().take_largest();
         let mut free = free.unwrap_or(FreeFile::unmade(seed));
         let wanted = files.lock().wanted_size();
-        match self.claim(disk, &mut free, wanted, seed) {
+        match self.claim(disk, &mut free, wanted, seed, layout) {
             Ok(file) => {
-                let header = Header { seed, size: free.size };
+                let header = Header { seed, size: free.size, layout };
                 self.present = Some(Present {
                     file,
                     header,
+                    encryptor,
                     offset: FIRST_WRITE,
                     started: Instant::now(),
                     writes: 0,
@@ -184,13 +193,14 @@ impl Writer {
         free: &mut FreeFile,
         wanted: u64,
         seed: u64,
+        layout: Layout,
     ) -> io::Result<Box<dyn File>> {
         let name = Name::Journal(self.file_number);
         let file = disk.open(free.name, Mode::Direct)?;
         let needed = (FIRST_WRITE + self.plan.len() as u64).max(SMALLEST_FILE);
         free.grow(&*file, wanted.max(needed)).or_else(|_| free.grow(&*file, needed))?;
 
-        let header = Header { seed, size: free.size }.encode(name);
+        let header = Header { seed, size: free.size, layout }.encode(name);
         let blocks = self.buffer.get(FIRST_WRITE as usize);
         blocks.fill(0);
         for block in blocks.chunks_mut(BLOCK) {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::parcels::Image;
 use super::segment::{Slot, Table};
 use super::{MessageLog, SubjectIndex};
 use crate::header::{HEADER_LEN, Header};
@@ -18,9 +19,9 @@ pub(super) struct Window {
 }
 
 impl Window {
-    fn get(&self, file: u64, slot: Slot) -> Option<&[u8]> {
+    fn bytes_from(&self, file: u64, slot: Slot) -> Option<&[u8]> {
         let start = u64::from(slot.offset).checked_sub(self.offset).filter(|_| file == self.file)?;
-        self.bytes.get(start as usize..)?.get(..slot.len as usize)
+        self.bytes.get(start as usize..)
     }
 }
 
@@ -31,6 +32,9 @@ impl MessageLog {
         let Some((index, place)) = self.slot_of(seq)? else { return Ok(None) };
         if self.is_in_memory {
             return Ok(self.read_in_memory(index, place));
+        }
+        if self.segments[index].layout.has_parcels() {
+            return self.read_from_parcel(index, place, ahead);
         }
         if self.bytes_of(index, place).is_none() {
             self.fill_window(index, place, ahead)?;
@@ -44,27 +48,30 @@ impl MessageLog {
     }
 
     fn bytes_of(&self, index: usize, place: usize) -> Option<&[u8]> {
+        let slot = self.segments[index].slots()[place];
+        self.bytes_from(index, slot)?.get(..slot.len as usize)
+    }
+
+    /// What memory has of a segment from a slot's offset on.
+    pub(super) fn bytes_from(&self, index: usize, slot: Slot) -> Option<&[u8]> {
         let segment = &self.segments[index];
-        let slot = segment.slots()[place];
         match self
             .tail
             .as_ref()
             .filter(|tail| tail.file == segment.file && u64::from(slot.offset) >= tail.written)
         {
-            Some(tail) => {
-                tail.buffer.get(slot.offset as usize - tail.written as usize..)?.get(..slot.len as usize)
-            }
-            None => self.window.get(segment.file, slot),
+            Some(tail) => tail.buffer.get(slot.offset as usize - tail.written as usize..),
+            None => self.window.bytes_from(segment.file, slot),
         }
     }
 
-    fn fill_window(&mut self, index: usize, place: usize, ahead: usize) -> io::Result<()> {
+    pub(super) fn fill_window(&mut self, index: usize, place: usize, ahead: usize) -> io::Result<()> {
         let (name, written) = (self.name(self.segments[index].file), self.written_len(index));
         let segment = &mut self.segments[index];
         let slots = &segment.slots()[place..];
         let (first, last) = (slots[0], slots[ahead.min(slots.len() - 1)]);
-        let end = written.min(u64::from(last.offset) + u64::from(last.len));
-        let len = (end as usize - first.offset as usize).min(MOST_READ_AHEAD).max(first.len as usize);
+        let end = written.min(u64::from(last.offset) + segment.stored_len(last) as u64);
+        let len = (end as usize - first.offset as usize).min(MOST_READ_AHEAD).max(segment.stored_len(first));
         (self.window.file, self.window.offset) = (0, first.offset.into());
         let Some(table) = &mut segment.table else { return Ok(()) };
         if table.reader.is_none() {
@@ -85,26 +92,32 @@ impl MessageLog {
     }
 
     /// All of a segment. What its file lacks reads as zeroes, and so as damage.
-    pub(super) fn read_segment(&self, index: usize) -> io::Result<Vec<u8>> {
+    pub(super) fn read_segment(&self, index: usize) -> io::Result<Image> {
         let (name, written) = (self.name(self.segments[index].file), self.written_len(index) as usize);
         let mut bytes =
             self.disk.open_if_present(name)?.map_or(Ok(Vec::new()), |file| file.read(0, written))?;
-        Header::decode(&bytes, name).map_err(io::Error::other)?;
+        let header = Header::decode(&bytes, name).map_err(io::Error::other)?;
+        if header.is_some_and(|header| header.layout != self.segments[index].layout) {
+            return Err(io::Error::other(format!(
+                "{name} has another key or compression than its checkpoint says. Restore the whole folder \
+                 from one backup, or remove that file to give up its messages"
+            )));
+        }
         bytes.resize(written, 0);
         bytes.extend_from_slice(
             self.tail.as_ref().filter(|_| self.is_tail(index)).map_or(&[], |tail| &tail.buffer),
         );
-        Ok(bytes)
+        self.image_of(&self.segments[index], bytes)
     }
 
-    /// The records in a segment's bytes that have not been removed, with their offsets.
+    /// The records in a segment that have not been removed, with their offsets in its image.
     pub(super) fn live_records<'a>(
         &'a self,
         index: usize,
-        bytes: &'a [u8],
+        image: &'a Image,
     ) -> impl Iterator<Item = (usize, Found<'a>)> {
         let (segment, mut last) = (&self.segments[index], 0);
-        record::scan(&bytes[HEADER_LEN..], self.group)
+        record::scan(&image.bytes[HEADER_LEN..], self.group)
             .filter(move |(_, found)| {
                 let is_next = found.record.seq > last && segment.holds(found.record.seq);
                 last = if is_next { found.record.seq } else { last };
@@ -129,15 +142,15 @@ impl MessageLog {
             table.mark_used();
             return Ok(true);
         }
-        let (bytes, segment) = (self.read_segment(index)?, &self.segments[index]);
+        let (image, segment) = (self.read_segment(index)?, &self.segments[index]);
         let mut slots = Vec::with_capacity(segment.live.len() as usize);
-        for (offset, Found { record, bytes }) in self.live_records(index, &bytes) {
+        for (offset, Found { record, bytes }) in self.live_records(index, &image) {
             let same = slots
                 .last()
                 .map(|slot: &Slot| slot.subject)
                 .filter(|&id| self.subjects.name(id) == record.subject);
             if let Some(subject) = same.or_else(|| self.subjects.find(record.subject)) {
-                let (offset, len) = (offset as u32, bytes.len() as u32);
+                let (offset, len) = (image.stored_at(offset) as u32, bytes.len() as u32);
                 slots.push(Slot {
                     time: record.time,
                     relative: segment.relative(record.seq),
@@ -175,7 +188,7 @@ impl MessageLog {
 
     /// Gives back buffers and descriptors. Tables stay until the budget needs their room.
     pub fn rest(&mut self) {
-        self.window = Window::default();
+        (self.window, self.unwrapped) = Default::default();
         for table in self.segments.iter_mut().flat_map(|segment| &mut segment.table) {
             if !std::mem::take(&mut table.was_used) {
                 table.reader = None;

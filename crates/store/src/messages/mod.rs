@@ -4,9 +4,12 @@
 //! table of a segment's records is a cache, which is built by reading the segment.
 
 mod cache;
+mod chains;
 mod compact;
+mod convert;
 mod damage;
 mod memory;
+mod parcels;
 mod save;
 mod search;
 mod segment;
@@ -20,6 +23,7 @@ use std::sync::Arc;
 use crate::name::Name;
 use crate::{Disk, FileChanges, GroupId};
 use cache::Window;
+use parcels::Unwrapped;
 pub use save::{SUBJECTS_PART, SavedMessages};
 pub use search::Filter;
 use segment::Segment;
@@ -43,6 +47,7 @@ pub struct MessageLog {
     disk: Arc<Disk>,
     group: GroupId,
     is_in_memory: bool,
+    compresses: bool,
     /// In the order of their sequences. Only the tail's may be empty.
     segments: VecDeque<Segment>,
     /// The last segment's file, if it still grows.
@@ -59,6 +64,7 @@ pub struct MessageLog {
     last_seq: u64,
     last_time: i64,
     window: Window,
+    unwrapped: Unwrapped,
     files: FileChanges,
     lost: Vec<u64>,
 }
@@ -70,6 +76,7 @@ impl MessageLog {
             disk,
             group,
             is_in_memory: false,
+            compresses: false,
             segments: VecDeque::new(),
             tail: None,
             next: None,
@@ -82,6 +89,7 @@ impl MessageLog {
             last_seq: 0,
             last_time: 0,
             window: Window::default(),
+            unwrapped: Unwrapped::default(),
             files: FileChanges::default(),
             lost: Vec::new(),
         }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::MessageLog;
 use super::segment::Segment;
 use super::tail::Growing;
-use crate::checkpoint::Unsynced;
 use crate::{Disk, FileChanges, GroupId, Recovery, decode, encode, fs};
 
 /// The first byte of the checkpoint parts that hold the subject index. Other values are the owner's.
@@ -24,6 +24,9 @@ struct Head<S> {
     last_file: u64,
     last_seq: u64,
     last_time: i64,
+    compresses: bool,
+    /// The store's count then. If that has risen, the segments' layouts and lengths may be out of date.
+    key_changes: u64,
 }
 
 /// What a checkpoint must hold of a message log.
@@ -55,15 +58,22 @@ impl MessageLog {
         let mut files = std::mem::take(&mut self.files);
         for segment in &mut self.segments {
             if segment.saved_len < segment.len {
-                let bytes = segment.saved_len..segment.len;
-                files.unsynced.push(Unsynced { group: self.group, file: segment.file, bytes });
+                files.unsynced.push(segment.unsynced(self.group));
                 segment.saved_len = segment.len;
             }
             segment.live.optimize();
         }
-        let Self { last_file, last_seq, last_time, .. } = *self;
-        let head =
-            Head { segments: &self.segments, has_tail: self.tail.is_some(), last_file, last_seq, last_time };
+        let Self { last_file, last_seq, last_time, compresses, .. } = *self;
+        let key_changes = self.disk.key_changes.load(Ordering::Relaxed);
+        let head = Head {
+            segments: &self.segments,
+            has_tail: self.tail.is_some(),
+            last_file,
+            last_seq,
+            last_time,
+            compresses,
+            key_changes,
+        };
         let is_whole = std::mem::take(&mut self.subjects_replaced) || everything;
         Ok(SavedMessages {
             head: encode(&head).into(),
@@ -81,15 +91,21 @@ impl MessageLog {
         head: &[u8],
         mut each_part: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<Self> {
-        let Head::<VecDeque<Segment>> { segments, has_tail, last_file, last_seq, last_time } = decode(head)?;
-        let mut log = Self { segments, last_file, last_seq, last_time, ..Self::new(disk, group) };
+        let Head::<VecDeque<Segment>> {
+            segments,
+            has_tail,
+            last_file,
+            last_seq,
+            last_time,
+            compresses,
+            key_changes,
+        } = decode(head)?;
+        let mut log = Self { segments, last_file, last_seq, last_time, compresses, ..Self::new(disk, group) };
         for segment in &mut log.segments {
             segment.saved_len = segment.len;
             log.count += segment.live.len();
             log.bytes += segment.live_bytes;
         }
-        let last = log.segments.back().filter(|_| has_tail);
-        log.tail = last.map(|last| Growing::resume(log.name(last.file), last.file, last.len));
         for part in recovery.parts(group) {
             let part = part?;
             if let [SUBJECTS_PART, piece @ ..] = &part[..] {
@@ -101,6 +117,12 @@ impl MessageLog {
         let mut named: Vec<u64> = log.segments.iter().map(|segment| segment.file).collect();
         named.sort_unstable();
         recovery.keep_only(group, |file| named.binary_search(&file).is_ok())?;
+        let ends_in_copy = key_changes != log.disk.key_changes.load(Ordering::Relaxed) && log.convert()?;
+        match log.segments.back().filter(|_| has_tail) {
+            Some(_) if ends_in_copy => log.drop_if_empty(log.segments.len() - 1),
+            Some(last) => log.tail = Some(Growing::resume(&log.disk, group, last)?),
+            None => {}
+        }
         Ok(log)
     }
 }

@@ -197,7 +197,10 @@ impl MessageLog {
     fn end_of(&mut self, subject: SubjectId, direction: Direction) -> io::Result<Option<Located>> {
         let tally = self.subjects.tally(subject);
         let first = if tally.count == 1 && tally.last_is_exact { tally.last } else { tally.first };
-        let found = self.find(first..=tally.last, direction, |_, id| id == subject)?;
+        let found = match direction {
+            Direction::Forwards => self.find_oldest(subject, first, tally.last)?,
+            Direction::Backwards => self.find(first..=tally.last, direction, |_, id| id == subject)?,
+        };
         let before = self.subjects.tally(subject);
         let after = match (found, direction) {
             (None, _) => before,
@@ -210,6 +213,22 @@ impl MessageLog {
             self.subjects.set(subject, after);
         }
         Ok(found)
+    }
+
+    /// All of the subject's messages lie in `from..=to`.
+    fn find_oldest(&mut self, subject: SubjectId, mut from: u64, to: u64) -> io::Result<Option<Located>> {
+        while let Some(start) = self.next_seq(from).filter(|&start| start <= to) {
+            let index = self.segment_index(start);
+            if !self.load_table(index)? {
+                continue;
+            }
+            if let Some(place) = self.segments[index].first_place_of(subject, start) {
+                return Ok(Some(self.located(index, place)));
+            }
+            let Some(next) = self.segments.get(index + 1) else { break };
+            from = next.base;
+        }
+        Ok(None)
     }
 
     /// The first message stored at or after `time`. Times never fall as sequences rise.

@@ -6,8 +6,12 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::SubjectId;
-use crate::Disk;
+use super::chains::Chains;
+use crate::checkpoint::Unsynced;
+use crate::crypto::FileKey;
 use crate::fs::File;
+use crate::header::Layout;
+use crate::{Disk, GroupId, parcel};
 
 /// A file of records in the order of their sequences.
 #[derive(Serialize, Deserialize)]
@@ -23,6 +27,8 @@ pub(super) struct Segment {
     /// The file's length. Bytes behind it mean nothing.
     pub len: u64,
     pub last_time: i64,
+    /// As in the file's header, so that damage there costs nothing.
+    pub layout: Layout,
     /// The length that the last checkpoint recorded; 0 if none names the file.
     #[serde(skip)]
     pub saved_len: u64,
@@ -44,6 +50,7 @@ impl Segment {
             held_bytes: 0,
             len,
             last_time: 0,
+            layout: Layout::default(),
             saved_len: 0,
             table,
             records: Vec::new(),
@@ -86,6 +93,46 @@ impl Segment {
         self.table.as_ref().map_or(&[], |table| &table.slots)
     }
 
+    /// What has been written since the last checkpoint.
+    pub fn unsynced(&self, group: GroupId) -> Unsynced {
+        let (bytes, has_parcels) = (self.saved_len..self.len, self.layout.has_parcels());
+        Unsynced { group, file: self.file, bytes, has_parcels }
+    }
+
+    pub fn key(&self) -> Option<&FileKey> {
+        self.table.as_ref()?.key.as_ref()
+    }
+
+    /// At most how many bytes, from its offset, must be read for a slot.
+    pub fn stored_len(&self, slot: Slot) -> usize {
+        match self.layout {
+            Layout { is_compressed: true, .. } => parcel::longest_compressed(slot.len as usize),
+            Layout { mark: Some(_), .. } => parcel::OVERHEAD + slot.len as usize,
+            Layout { mark: None, .. } => slot.len as usize,
+        }
+    }
+
+    /// The place in the table of a subject's oldest message. None of them lies before `seq`.
+    pub fn first_place_of(&mut self, subject: SubjectId, seq: u64) -> Option<usize> {
+        let start = self.slot_index(seq);
+        let table = self.table.as_mut()?;
+        let is_it = |slot: &Slot| slot.subject == subject && self.live.contains(slot.relative);
+        if is_it(table.slots.get(start)?) {
+            return Some(start);
+        }
+        if table.scanned < Table::SCANS_BEFORE_CHAINS * table.slots.len() {
+            let passed = table.slots[start..].iter().position(is_it);
+            table.scanned += passed.unwrap_or(table.slots.len() - start).saturating_sub(Table::SHORT_SCAN);
+            return passed.map(|passed| start + passed);
+        }
+        // Once there are chains they stay in use, however the table grows.
+        table.scanned = usize::MAX;
+        if table.chains.len() < table.slots.len() {
+            table.resize(|table| table.chains.catch_up(&table.slots));
+        }
+        table.chains.first(subject, &table.slots, &self.live)
+    }
+
     /// The place in the table of the first slot at or behind `seq`.
     pub fn slot_index(&self, seq: u64) -> usize {
         let (slots, relative) = (self.slots(), self.relative(seq));
@@ -108,9 +155,14 @@ pub(super) struct Slot {
     pub subject: SubjectId,
 }
 
-/// A segment's slots and its open file. Both count against the cache's budget.
+/// A segment's slots, its key and its open file. They count against the cache's budget.
 pub(super) struct Table {
     slots: Vec<Slot>,
+    /// Empty until scans for subjects have cost more than making them does.
+    chains: Chains,
+    /// How many slots those scans have passed.
+    scanned: usize,
+    pub key: Option<FileKey>,
     pub reader: Option<Box<dyn File>>,
     pub stamp: u64,
     pub was_used: bool,
@@ -121,36 +173,48 @@ pub(super) struct Table {
 impl Table {
     /// What an open file is charged, so that the budget bounds descriptors too.
     const FILE_COST: u64 = 4096;
+    const SCANS_BEFORE_CHAINS: usize = 8;
+    /// A scan of so many slots is as quick as a chain.
+    const SHORT_SCAN: usize = 32;
 
     pub fn new(disk: &Arc<Disk>, slots: Vec<Slot>) -> Self {
-        let table =
-            Self { slots, reader: None, stamp: disk.cache_stamp(), was_used: true, disk: Some(disk.clone()) };
+        let mut table = Self::resident(slots);
+        (table.stamp, table.disk) = (disk.cache_stamp(), Some(disk.clone()));
         disk.cache_grew(table.cost());
         table
     }
 
     pub fn resident(slots: Vec<Slot>) -> Self {
-        Self { slots, reader: None, stamp: 0, was_used: true, disk: None }
+        Self {
+            slots,
+            chains: Chains::default(),
+            scanned: 0,
+            key: None,
+            reader: None,
+            stamp: 0,
+            was_used: true,
+            disk: None,
+        }
     }
 
     pub fn cost(&self) -> u64 {
-        Self::FILE_COST + (self.slots.capacity() * size_of::<Slot>()) as u64
+        Self::FILE_COST + (self.slots.capacity() * size_of::<Slot>() + self.chains.cost()) as u64
     }
 
     pub fn push(&mut self, slot: Slot) {
         if self.slots.len() == self.slots.capacity() {
-            self.resize(|slots| slots.reserve(1));
+            self.resize(|table| table.slots.reserve(1));
         }
         self.slots.push(slot);
     }
 
     pub fn shrink(&mut self) {
-        self.resize(Vec::shrink_to_fit);
+        self.resize(|table| table.slots.shrink_to_fit());
     }
 
-    fn resize(&mut self, change: impl FnOnce(&mut Vec<Slot>)) {
+    fn resize(&mut self, change: impl FnOnce(&mut Self)) {
         self.disk.iter().for_each(|disk| disk.cache_shrank(self.cost()));
-        change(&mut self.slots);
+        change(self);
         self.disk.iter().for_each(|disk| disk.cache_grew(self.cost()));
     }
 

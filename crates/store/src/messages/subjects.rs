@@ -12,6 +12,12 @@ use crate::{decode_next, encode_onto};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SubjectId(u32);
 
+impl SubjectId {
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// A subject's messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {

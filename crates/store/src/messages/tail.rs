@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 use super::segment::{Segment, Slot, Table};
 use super::subjects::SAVED_ENTRY;
 use super::{MessageLog, SubjectId, SubjectIndex};
-use crate::Disk;
-use crate::checkpoint::Unsynced;
+use crate::crypto::Encryptor;
 use crate::fs::{File, Mode};
-use crate::header::{HEADER_LEN, Header};
+use crate::header::{HEADER_LEN, Header, Layout};
 use crate::name::Name;
 use crate::record::{Found, Record};
+use crate::{Disk, GroupId, parcel};
 
 /// A segment is ended at a quarter of its stream's size, within these bounds: space comes back a
 /// segment at a time, and a small stream should not sit on much more than it holds.
@@ -25,7 +25,9 @@ const LARGEST_STEP: u64 = 2 << 20;
 /// A segment file that is being written, or is about to be.
 pub(super) struct Growing {
     pub file: u64,
-    name: Name,
+    group: GroupId,
+    pub layout: Layout,
+    encryptor: Option<Encryptor>,
     pub handle: Option<Box<dyn File>>,
     /// How much disk space the file has taken. `None` until it has been cut back to `written`.
     allocated: Option<u64>,
@@ -37,9 +39,46 @@ pub(super) struct Growing {
 }
 
 impl Growing {
-    /// Goes on with a file that has `len` good bytes.
-    pub fn resume(name: Name, file: u64, len: u64) -> Self {
-        Self { file, name, handle: None, allocated: None, promised: len, written: len, buffer: Vec::new() }
+    fn new(group: GroupId, file: u64, layout: Layout, encryptor: Option<Encryptor>, len: u64) -> Self {
+        let (handle, allocated, buffer) = (None, None, Vec::new());
+        Self { file, group, layout, encryptor, handle, allocated, promised: len, written: len, buffer }
+    }
+
+    /// A file with only a header. The first write makes it.
+    pub fn create(disk: &Disk, group: GroupId, file: u64, is_compressed: bool) -> io::Result<Self> {
+        let encryptor = disk.new_encryptor()?;
+        let layout = Layout::of(encryptor.as_ref(), is_compressed);
+        let buffer = Header { seed: 0, size: 0, layout }.encode(Name::Segment { group, file }).to_vec();
+        Ok(Self { buffer, ..Self::new(group, file, layout, encryptor, 0) })
+    }
+
+    /// Goes on behind a segment's good bytes.
+    pub fn resume(disk: &Disk, group: GroupId, segment: &Segment) -> io::Result<Self> {
+        let name = Name::Segment { group, file: segment.file };
+        let key = disk.key_for(segment.layout.mark, name).map_err(io::Error::other)?;
+        let encryptor = key.map(|key| Encryptor::new(disk, key)).transpose()?;
+        Ok(Self::new(group, segment.file, segment.layout, encryptor, segment.len))
+    }
+
+    /// Buffers a record for a file that is not compressed, and says how many bytes that took.
+    fn push(&mut self, record: &[u8]) -> usize {
+        let before = self.buffer.len();
+        match &mut self.encryptor {
+            Some(encryptor) => parcel::wrap(record, self.group.0, Some(encryptor), &mut self.buffer),
+            None => self.buffer.extend_from_slice(record),
+        }
+        self.buffer.len() - before
+    }
+
+    /// Buffers all the records that a file will have.
+    pub fn push_all(&mut self, records: &[u8]) -> io::Result<()> {
+        let (seed, buffer) = (self.group.0, &mut self.buffer);
+        match (self.layout.is_compressed, self.encryptor.as_mut()) {
+            (true, encryptor) => parcel::wrap_compressed(records, seed, encryptor, buffer)?,
+            (false, Some(encryptor)) => parcel::wrap_each(records, seed, encryptor, buffer),
+            (false, None) => buffer.extend_from_slice(records),
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> u64 {
@@ -49,7 +88,7 @@ impl Growing {
     fn open(&mut self, disk: &Disk) -> io::Result<&dyn File> {
         let handle = match self.handle.take() {
             Some(handle) => handle,
-            None => disk.open(self.name, Mode::Create)?,
+            None => disk.open(Name::Segment { group: self.group, file: self.file }, Mode::Create)?,
         };
         if self.allocated.is_none() {
             // What lies behind was written after the checkpoint, and replay may lay it out differently.
@@ -117,25 +156,32 @@ impl MessageLog {
         if self.write_failed {
             self.flush()?;
         }
-        let full = self.segment_size();
+        let (full, len) = (self.segment_size(), len as u64 + self.record_overhead());
         if let Some(tail) =
             self.tail.as_mut().filter(|tail| self.next.is_none() && tail.promised.max(tail.len()) < full)
         {
-            return tail.promise(&self.disk, len as u64);
+            return tail.promise(&self.disk, len);
         }
-        let next = self.next.take().unwrap_or_else(|| self.new_file());
-        self.next.insert(next).promise(&self.disk, len as u64)
+        let next = self.take_next()?;
+        self.next.insert(next).promise(&self.disk, len)
+    }
+
+    /// What a record takes in a new file that is not compressed, besides its own bytes.
+    pub(super) fn record_overhead(&self) -> u64 {
+        if self.disk.keys.is_some() { parcel::OVERHEAD as u64 } else { 0 }
     }
 
     fn segment_size(&self) -> u64 {
         (self.bytes / 4).clamp(SMALLEST_SEGMENT, LARGEST_SEGMENT)
     }
 
-    pub(super) fn new_file(&mut self) -> Growing {
+    pub(super) fn new_file(&mut self, is_compressed: bool) -> io::Result<Growing> {
         self.last_file += 1;
-        let name = self.name(self.last_file);
-        let buffer = Header { seed: 0, size: 0 }.encode(name).to_vec();
-        Growing { buffer, ..Growing::resume(name, self.last_file, 0) }
+        Growing::create(&self.disk, self.group, self.last_file, is_compressed)
+    }
+
+    fn take_next(&mut self) -> io::Result<Growing> {
+        self.next.take().map_or_else(|| self.new_file(false), Ok)
     }
 
     /// Adds a committed message. Its sequence is above all before it; those between count as removed.
@@ -150,11 +196,11 @@ impl MessageLog {
             self.start_segment(record.seq)?;
         }
         let tail = self.tail.as_mut().expect("a segment was started if there was none");
-        tail.buffer.extend_from_slice(found.bytes);
+        let stored = tail.push(found.bytes);
         if tail.buffer.len() >= BUFFERED && !self.write_failed {
             self.write_failed = tail.flush(&self.disk).is_err();
         }
-        let subject = self.count_appended(&record, len, found.bytes.len());
+        let subject = self.count_appended(&record, len, stored);
         if self.subjects.tally(subject).count == 1 {
             self.disk.unsaved_bytes.fetch_add((record.subject.len() + SAVED_ENTRY) as u64, Ordering::Relaxed);
         }
@@ -198,9 +244,10 @@ impl MessageLog {
                 Err(error)
             };
         }
-        let tail = self.next.take().unwrap_or_else(|| self.new_file());
+        let tail = self.take_next()?;
         let table = Table::new(&self.disk, Vec::new());
-        self.segments.push_back(Segment::new(tail.file, base, HEADER_LEN as u64, Some(table)));
+        let segment = Segment::new(tail.file, base, HEADER_LEN as u64, Some(table));
+        self.segments.push_back(Segment { layout: tail.layout, ..segment });
         self.tail = Some(tail);
         Ok(())
     }
@@ -211,8 +258,7 @@ impl MessageLog {
         tail.finish(&self.disk)?;
         if segment.saved_len == segment.len {
             // What was cut off may be a message that is erased later, so the cut must reach the disk.
-            let bytes = segment.len..segment.len;
-            self.files.unsynced.push(Unsynced { group: self.group, file: segment.file, bytes });
+            self.files.unsynced.push(segment.unsynced(self.group));
         }
         segment.table.iter_mut().for_each(Table::shrink);
         self.tail = None;
@@ -226,7 +272,7 @@ impl MessageLog {
         if owed == 0 {
             return self.seal();
         }
-        let next = self.next.take().unwrap_or_else(|| self.new_file());
+        let next = self.take_next()?;
         self.next.insert(next).promise(&self.disk, owed)?;
         self.tail.iter_mut().for_each(|tail| tail.promised = 0);
         self.seal()
