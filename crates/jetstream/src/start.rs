@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use gannet_config::{JetStreamOptions, Options, SyncInterval};
+use gannet_config::{Encryption, JetStreamOptions, Options, SyncInterval};
 use gannet_replica::Replica;
 use gannet_router::Router;
 use gannet_schema::{Reply, Storage};
 use gannet_store::fs::OsFolder;
-use gannet_store::{Disk, GroupId, OpenError};
+use gannet_store::{Cipher, Disk, GroupId, Keys, OpenError};
 use gannet_stream::{Call, Request, Stream};
 
 use crate::catalog::{Catalog, Listings};
@@ -51,7 +51,11 @@ impl JetStream {
     ) -> Result<Self, OpenError> {
         log::info!("Starting JetStream");
         let started = Instant::now();
-        let disk = Disk::new(Arc::new(OsFolder::lock(folder)?), jetstream.max_cache);
+        let files = Arc::new(OsFolder::lock(folder)?);
+        let disk = match &jetstream.encryption {
+            None => Disk::new(files, jetstream.max_cache),
+            Some(encryption) => Disk::encrypted(files, jetstream.max_cache, keys(encryption)),
+        };
         let Restored { store, store_id, catalog: (catalog_replica, listings), streams } = restore(&disk)?;
         let stored: u64 = streams.values().map(|(_, stream)| stream.messages().bytes()).sum();
         // The server's own data is part of what it may use, or each restart would shrink the limit.
@@ -167,9 +171,24 @@ fn hand_out(
     ready
 }
 
+fn keys(Encryption { key, previous_key, cipher }: &Encryption) -> Keys {
+    let cipher = match cipher {
+        gannet_config::Cipher::ChaCha => Cipher::ChaCha,
+        gannet_config::Cipher::Aes => Cipher::Aes,
+    };
+    Keys {
+        key: key.expose().into(),
+        previous_key: previous_key.as_ref().map(|key| key.expose().into()),
+        cipher,
+    }
+}
+
 fn log_settings(jetstream: &JetStreamOptions, folder: &Path, max_storage: u64, stored: u64) {
     log::info!("  Max Storage:     {max_storage} bytes");
     log::info!("  Store Directory: {folder:?}");
+    if let Some(encryption) = &jetstream.encryption {
+        log::info!("  Encryption:      {:?}", encryption.cipher);
+    }
     if let Some(domain) = &jetstream.domain {
         log::info!("  Domain:          {domain}");
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gannet_config::{AccountJetStreamLimits, JetStreamOptions, Options};
 use gannet_reason::{Code, Refusal, Throttle};
-use gannet_router::{Account, Message, Publisher, Router};
+use gannet_router::{Account, Batch, Message, Profile, Publisher, Router};
 use gannet_schema::{Advisory, ClientInfo, ConsumerContext, Event, Reply, Storage, Timestamp};
 use gannet_stream::{BatchSettings, BatchSlots, Settings};
 use gannet_subject::short_hash;
@@ -68,8 +68,14 @@ pub(crate) struct Tenant {
     pub requests: AtomicU64,
     pub refusals: AtomicU64,
     warnings: Mutex<Throttle>,
-    /// The subject and the body of each open request, by its reply subject, while someone listens for audits.
-    audited: Mutex<BTreeMap<Box<[u8]>, [String; 2]>>,
+    /// The open requests by their reply subjects, while someone listens for audits.
+    audited: Mutex<BTreeMap<Box<[u8]>, Audited>>,
+}
+
+struct Audited {
+    subject: String,
+    request: String,
+    client: ClientInfo,
 }
 
 /// Twenty-two letters and digits.
@@ -175,18 +181,18 @@ impl Tenant {
         };
         self.reply(publisher, to, &headers, &payload);
         let audited = self.audited.lock().remove(to);
-        if let Some([subject, request]) = &audited {
+        if let Some(Audited { subject, request, client }) = &audited {
             let (server, response) = (&self.settings.server_name, &String::from_utf8_lossy(&payload));
             self.announce(
                 publisher,
-                Event::ApiAudit { server, client: &self.client(), subject, request, response },
+                Event::ApiAudit { server, client, subject, request, response },
                 crate::now(),
             );
         }
     }
 
     /// Keeps a request for the advisory that follows its answer, if anyone listens.
-    pub fn audit(&self, publisher: &mut Publisher, request: Message<'_>) {
+    pub fn audit(&self, publisher: &mut Publisher, request: Message<'_>, batch: &Batch) {
         if !request.reply.is_empty()
             && publisher.interest(&self.account, Event::API_AUDIT_SUBJECT.as_bytes()).any()
         {
@@ -194,20 +200,26 @@ impl Tenant {
             if audited.len() >= MOST_AUDITED {
                 audited.pop_first();
             }
+            let [subject, body] =
+                [request.subject, request.payload].map(|text| String::from_utf8_lossy(text).into_owned());
             audited.insert(
                 request.reply.into(),
-                [request.subject, request.payload].map(|text| String::from_utf8_lossy(text).into_owned()),
+                Audited { subject, request: body, client: self.sender_of(batch) },
             );
         }
     }
 
-    /// What advisories say of a request's sender. JetStream knows only its account.
-    pub fn client(&self) -> ClientInfo {
-        ClientInfo {
+    /// What advisories say of whoever sent a batch.
+    pub fn sender_of(&self, batch: &Batch) -> ClientInfo {
+        let here = ClientInfo {
             acc: self.name().to_owned(),
             server: self.settings.server_name.clone(),
             ..ClientInfo::default()
-        }
+        };
+        let Some((id, address, Profile { name, lang, version, user })) = batch.sender() else { return here };
+        let [name, lang, ver, user] = [name, lang, version, user].map(String::from);
+        let (host, kind, client_type) = (address.ip().to_string(), "Client".to_owned(), "nats".to_owned());
+        ClientInfo { id, host, name, lang, ver, user, kind, client_type, ..here }
     }
 
     pub fn quota(&self, storage: Storage) -> &Quota {

@@ -27,6 +27,15 @@ impl fmt::Display for Peer {
     }
 }
 
+/// What a client has said of itself, and whom it has logged in as. Any of it may be empty.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub name: Box<str>,
+    pub lang: Box<str>,
+    pub version: Box<str>,
+    pub user: Box<str>,
+}
+
 pub(crate) struct Client {
     pub peer: Peer,
     /// A small number that no other open connection has.
@@ -34,6 +43,7 @@ pub(crate) struct Client {
     pub outbox: Outbox,
     /// Each points back here, so the connection empties the table when it ends.
     pub subscriptions: Mutex<SubscriptionTable>,
+    pub profile: Mutex<Profile>,
     takes_headers: AtomicBool,
 }
 
@@ -95,8 +105,8 @@ impl Registry {
             return None;
         }
         let entry = clients.vacant_entry();
-        let (subscriptions, takes_headers) = Default::default();
-        let client = Client { peer, slot: entry.key(), outbox, subscriptions, takes_headers };
+        let (subscriptions, profile, takes_headers) = Default::default();
+        let client = Client { peer, slot: entry.key(), outbox, subscriptions, profile, takes_headers };
         Some(entry.insert(Arc::new(client)).clone())
     }
 

@@ -1,11 +1,13 @@
 //! Subscribers inside the server, and the batches that they are handed.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use gannet_wire::Message;
 
 use crate::Publisher;
+use crate::client::{Client, Profile};
 
 /// A subscriber inside the server. Its methods run on the callers' threads, and must not block.
 pub trait Inbox: Send + Sync {
@@ -50,11 +52,19 @@ const RECORD_HEAD: usize = 8 + 4 * 4;
 pub struct Batch {
     records: Vec<u8>,
     len: usize,
+    sender: Weak<Client>,
 }
 
 impl Batch {
-    pub(crate) fn with_capacity(bytes: usize) -> Self {
-        Self { records: Vec::with_capacity(bytes), len: 0 }
+    pub(crate) fn with_capacity(bytes: usize, sender: Weak<Client>) -> Self {
+        Self { records: Vec::with_capacity(bytes), len: 0, sender }
+    }
+
+    /// The id, address and profile of the client that sent it, if one did and is still connected.
+    pub fn sender(&self) -> Option<(u64, SocketAddr, Profile)> {
+        self.sender
+            .upgrade()
+            .map(|client| (client.peer.id, client.peer.address, client.profile.lock().clone()))
     }
 
     /// Gives back room that the batch would hold unused while it waits in a queue.

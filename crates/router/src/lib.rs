@@ -23,6 +23,7 @@ mod trace;
 mod watch;
 
 pub use account::{Account, InternalSubscription};
+pub use client::Profile;
 pub use gannet_wire::Message;
 pub use inbox::{Batch, Inbox, InboxHandle};
 pub use publisher::{Delivery, Interest, Publisher};

@@ -101,7 +101,7 @@ struct Parcel<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Origin<'a> {
     Server,
-    Client,
+    Client(&'a Arc<Client>),
     /// A client that does not want its own messages.
     WithoutEcho(&'a Arc<Client>),
 }
@@ -308,7 +308,7 @@ impl Staging {
         match &subscription.target {
             _ if !subscription.wants(parcel.to) => Delivery::Nobody,
             Target::Client(client) => self.deliver_to_client(client, subscription, parcel),
-            Target::Inbox(target) => self.deliver_to_inbox(target, parcel.message),
+            Target::Inbox(target) => self.deliver_to_inbox(target, parcel.message, parcel.origin),
         }
     }
 
@@ -358,9 +358,15 @@ impl Staging {
     }
 
     #[inline]
-    fn deliver_to_inbox(&mut self, target: &InboxTarget, message: &Message<'_>) -> Delivery {
+    fn deliver_to_inbox(
+        &mut self,
+        target: &InboxTarget,
+        message: &Message<'_>,
+        origin: Origin<'_>,
+    ) -> Delivery {
         let is_open = |open: &OpenBatch| Arc::as_ptr(&open.registration) == target.inbox.as_ptr();
-        let Some(position) = self.batches.iter().position(is_open).or_else(|| self.open_batch(&target.inbox))
+        let Some(position) =
+            self.batches.iter().position(is_open).or_else(|| self.open_batch(&target.inbox, origin))
         else {
             return Delivery::Nobody;
         };
@@ -375,10 +381,14 @@ impl Staging {
         }
     }
 
-    fn open_batch(&mut self, inbox: &Weak<Registration>) -> Option<usize> {
+    fn open_batch(&mut self, inbox: &Weak<Registration>, origin: Origin<'_>) -> Option<usize> {
         let registration = inbox.upgrade()?;
         let was_congested = registration.inbox.is_congested();
-        let batch = Batch::with_capacity(self.last_batch_bytes + self.last_batch_bytes / 8);
+        let sender = match origin {
+            Origin::Server => Weak::new(),
+            Origin::Client(client) | Origin::WithoutEcho(client) => Arc::downgrade(client),
+        };
+        let batch = Batch::with_capacity(self.last_batch_bytes + self.last_batch_bytes / 8, sender);
         self.batches.push(OpenBatch { registration, was_congested, batch });
         Some(self.batches.len() - 1)
     }

@@ -29,7 +29,6 @@ mod schedule;
 mod stream;
 mod timestamp;
 mod ttl;
-mod unbuilt;
 
 pub use ack::Ack;
 pub use advisory::{Action, Advisory, BatchEnd, ClientInfo, Event, UnpinReason};

@@ -108,3 +108,12 @@ pub(crate) fn first_clash(filters: &[String], clash: impl Fn(&str, &str) -> bool
     }
     found
 }
+
+/// A lone server has one replica of everything.
+pub(crate) fn check_replicas(num_replicas: i64) -> Checked {
+    refuse_if!(
+        num_replicas > 1,
+        Refusal::new(Code::StreamReplicasNotSupported).limit("num_replicas", 1, num_replicas as u64)
+    );
+    Ok(())
+}

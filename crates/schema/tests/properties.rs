@@ -27,6 +27,15 @@ const STREAM_FIELDS: &[&str] = &[
     "consumer_limits",
     "metadata",
     "description",
+    "mirror",
+    "sources",
+    "republish",
+    "subject_transform",
+    "subject_delete_marker_ttl",
+    "allow_msg_ttl",
+    "allow_msg_schedules",
+    "allow_atomic",
+    "allow_batched",
 ];
 const CONSUMER_FIELDS: &[&str] = &[
     "durable_name",
@@ -49,6 +58,9 @@ const CONSUMER_FIELDS: &[&str] = &[
     "idle_heartbeat",
     "inactive_threshold",
     "pause_until",
+    "priority_policy",
+    "priority_groups",
+    "priority_timeout",
     "metadata",
 ];
 const PULL_FIELDS: &[&str] =
@@ -59,6 +71,7 @@ fn object(fields: &'static [&'static str]) -> impl Strategy<Value = Value> {
     let values = json!([
         null, true, 0, 1, -1, -2, SECOND, i64::MAX, i64::MIN, "", "new", "all", "a.*", "x", "5%",
         "9999-12-31T23:59:59Z", [], ["a", "b.>"], [1, i64::MAX], {}, {"max_ack_pending": 3},
+        "pinned_client", "flow_control", ["g"], {"name": "T"}, [{"name": "T"}], {"dest": "r.>"},
     ]);
     let entry = (select(fields), select(values.as_array().unwrap().clone()));
     prop::collection::vec(entry, 0..3).prop_map(Value::from_iter)
@@ -129,6 +142,19 @@ proptest! {
         let outcome = consumer.checked(&stream(vec![]).unwrap(), &ConsumerContext::default());
         let expected = any_pair(&filters, gannet_subject::covers).then_some(Code::ConsumerOverlappingSubjectFilters);
         prop_assert_eq!(outcome.err().map(|refusal| refusal.code()), expected);
+    }
+
+    #[test]
+    fn no_header_or_reply_subject_is_misread(text in "[0-9.hms+-]{0,24}", now in any::<i64>()) {
+        if let Ok(Some(ttl)) = Ttl::parse(text.as_bytes()) {
+            prop_assert!(ttl.deadline(now).is_some_and(|deadline| deadline > now));
+        }
+        if let Ok(schedule) = Schedule::parse(format!("@every {text}").as_bytes(), None, now) {
+            prop_assert!(schedule.next_after(now).is_none_or(|next| next > now));
+        }
+        if let Ok(Some(batch)) = FastBatch::parse(format!("a.b.1.ok.{text}.$FI").as_bytes()) {
+            prop_assert!(batch.seq > 0 && batch.flow > 0);
+        }
     }
 
     #[test]

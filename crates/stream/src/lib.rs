@@ -9,6 +9,7 @@ mod headers;
 mod leader;
 mod op;
 mod state;
+mod timers;
 
 use gannet_subject::short_hash;
 
@@ -19,6 +20,8 @@ pub use leader::{
 };
 pub use op::{ConsumerId, Definition};
 pub use state::{Place, Stream, Unacked};
+
+pub use timers::Timers;
 
 /// No sequence is higher, so that arithmetic on sequences cannot overflow.
 const MAX_SEQ: u64 = i64::MAX as u64;

@@ -10,15 +10,13 @@ use std::time::Duration;
 use gannet_formats::api::{BackupAdvisory, BackupEvent};
 use gannet_reason::{Code, Refusal};
 use gannet_router::{Batch, Inbox, InboxHandle, InternalSubscription, Publisher};
-use gannet_schema::Timestamp;
+use gannet_schema::{ClientInfo, Timestamp};
 use gannet_store::GroupId;
 use gannet_stream::Stream;
 
 use crate::catalog::Asker;
 use crate::context::Context;
 use crate::tenant::unique_id;
-pub(crate) use restore::start_restore;
-pub(crate) use snapshot::start_snapshot;
 
 const MOST_TRANSFERS: usize = 32;
 /// How much of a stream is copied in one visit.
@@ -27,6 +25,10 @@ const PIECE: usize = 1 << 20;
 const MOST_BATCHES: usize = 64;
 /// How soon a transfer notices that the server has stopped.
 const POLL: Duration = Duration::from_millis(100);
+
+fn busy() -> Refusal {
+    Refusal::new(Code::StreamTooManyRequests).fix("try again when another has ended")
+}
 
 struct Door(mpsc::SyncSender<Batch>);
 
@@ -44,7 +46,8 @@ impl Inbox for Door {
 }
 
 /// One snapshot or restore under way.
-struct Transfer {
+pub(crate) struct Transfer {
+    client: ClientInfo,
     context: Arc<Context>,
     asker: Asker,
     stream: String,
@@ -55,15 +58,16 @@ struct Transfer {
 }
 
 impl Transfer {
-    fn spawn(
+    pub fn new(
         context: &Arc<Context>,
         asker: &Asker,
+        batch: &Batch,
         stream: &str,
         group: GroupId,
-        body: impl FnOnce(Self) + Send + 'static,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Self, Refusal> {
         let running = context.transfers.fetch_add(1, Ordering::Relaxed);
         let transfer = Self {
+            client: asker.tenant.sender_of(batch),
             context: context.clone(),
             asker: asker.clone(),
             stream: stream.to_owned(),
@@ -72,7 +76,6 @@ impl Transfer {
             started: Timestamp(crate::now()),
             publisher: context.router.publisher(),
         };
-        let busy = || Refusal::new(Code::StreamTooManyRequests).fix("try again when another has ended");
         if running >= MOST_TRANSFERS {
             return Err(busy().cause("too many snapshots and restores are under way").limit(
                 "transfers",
@@ -80,7 +83,11 @@ impl Transfer {
                 running as u64,
             ));
         }
-        let spawned = std::thread::Builder::new().name("js-backup".to_owned()).spawn(|| body(transfer));
+        Ok(transfer)
+    }
+
+    fn spawn(self, body: impl FnOnce(Self) + Send + 'static) -> Result<(), Refusal> {
+        let spawned = std::thread::Builder::new().name("js-backup".to_owned()).spawn(|| body(self));
         spawned.map(drop).map_err(|error| busy().cause(format_args!("no thread could be started: {error}")))
     }
 
@@ -127,7 +134,7 @@ impl Transfer {
             timestamp,
             stream: &self.stream,
             event,
-            client: tenant.client(),
+            client: &self.client,
             domain: &tenant.settings.domain,
         };
         let (subject, payload) = (advisory.subject(), advisory.payload());

@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io::{BufReader, Seek, Write};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use gannet_formats::api::{self, BackupEvent, RestoreStarted};
 use gannet_formats::{Consumer, Item, Position, Reader};
@@ -15,21 +15,22 @@ use gannet_store::record::Record;
 use gannet_stream::{Call, OwnedRecord, Piece, Place, Request, SavedConsumer, Unacked};
 
 use super::{PIECE, Transfer};
-use crate::catalog::{self, Asker, Listing};
-use crate::context::Context;
+use crate::catalog::{self, Listing};
+
 use crate::worker;
 
 fn failed(problem: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::StreamRestore).detail(&problem).cause(problem)
 }
 
-/// `listing` has passed the catalog's checks for a new stream.
-pub(crate) fn start_restore(context: &Arc<Context>, asker: &Asker, listing: Listing) -> Result<(), Refusal> {
-    // The older format must be read more than once. The file has no name, so no crash leaves it behind.
-    let spool = tempfile::tempfile_in(&context.folder)
-        .map_err(|error| Refusal::new(Code::TempStorageFailed).cause(error))?;
-    let name = listing.definition.config.name.clone();
-    Transfer::spawn(context, asker, &name, listing.group, move |transfer| run(transfer, listing, spool))
+impl Transfer {
+    /// `listing` has passed the catalog's checks for a new stream.
+    pub fn restore(self, listing: Listing) -> Result<(), Refusal> {
+        // The older format must be read more than once. The file has no name, so no crash leaves it behind.
+        let spool = tempfile::tempfile_in(&self.context.folder)
+            .map_err(|error| Refusal::new(Code::TempStorageFailed).cause(error))?;
+        self.spawn(move |transfer| run(transfer, listing, spool))
+    }
 }
 
 fn run(mut transfer: Transfer, listing: Listing, mut spool: File) {
@@ -40,10 +41,10 @@ fn run(mut transfer: Transfer, listing: Listing, mut spool: File) {
     log::info!("Starting restore for stream '{}'", transfer.label());
 
     transfer.asker.kind = Reply::StreamCreate;
-    let (mut bytes, worker) = (0, transfer.context.clone());
+    let (mut bytes, context) = (0, transfer.context.clone());
     let uploaded = upload(&mut transfer, &chunks, &mut spool, &mut bytes);
     drop(listening);
-    let worker = worker.worker_of(listing.group);
+    let worker = context.worker_of(listing.group);
     let outcome = uploaded.and_then(|()| {
         worker.post(worker::Mail::Adopt(worker::Newcomer::founded(&listing, transfer.asker.tenant.clone())));
         fill(&transfer, &listing, spool)

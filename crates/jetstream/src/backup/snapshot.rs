@@ -1,6 +1,6 @@
 //! Sends a stream to a client as an archive.
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use gannet_formats::api::{self, BackupEvent, SnapshotRequest, SnapshotStarted};
@@ -8,12 +8,10 @@ use gannet_formats::{Consumer, Delivery, Position, Progress, Writer};
 use gannet_reason::{Code, Refusal};
 use gannet_router::{Batch, Message};
 use gannet_schema::{StreamState, Timestamp};
-use gannet_store::GroupId;
+
 use gannet_stream::{OwnedRecord, Place, SavedConsumer};
 
 use super::{PIECE, Transfer};
-use crate::catalog::Asker;
-use crate::context::Context;
 
 /// Why a snapshot has ended early: the headers that tell its client, and a text for the advisory.
 struct Failure(Vec<u8>, String);
@@ -24,19 +22,15 @@ impl<E: std::fmt::Display> From<E> for Failure {
     }
 }
 
-pub(crate) fn start_snapshot(
-    context: &Arc<Context>,
-    asker: &Asker,
-    stream: &str,
-    group: GroupId,
-    request: SnapshotRequest,
-) -> Result<(), Refusal> {
-    if request.deliver_subject.starts_with("$JS.") {
-        let refusal = Refusal::new(Code::SnapshotDeliverSubjectInvalid)
-            .cause("subjects under $JS are the server's own");
-        return Err(refusal.fix("set deliver_subject to an inbox"));
+impl Transfer {
+    pub fn snapshot(self, request: SnapshotRequest) -> Result<(), Refusal> {
+        if request.deliver_subject.starts_with("$JS.") {
+            let refusal = Refusal::new(Code::SnapshotDeliverSubjectInvalid)
+                .cause("subjects under $JS are the server's own");
+            return Err(refusal.fix("set deliver_subject to an inbox"));
+        }
+        self.spawn(move |transfer| run(transfer, &request))
     }
-    Transfer::spawn(context, asker, stream, group, move |transfer| run(transfer, &request))
 }
 
 fn run(mut transfer: Transfer, request: &SnapshotRequest) {

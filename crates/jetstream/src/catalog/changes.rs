@@ -33,7 +33,9 @@ impl Catalog {
                 Some(Change::Delete { group: listing.group, account: tenant.name().to_owned(), name })
             }),
         };
-        verdict.transpose().into_iter().for_each(|verdict| self.propose(verdict));
+        if let Some(verdict) = verdict.transpose() {
+            self.propose(verdict);
+        }
     }
 
     /// Logs the change that the catalog is busy with, or refuses it.

@@ -133,7 +133,9 @@ impl Catalog {
                 let change = self.listings.apply(&entry.control).expect("this thread encoded the entry");
                 self.replica.mark_applied();
                 self.is_changed = true;
-                change.into_iter().for_each(|change| self.carry_out(change));
+                if let Some(change) = change {
+                    self.carry_out(change);
+                }
             } else if self.busy_with.is_none()
                 && self.replica.is_leading()
                 && let Some((asker, wish)) = self.wishes.pop_front()

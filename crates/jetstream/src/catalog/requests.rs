@@ -15,7 +15,7 @@ use gannet_stream::{Call, Request};
 use super::changes::Wish;
 use super::inbox::API_PREFIX;
 use super::{Asker, Catalog};
-use crate::backup::{start_restore, start_snapshot};
+use crate::backup::Transfer;
 use crate::tenant::Tenant;
 use crate::worker;
 
@@ -42,7 +42,7 @@ impl Catalog {
         for (tenant, message) in batch.iter().filter(|_| is_open) {
             let tenant = self.context.tenants[tenant as usize].clone();
             match message.subject.strip_prefix(API_PREFIX.as_bytes()) {
-                Some(operation) => self.handle_request(tenant, operation, message),
+                Some(operation) => self.handle_request(tenant, operation, message, batch),
                 None => self.leave_domain(&tenant, message),
             }
         }
@@ -61,15 +61,15 @@ impl Catalog {
         }
     }
 
-    fn handle_request(&mut self, tenant: Arc<Tenant>, operation: &[u8], message: Message<'_>) {
+    fn handle_request(&mut self, tenant: Arc<Tenant>, operation: &[u8], message: Message<'_>, batch: &Batch) {
         let Some((kind, api)) = Api::parse(operation).and_then(|api| Some((api.reply()?, api))) else {
             return;
         };
         if kind != Reply::MessageGet {
-            tenant.audit(&mut self.publisher, message);
+            tenant.audit(&mut self.publisher, message, batch);
         }
         let asker = Asker { tenant, reply: message.reply.into(), kind };
-        match self.route(&asker, api, message) {
+        match self.route(&asker, api, message, batch) {
             Ok(Work::Answer(payload)) => self.answer(&asker, Ok(payload)),
             Ok(Work::Started) => {}
             Ok(Work::Wish(wish)) => self.queue(asker, wish),
@@ -84,7 +84,13 @@ impl Catalog {
         }
     }
 
-    fn route<'a>(&self, asker: &Asker, api: Api<'a>, message: Message<'_>) -> Result<Work<'a>, Refusal> {
+    fn route<'a>(
+        &self,
+        asker: &Asker,
+        api: Api<'a>,
+        message: Message<'_>,
+        batch: &Batch,
+    ) -> Result<Work<'a>, Refusal> {
         let header = |name| gannet_wire::headers::get(message.headers, name).unwrap_or_default();
         check_required_level(header("Nats-Required-Api-Level"))?;
         if asker.tenant.limits.is_none() {
@@ -153,13 +159,17 @@ impl Catalog {
             ),
             Api::StreamSnapshot { stream } => {
                 let group = self.listing(&asker.tenant, stream)?.group;
-                start_snapshot(&self.context, asker, stream, group, SnapshotRequest::parse(body, strict)?)
+                let request = SnapshotRequest::parse(body, strict)?;
+                Transfer::new(&self.context, asker, batch, stream, group)?
+                    .snapshot(request)
                     .map(|()| Work::Started)?
             }
             Api::StreamRestore { stream } => {
                 let listing =
                     self.plan_restore(&asker.tenant, RestoreRequest::parse(stream, body, strict)?.config)?;
-                start_restore(&self.context, asker, listing).map(|()| Work::Started)?
+                Transfer::new(&self.context, asker, batch, stream, listing.group)?
+                    .restore(listing)
+                    .map(|()| Work::Started)?
             }
             Api::AccountPurge { .. } => return Err(Refusal::not_built(Code::StreamGeneral, "ACCOUNT.PURGE")),
             // Stepping down, moving and removing peers.

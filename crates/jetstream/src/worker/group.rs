@@ -27,7 +27,7 @@ pub(super) struct Group {
     retry_at: Option<i64>,
     /// Its share of the worker's load.
     load: (u64, u64),
-    pub timer: Option<i64>,
+
     /// It has had work in this turn.
     pub is_touched: bool,
     /// It has had work since the last upkeep.
@@ -47,7 +47,7 @@ impl Group {
             early: Vec::new(),
             retry_at: None,
             load: (0, 0),
-            timer: None,
+
             is_touched: false,
             is_busy: false,
             is_changed: true,
@@ -146,15 +146,17 @@ impl Group {
                 lines.tenant.settings.clone(),
                 &mut StreamOutlet { desk, lines },
             ));
-            std::mem::take(&mut self.early)
-                .into_iter()
-                .for_each(|request| self.handle_request(desk, request));
+            for request in std::mem::take(&mut self.early) {
+                self.handle_request(desk, request);
+            }
         }
     }
 
     fn settle_accounts(&mut self, desk: &Desk) {
         let bytes = self.stream.messages().bytes() + self.leader.as_ref().map_or(0, Leader::bytes_in_flight);
-        self.lines.iter_mut().for_each(|lines| lines.charge(&desk.context, bytes));
+        if let Some(lines) = &mut self.lines {
+            lines.charge(&desk.context, bytes);
+        }
     }
 
     /// Gives the turn's entries to the journal. Returns when the next turn is due at the latest.
@@ -171,9 +173,7 @@ impl Group {
         }
         self.settle_accounts(desk);
         self.replica.advance(&desk.context.journal, waker);
-        // Without a journal to wait for, nothing else would start the turn that applies the entries.
-        let applies = (self.replica.is_in_memory() && !self.is_settled()).then_some(desk.now);
-        [due, self.retry_at, applies].into_iter().flatten().min()
+        due.into_iter().chain(self.retry_at).min()
     }
 
     pub fn is_in_memory(&self) -> bool {
@@ -233,10 +233,9 @@ impl Group {
     pub fn delete(mut self, desk: &mut Desk, load: &Load, reply: &[u8]) -> FileChanges {
         if let Some(mut lines) = self.lines.take() {
             let mut out = StreamOutlet { desk, lines: &mut lines };
-            self.leader
-                .take()
-                .into_iter()
-                .for_each(|leader| leader.handle_deletion(&mut self.stream, &mut out));
+            if let Some(leader) = self.leader.take() {
+                leader.handle_deletion(&mut self.stream, &mut out);
+            }
             if !self.stream.is_restoring() {
                 out.announce(Event::Stream {
                     stream: &self.stream.definition().config.name,

@@ -16,7 +16,7 @@ use gannet_replica::Replica;
 use gannet_router::{Batch, Message};
 use gannet_schema::{MILLISECOND, SECOND, Storage};
 use gannet_store::{FileChanges, GroupId, MessageLog};
-use gannet_stream::{Request, Stream};
+use gannet_stream::{Request, Stream, Timers};
 
 use crate::catalog::Listing;
 use crate::context::Context;
@@ -86,7 +86,7 @@ pub(crate) struct Worker {
     unsettled: BTreeSet<GroupId>,
     /// Those that may have something to give back.
     awake: BTreeSet<GroupId>,
-    timers: BTreeSet<(i64, GroupId)>,
+    timers: Timers<GroupId>,
     upkeep_at: i64,
     trim_at: i64,
     deleted: Vec<(GroupId, FileChanges)>,
@@ -119,7 +119,7 @@ impl Worker {
             touched: Vec::new(),
             unsettled: BTreeSet::new(),
             awake: BTreeSet::new(),
-            timers: BTreeSet::new(),
+            timers: Timers::default(),
             upkeep_at: 0,
             trim_at: 0,
             deleted: Vec::new(),
@@ -137,7 +137,9 @@ impl Worker {
                 // Clients can get on with their answers while the new work is taken in.
                 self.desk.publisher.flush();
             }
-            mail.into_iter().for_each(|mail| self.handle(mail));
+            for mail in mail {
+                self.handle(mail);
+            }
             self.finish_turn();
             self.keep_up();
         }
@@ -145,7 +147,7 @@ impl Worker {
 
     fn time_to_wait(&self) -> Option<Duration> {
         let upkeep = (!self.awake.is_empty()).then_some(self.upkeep_at);
-        let due = self.timers.first().map(|&(due, _)| due).into_iter().chain(upkeep).min()?;
+        let due = self.timers.next().into_iter().chain(upkeep).min()?;
         Some(Duration::from_nanos(due.saturating_sub(crate::now()).max(0) as u64))
     }
 
@@ -163,11 +165,8 @@ impl Worker {
     }
 
     fn fire_timers(&mut self) {
-        while let Some(&(_, id)) = self.timers.first().filter(|&&(due, _)| due <= self.desk.now) {
-            self.timers.pop_first();
-            Self::touch(&mut self.groups, &mut self.touched, id)
-                .into_iter()
-                .for_each(|group| group.timer = None);
+        while let Some(id) = self.timers.pop_due(self.desk.now) {
+            Self::touch(&mut self.groups, &mut self.touched, id);
         }
     }
 
@@ -207,6 +206,7 @@ impl Worker {
             }
             Mail::Delete { group, reply } => {
                 let Some(deleted) = self.groups.remove(&group) else { return };
+                self.timers.cancel(group);
                 let (has_files, files) =
                     (!deleted.is_in_memory(), deleted.delete(&mut self.desk, &self.door.taken, &reply));
                 if has_files {
@@ -273,11 +273,7 @@ impl Worker {
             let Some(group) = self.groups.get_mut(&id) else { continue };
             group.is_touched = false;
             let due = group.finish_turn(&mut self.desk, &self.waker, &self.door.taken);
-            // A timer that fires early is harmless, so one that stands is only ever brought forward.
-            if let Some(due) = due.filter(|&due| due < group.timer.unwrap_or(i64::MAX)) {
-                group.timer.replace(due).into_iter().for_each(|later| _ = self.timers.remove(&(later, id)));
-                self.timers.insert((due, id));
-            }
+            self.timers.set_by(id, due.unwrap_or(i64::MAX));
             if !group.is_settled() {
                 self.unsettled.insert(id);
                 has_appended |= !group.is_in_memory();

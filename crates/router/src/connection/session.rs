@@ -225,7 +225,8 @@ impl Session {
             }
             self.acknowledge(pass.publisher);
         }
-        let origin = if self.modes.echo { Origin::Client } else { Origin::WithoutEcho(&self.client) };
+        let origin =
+            if self.modes.echo { Origin::Client(&self.client) } else { Origin::WithoutEcho(&self.client) };
         if pass.publisher.relay(account, publish, origin) == Delivery::Nobody
             && self.modes.no_responders
             && !message.reply.is_empty()
@@ -371,6 +372,9 @@ impl Session {
         self.modes = connect.modes;
         self.limits.headers = self.modes.headers && !self.shared().options.no_header_support;
         self.client.set_takes_headers(self.limits.headers);
+        let mut profile = self.client.profile.lock();
+        [profile.name, profile.lang, profile.version] =
+            [&connect.name, &connect.lang, &connect.version].map(|text| Box::from(&**text));
         let version =
             if connect.version.is_empty() { String::new() } else { format!("v{}", connect.version) };
         let parts: Vec<&str> =
@@ -407,6 +411,7 @@ impl Session {
     fn enter(&mut self, identity: &Identity) -> Result<(), Fault> {
         let account = self.shared().accounts[&identity.account].clone();
         if let Some(user) = &identity.user {
+            self.client.profile.lock().user = Box::from(&**user);
             self.label =
                 format!("{}{}", self.label, label_part(&format!("{}/user:{user}", account.name()))).into();
         }

@@ -35,7 +35,6 @@ impl ConsumerConfig {
     /// `create` (10148), a work queue's uniqueness, [`Self::check_update`]. If not: the action `update`
     /// (10149), the count of consumers, [`Self::check_work_queue`], a work queue's uniqueness.
     pub fn checked(mut self, stream: &StreamConfig, context: &ConsumerContext) -> Result<Self, Refusal> {
-        
         self.set_required_level();
         self.apply_defaults(&stream.consumer_limits, context)?;
         self.check_name_characters()?;

@@ -4,8 +4,8 @@ use gannet_reason::{Code, Refusal};
 use serde::Deserialize;
 
 use super::ConsumerConfig;
-use crate::rules::{Checked, has_path_separator, refuse_if};
-use crate::{ConsumerAction, json, unbuilt};
+use crate::rules::{Checked, check_replicas, has_path_separator, refuse_if};
+use crate::{ConsumerAction, json};
 
 /// What the subject of a consumer's creation says, after the stream's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,7 @@ impl ConsumerRequest {
             name.clone_into(&mut config.name);
         }
         config.check_subject(subject)?;
-        unbuilt::check_replicas(config.num_replicas)?;
+        check_replicas(config.num_replicas)?;
         Ok(request)
     }
 }

@@ -5,10 +5,10 @@ use gannet_reason::{Code, Refusal};
 use super::{Placement, StreamConfig};
 use crate::metadata::{self, MAX_METADATA_BYTES};
 use crate::rules::{
-    Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, check_comparable, covers, first_clash, invalid,
-    is_valid_filter, is_valid_name, or_unlimited, overlap, pedantic, refuse_if,
+    Checked, MAX_DESCRIPTION_BYTES, MAX_NAME_BYTES, check_comparable, check_replicas, covers, first_clash,
+    invalid, is_valid_filter, is_valid_name, or_unlimited, overlap, pedantic, refuse_if,
 };
-use crate::{MILLISECOND, SECOND, Storage, format_duration, unbuilt};
+use crate::{MILLISECOND, SECOND, Storage, format_duration};
 
 const MAX_REPLICAS: i64 = 5;
 const MIN_WINDOW: i64 = 100 * MILLISECOND;
@@ -47,7 +47,7 @@ impl StreamConfig {
         self.check_account_limits(context)?;
         self.settle_transforms(context.pedantic)?;
         self.settle_placement()?;
-        unbuilt::check_stream(&self)?;
+        check_replicas(self.num_replicas)?;
         Ok(self)
     }
 

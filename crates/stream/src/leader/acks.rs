@@ -51,7 +51,7 @@ impl Leader {
         } else if is_taken {
             self.receipt(out, Behind::Everything, message.reply, Receipt::Acked);
         }
-        stream.news.iter_mut().for_each(|news| _ = news.woken.insert(id));
+        stream.wake(id);
     }
 }
 

@@ -321,7 +321,7 @@ impl Leader {
             .entry(id)
             .or_insert_with(|| Sender::new(stream, consumer.config(), &self.settings.ack_scope, out.now()));
         sender.follow(&stream.config().name, consumer.config(), out);
-        stream.news.iter_mut().for_each(|news| _ = news.woken.insert(id));
+        stream.wake(id);
     }
 
     pub(super) fn close_consumer(
@@ -333,7 +333,7 @@ impl Leader {
     ) {
         out.close_consumer(id);
         if let Some(mut sender) = self.senders.remove(&id) {
-            sender.timer.into_iter().for_each(|due| _ = self.timers.remove(&(due, id)));
+            self.timers.cancel(id);
             sender.dismiss_pulls(out, "409 Consumer Deleted");
         }
         if !config.direct {

@@ -216,8 +216,11 @@ impl Leader {
         for source in stream.config().origins() {
             let kept =
                 old.iter().position(|(feed, _)| feed.source == *source).map(|place| old.swap_remove(place));
-            let (feed, status) = kept
-                .unwrap_or_else(|| (Feed::new(stream, source, &self.settings.domain), FeedStatus::default()));
+            let (feed, status) = kept.unwrap_or_else(|| {
+                let feed = Feed::new(stream, source, &self.settings.domain);
+                let status = FeedStatus { seq: feed.position, ..FeedStatus::default() };
+                (feed, status)
+            });
             self.feeds.push(feed);
             statuses.push(status);
         }
@@ -377,9 +380,9 @@ impl Leader {
                 Err(verdict) => return Err(verdict),
             }
         }
-        let feed = &mut self.feeds[place];
-        (feed.position, feed.retry_after, stream.feeds[place].lag) =
-            (feed.position.max(delivery.seq), FIRST_RETRY, delivery.pending);
+        let (feed, status) = (&mut self.feeds[place], &mut stream.feeds[place]);
+        (feed.position, feed.retry_after) = (feed.position.max(delivery.seq), FIRST_RETRY);
+        (status.lag, status.seq) = (delivery.pending, feed.position);
         if let Some(link) = &mut feed.link {
             (link.consumer_seq, link.stream_seq) = (delivery.consumer_seq, delivery.seq);
         }
@@ -418,6 +421,8 @@ impl Leader {
                 &Provenance::write(&feed.key, delivery.seq, message.subject, &feed.identity),
             )
             .finish();
+        } else if Directives::read(message.headers).has_expectations() {
+            copy.headers = Block::without(message.headers, &["Nats-Expected-"], &mut headers).finish();
         }
         self.offer(stream, out, copy, &Directives::read(copy.headers), origin).map(drop)
     }

@@ -189,7 +189,9 @@ impl Flight {
         let control = ops.iter().fold(encode(&self.time), |control, op| encode_onto(op, control));
         let bulk = std::mem::take(&mut self.bulk);
         self.last_bulk_len = bulk.len();
-        self.owed.back_mut().into_iter().for_each(|owed| owed.bulk_len = bulk.len() as u64);
+        if let Some(owed) = self.owed.back_mut() {
+            owed.bulk_len = bulk.len() as u64;
+        }
         self.proposals.push(Proposal { control: control.into(), bulk: bulk.into() });
     }
 

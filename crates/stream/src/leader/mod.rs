@@ -22,6 +22,7 @@ use gannet_reason::{Code, Refusal, Throttle};
 use gannet_schema::{Event, MILLISECOND, PublishAck, SECOND};
 use gannet_wire::Message;
 
+use crate::Timers;
 use crate::op::ConsumerId;
 use crate::state::{News, Stream, View};
 use calls::Outcome;
@@ -112,7 +113,7 @@ pub struct Leader {
     held_bytes: u64,
     gate: Gate,
     senders: BTreeMap<ConsumerId, Sender>,
-    timers: BTreeSet<(i64, ConsumerId)>,
+    timers: Timers<ConsumerId>,
     /// The names of the consumers that an entry in flight creates, changes or deletes.
     consumers_in_flight: BTreeSet<String>,
     last_consumer_id: u64,
@@ -138,7 +139,7 @@ impl Leader {
             held_bytes: 0,
             gate: Gate::Open,
             senders: BTreeMap::new(),
-            timers: BTreeSet::new(),
+            timers: Timers::default(),
             consumers_in_flight: BTreeSet::new(),
             last_consumer_id: stream.consumers.last_id,
             acks: PublishAck::new(&stream.config().name, &settings.domain),
@@ -169,6 +170,12 @@ impl Leader {
     fn follow_configuration(&mut self, stream: &mut Stream, out: &mut impl Outlet) {
         self.acks = PublishAck::new(&stream.config().name, &self.settings.domain);
         self.transforms = Transforms::of(stream.config());
+        if !stream.config().allow_atomic {
+            self.atomic = AtomicBatches::default();
+        }
+        if !stream.config().allow_batched {
+            self.fast = FastBatches::default();
+        }
         out.open_stream(stream.config());
         self.follow_origins(stream, out);
         let unserved = stream.consumers.by_id.iter().filter(|(id, consumer)| {
@@ -304,7 +311,9 @@ impl Leader {
         for (to, receipt) in owed.receipts() {
             self.send_receipt(out, to, receipt);
         }
-        owed.waiters.into_iter().for_each(|waiter| self.resume(stream, out, waiter));
+        for waiter in owed.waiters {
+            self.resume(stream, out, waiter);
+        }
         if self.gate == Gate::UntilProgress {
             self.gate = Gate::Open;
         }
@@ -374,7 +383,7 @@ impl Leader {
         self.flight.seal();
         self.flight.proposals.drain(..).for_each(propose);
         let has_news = stream.news.as_ref().is_some_and(|news| !news.woken.is_empty());
-        let consumers = self.timers.first().map(|&(due, _)| due);
+        let consumers = self.timers.next();
         chores.into_iter().flatten().chain([consumers, has_news.then(|| out.now())]).flatten().min()
     }
 
@@ -392,12 +401,10 @@ impl Leader {
                 });
             }
         }
-        while let Some(&(_, id)) = self.timers.first().filter(|&&(due, _)| due <= out.now()) {
-            self.timers.pop_first();
-            self.senders.entry(id).and_modify(|sender| sender.timer = None);
-            woken.insert(id);
+        woken.extend(std::iter::from_fn(|| self.timers.pop_due(out.now())));
+        for id in woken {
+            self.serve(stream, out, id);
         }
-        woken.into_iter().for_each(|id| self.serve(stream, out, id));
     }
 
     /// Ends the lead because the stream is deleted, and tells everyone who waits.

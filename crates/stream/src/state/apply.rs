@@ -2,7 +2,7 @@
 
 use std::io;
 
-use gannet_schema::{AckPolicy, Retention};
+use gannet_schema::{AckPolicy, Compression, Retention};
 use gannet_store::{Filter, SubjectIndex, decode_next, record};
 
 use super::remove::Cause;
@@ -49,6 +49,7 @@ impl Stream {
             self.log.skip_to(definition.config.first_seq.min(MAX_SEQ).saturating_sub(1));
             self.was_purged = definition.config.first_seq > 0;
         }
+        self.log.set_compression(definition.config.compression == Compression::S2);
         self.definition = definition;
         self.is_restoring = false;
         let keys: Vec<String> = self.config().sources.iter().map(source_key).collect();

@@ -7,7 +7,7 @@ use gannet_store::Filter;
 use gannet_subject::Trie;
 use smallvec::SmallVec;
 
-use super::progress::Progress;
+use super::progress::{Progress, Unacked};
 use super::view::View;
 use crate::op::{ConsumerDefinition, ConsumerId};
 
@@ -23,6 +23,24 @@ pub(crate) struct Consumer {
 impl Consumer {
     pub fn config(&self) -> &ConsumerConfig {
         &self.definition.config
+    }
+
+    /// Takes note that a message has gone. Gives the leader's delivery of it, if that awaited an ack.
+    pub fn forget(&mut self, seq: u64) -> Option<Unacked> {
+        if let Some(progress) = &mut self.logged {
+            progress.forget(seq, &mut ());
+        }
+        self.view.as_mut()?.removed(seq)
+    }
+
+    /// Takes note that the stream has nothing for it at or before `seq`.
+    pub fn skip_through(&mut self, seq: u64) {
+        if let Some(progress) = &mut self.logged {
+            progress.skip_through(seq, &mut ());
+        }
+        if let Some(view) = &mut self.view {
+            view.progress.skip_through(seq, &mut view.deadlines);
+        }
     }
 
     /// Its filters, with one for all subjects if it has none.

@@ -65,6 +65,8 @@ pub struct Stream {
 #[derive(Clone, Default)]
 pub(crate) struct FeedStatus {
     pub lag: u64,
+    /// The last sequence taken.
+    pub seq: u64,
     pub heard_at: Option<i64>,
     pub error: Option<Refusal>,
 }
@@ -171,7 +173,8 @@ impl Stream {
             .zip(self.feeds.iter().cloned().chain(std::iter::repeat(FeedStatus::default())))
             .map(|(origin, status)| {
                 let active = status.heard_at.map_or(-1, |time| (now - time).max(0));
-                SourceInfo { lag: status.lag, active, error: status.error, ..SourceInfo::new(origin) }
+                let seq = if config.mirror.is_some() { 0 } else { status.seq };
+                SourceInfo { lag: status.lag, seq, active, error: status.error, ..SourceInfo::new(origin) }
             });
         let mirror = config.mirror.as_ref().and_then(|_| origins.next());
         let sources = origins.collect();
@@ -187,6 +190,13 @@ impl Stream {
         }
     }
 
+    /// Has the leader, if this is one, see whether the consumer can deliver.
+    pub(crate) fn wake(&mut self, id: ConsumerId) {
+        if let Some(news) = &mut self.news {
+            news.woken.insert(id);
+        }
+    }
+
     /// Logs the messages that reading has found damaged, and has the consumers pass over them.
     /// True if there were any.
     pub fn mind_losses(&mut self) -> bool {
@@ -196,15 +206,23 @@ impl Stream {
         }
         self.report_lost(&lost);
         self.forget_times_of_missing();
-        for (&id, consumer) in &mut self.consumers.by_id {
+        for consumer in self.consumers.by_id.values_mut() {
             for &seq in &lost {
-                consumer.logged.iter_mut().for_each(|progress| _ = progress.forget(seq, &mut ()));
-                consumer.view.iter_mut().for_each(|view| _ = view.removed(seq));
+                consumer.forget(seq);
             }
-            consumer.view.iter_mut().for_each(View::doubt_backlog);
-            self.news.iter_mut().for_each(|news| _ = news.woken.insert(id));
         }
+        self.recount_consumers();
         true
+    }
+
+    /// For when messages have gone without a note of each.
+    fn recount_consumers(&mut self) {
+        for view in self.consumers.by_id.values_mut().flat_map(|consumer| &mut consumer.view) {
+            view.doubt_backlog();
+        }
+        if let Some(news) = &mut self.news {
+            news.woken.extend(self.consumers.by_id.keys());
+        }
     }
 
     fn report_lost(&mut self, lost: &[u64]) {

@@ -40,10 +40,7 @@ impl Stream {
         }
         for id in self.consumers.matching(subject) {
             let Some(consumer) = self.consumers.by_id.get_mut(&id) else { continue };
-            consumer.logged.iter_mut().for_each(|progress| _ = progress.forget(message.seq, &mut ()));
-            if let (Some(view), Some(news)) = (&mut consumer.view, &mut self.news)
-                && let Some(unacked) = view.removed(message.seq)
-            {
+            if let (Some(unacked), Some(news)) = (consumer.forget(message.seq), &mut self.news) {
                 news.woken.insert(id);
                 news.orphaned.extend((cause == Cause::Limit).then_some((id, message.seq, unacked)));
             }
@@ -89,7 +86,7 @@ impl Stream {
             news.erasure_failed = is_full;
         }
         if !is_full {
-            return outcome.inspect_err(|_| self.doubt_backlogs());
+            return outcome.inspect_err(|_| self.recount_consumers());
         }
         // Waiting for room would hold up the removals that make it.
         if let Some(message) = self.log.locate(seq)? {
@@ -105,14 +102,6 @@ impl Stream {
         self.overdue.retain(|&seq| log.contains(seq));
     }
 
-    fn doubt_backlogs(&mut self) {
-        self.consumers
-            .by_id
-            .values_mut()
-            .flat_map(|consumer| &mut consumer.view)
-            .for_each(super::View::doubt_backlog);
-    }
-
     pub(super) fn purge(&mut self, subjects: &str, below: u64) -> io::Result<()> {
         let (filter, before) = (Filter::new([subjects]), self.log.count());
         if filter.is_all() && below > self.log.last_seq() {
@@ -120,7 +109,7 @@ impl Stream {
             self.log.skip_to(below - 1);
             self.was_purged = true;
             self.forget_times_of_missing();
-            self.doubt_backlogs();
+            self.recount_consumers();
         }
         let mut from = 0;
         while let Some(message) = self.log.next_matching(from, &filter)?.filter(|message| message.seq < below)
@@ -129,7 +118,9 @@ impl Stream {
             self.remove(message, Cause::Purge);
         }
         self.move_consumers_past(subjects, &filter)?;
-        self.news.iter_mut().for_each(|news| news.purged = before - self.log.count());
+        if let Some(news) = &mut self.news {
+            news.purged = before - self.log.count();
+        }
         Ok(())
     }
 
@@ -145,13 +136,10 @@ impl Stream {
                 _ if consumer.filters().any(|own| gannet_subject::overlap(purged, own)) => first,
                 _ => continue,
             };
-            let through = start.saturating_sub(1);
-            consumer.logged.iter_mut().for_each(|progress| progress.skip_through(through, &mut ()));
-            consumer
-                .view
-                .iter_mut()
-                .for_each(|view| view.progress.skip_through(through, &mut view.deadlines));
-            self.news.iter_mut().for_each(|news| _ = news.woken.insert(id));
+            consumer.skip_through(start.saturating_sub(1));
+            if let Some(news) = &mut self.news {
+                news.woken.insert(id);
+            }
         }
         Ok(())
     }

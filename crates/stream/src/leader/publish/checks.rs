@@ -8,7 +8,7 @@ use gannet_store::{Filter, SubjectIndex, record};
 use gannet_wire::Message;
 
 use super::{Origin, Verdict, counter, timed};
-use crate::headers::Directives;
+use crate::headers::{Directives, Rollup};
 use crate::leader::{Leader, Outlet};
 use crate::state::IdHash;
 use crate::{MAX_SEQ, Stream, limit};
@@ -80,7 +80,11 @@ fn check_ttl(config: &StreamConfig, ttl: &[u8]) -> Result<(), Refusal> {
     }
 }
 
-fn check_rollup(config: &StreamConfig, directives: &Directives<'_>) -> Result<(), Refusal> {
+fn check_rollup(
+    config: &StreamConfig,
+    directives: &Directives<'_>,
+    undoes_batch: bool,
+) -> Result<(), Refusal> {
     let failed =
         |text: String, fix| Err(Refusal::new(Code::StreamRollupFailed).detail(&text).cause(text).fix(fix));
     match directives.rollup() {
@@ -88,6 +92,10 @@ fn check_rollup(config: &StreamConfig, directives: &Directives<'_>) -> Result<()
         _ if !config.allow_rollup_hdrs || config.deny_purge => failed(
             "rollup not permitted".into(),
             "set the stream's allow_rollup_hdrs, or leave Nats-Rollup out",
+        ),
+        Ok(Some(_)) if undoes_batch => failed(
+            format!("batch rollup {} invalid", text(directives.rollup).to_lowercase()),
+            "put the roll-up first",
         ),
         Ok(Some(_)) => Ok(()),
         Err(value) => {
@@ -119,7 +127,13 @@ impl Leader {
             return Err(Refusal::new(Code::MessageSourceHdrNotAllowed).into());
         }
         self.check_ids(stream, out, directives)?;
-        Ok(check_rollup(stream.config(), directives)?)
+        // In a batch, a roll-up must not take away the batch's own messages.
+        let undoes_batch = origin == Origin::Batch
+            && match directives.rollup() {
+                Ok(Some(Rollup::Subject)) => self.ahead.last_of(message.subject).is_some(),
+                _ => self.ahead.count > 0,
+            };
+        Ok(check_rollup(stream.config(), directives, undoes_batch)?)
     }
 
     fn check_sequences(

@@ -96,7 +96,6 @@ impl Leader {
         let mut increment =
             integer(directives.increment).ok_or_else(|| Refusal::new(Code::MessageIncrMissing))?;
         let (mut counter, mut headers) = (self.counter(stream, message.subject)?, Vec::new());
-        let mut block = Block::without(message.headers, &["Nats-Counter-Sources:"], &mut headers);
         if let Some(provenance) = Provenance::parse(directives.source) {
             // The difference of totals, so that a message that the source has lost is still counted.
             let total = total_in(message.payload)?;
@@ -108,9 +107,19 @@ impl Leader {
                 .or_default()
                 .insert(subject, total.to_string());
             increment = total - before.and_then(|before| integer(before.as_bytes())).unwrap_or_default();
-            block = Block::without(message.headers, &["Nats-Counter-Sources:", "Nats-Incr:"], &mut headers)
-                .with_text("Nats-Incr", &increment);
         }
+        let new_increment = if directives.source.is_empty() {
+            directives.increment.to_vec()
+        } else {
+            increment.to_string().into_bytes()
+        };
+        let mut block = Block::without(
+            message.headers,
+            &["Nats-Counter-Sources:", "Nats-Incr:", "Nats-Stream-Source:"],
+            &mut headers,
+        )
+        .with("Nats-Incr", &new_increment)
+        .with_any("Nats-Stream-Source", directives.source);
         if !counter.sources.is_empty() {
             block = block.with_text("Nats-Counter-Sources", serde_json::json!(counter.sources));
         }

@@ -44,7 +44,7 @@ pub(super) struct Sender {
     replay: Option<Replay>,
     /// The end of the pause that was last announced.
     pause: Option<Timestamp>,
-    pub timer: Option<i64>,
+
     /// `inactive_threshold` counts from here.
     pub active_at: i64,
     pub last_delivery: Option<i64>,
@@ -76,7 +76,7 @@ impl Sender {
             sample_percent: 0,
             replay: (config.replay_policy == ReplayPolicy::Original).then_some(replay),
             pause: None,
-            timer: None,
+
             active_at: now,
             last_delivery: None,
             last_ack: None,
@@ -186,12 +186,8 @@ impl Leader {
             Some(_) => due = due.min(self.retire(stream, out, id)),
             None => {}
         }
-        // A timer that fires early is harmless, so one that stands is only ever brought forward.
-        if let Some(sender) =
-            self.senders.get_mut(&id).filter(|sender| due < sender.timer.unwrap_or(i64::MAX))
-        {
-            sender.timer.replace(due).into_iter().for_each(|later| _ = self.timers.remove(&(later, id)));
-            self.timers.insert((due, id));
+        if self.senders.contains_key(&id) {
+            self.timers.set_by(id, due);
         }
     }
 
@@ -215,7 +211,9 @@ impl<O: Outlet> Serving<'_, O> {
     /// Takes a step in the leader's view, and sends it after to the log.
     pub fn step(&mut self, step: Step) {
         self.view.take(step, self.now);
-        self.flight.iter_mut().for_each(|flight| flight.push(Op::Step(self.id, step)));
+        if let Some(flight) = &mut self.flight {
+            flight.push(Op::Step(self.id, step));
+        }
     }
 
     /// Returns when to run again at the latest.
