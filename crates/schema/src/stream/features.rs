@@ -35,7 +35,7 @@ impl StreamConfig {
         self.check_persist_mode()
     }
 
-    fn check_counter(&self) -> Checked {
+    pub(super) fn check_counter(&self) -> Checked {
         for (conflicts, rule, fix) in [
             (self.discard == Discard::New, "cannot use discard new", "set discard to old"),
             (self.allow_msg_ttl, "cannot use message TTLs", "remove allow_msg_ttl"),

@@ -15,6 +15,8 @@ impl StreamConfig {
     /// Refuses a change that a stream cannot make. If `self`, which is [checked](Self::checked), seals the
     /// stream, this also sets what sealing implies.
     pub fn check_update(&mut self, old: &Self) -> Result<(), Refusal> {
+        // Markers may have switched lifetimes on since this was checked. nats-server minds that only here.
+        self.check_counter()?;
         refuse_if!(
             self.name != old.name,
             invalid("stream configuration name must match original", "keep the name")
