@@ -124,6 +124,7 @@ fn one_failed_condition_refuses_the_whole_batch() {
         ("s.b", ("Nats-Rollup", "sub"), 10111, "batch rollup sub invalid"),
         ("s.c", ("Nats-Rollup", "all"), 10111, "batch rollup all invalid"),
         ("s.c", ("Nats-TTL", "1s"), 10166, "per-message TTL is disabled"),
+        ("s.c", ("Nats-TTL", "soon"), 10166, "per-message TTL is disabled"),
         (
             "s.c",
             ("Nats-Expected-Last-Msg-Id", "new"),

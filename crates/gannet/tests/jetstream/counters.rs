@@ -24,6 +24,8 @@ fn a_counter_stream_has_no_feature_that_could_lose_a_total() {
     }
     js.create_stream(json!({}));
     assert_eq!(error(&add(&mut js, "s.a", "1")), (10168, "message counters is disabled"));
+    let reply = js.try_update(json!({"allow_msg_counter": true, "subject_delete_marker_ttl": SECOND}));
+    assert_eq!(error(&reply), (10052, "counter stream cannot use message TTLs"));
     let reply = js.try_update(json!({"allow_msg_counter": true}));
     assert_eq!(error(&reply), (10052, "stream configuration update can not change message counter setting"));
 }
@@ -77,6 +79,7 @@ fn a_repeated_id_counts_once_and_the_total_must_fit_max_msg_size() {
     assert_eq!(js.try_put("s.a", &once, ""), json!({"stream": "S", "seq": 1, "duplicate": true}));
     assert_eq!(error(&add(&mut js, "s.a", &"9".repeat(20))).0, 10054);
     assert_eq!(add(&mut js, "s.a", "1")["val"], "2");
+    assert_eq!(js.listing("S")[0], r#"1 s.a [Nats-Incr: 1, Nats-Msg-Id: 1] {"val":"1"}"#);
 }
 
 #[test]

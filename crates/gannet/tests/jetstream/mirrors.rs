@@ -16,25 +16,23 @@ fn await_copy(js: &mut Session) {
     eventually(js.messages_of("S"), || js.messages_of("M"));
 }
 
-/// The account `A` lends its JetStream to `B`, whose origins are then [`external`].
-pub fn two_accounts() -> (Server, Session, Session) {
-    let config = r#"accounts {
-        A { jetstream: enabled, users: [{user: a, password: pw}], exports: [
-            {service: "$JS.API.CONSUMER.>", response_type: stream}, {service: "$JS.FC.>"}, {stream: "to.b.>"}
-        ] }
-        B { jetstream: enabled, users: [{user: b, password: pw}], imports: [
-            {service: {account: A, subject: "$JS.API.CONSUMER.>"}, to: "at.a.CONSUMER.>"}
-            {service: {account: A, subject: "$JS.FC.>"}}
-            {stream: {account: A, subject: "to.b.>"}}
-        ] }
-    }"#;
-    let server = builder().config(config).start();
-    let [a, b] = ["a", "b"].map(|user| Session::login(&server, user));
-    (server, a, b)
+pub fn external() -> Value {
+    json!({"api": "at.a", "deliver": "to.copy"})
 }
 
-pub fn external() -> Value {
-    json!({"api": "at.a", "deliver": "to.b"})
+/// Runs `configure`, and passes the consumer's creation that follows from [`external`]'s prefix on to the
+/// API, as an import from another account would.
+pub fn relay_request(server: &Server, configure: impl FnOnce()) {
+    let mut relay = server.client();
+    relay.subscribe("at.a.CONSUMER.CREATE.>", "requests");
+    relay.flush();
+    configure();
+    let request = relay.next_message();
+    assert!(request.json()["config"]["deliver_subject"].as_str().unwrap().starts_with("to.copy."));
+    let subject = request.subject.replacen("at.a", "$JS.API", 1);
+    let headers: Vec<_> = request.headers.lines().filter_map(|line| line.split_once(": ")).collect();
+    relay.publish_with(&subject, request.reply.as_deref(), &headers, &request.payload);
+    relay.flush();
 }
 
 #[test]
@@ -153,16 +151,15 @@ fn a_mirror_reads_through_the_users_own_consumer() {
 }
 
 #[test]
-fn a_mirror_reads_another_accounts_stream() {
-    let (_server, mut a, mut b) = two_accounts();
-    a.create_stream(json!({}));
-    a.fill("ab");
-    b.create_stream(json!({"subjects": null, "mirror": {"name": "S", "external": external()}}));
+fn a_mirror_reads_through_external_prefixes() {
+    let (server, mut js) = start_with_stream(json!({}));
+    js.fill("ab");
+    relay_request(&server, || drop(mirror(&mut js, json!({"external": external()}))));
     // More than flow control lets through unanswered.
-    (0..40).for_each(|_| assert!(a.put("s.big", [0; 200_000]) > 2));
-    eventually([42, 1, 42], || b.span());
-    assert_eq!(b.get(json!({"seq": 2})), a.get(json!({"seq": 2})));
-    assert_eq!(b.info_of("S")["mirror"]["external"], external());
+    (3..=42).for_each(|seq| assert_eq!(js.put("s.big", [0; 200_000]), seq));
+    eventually(json!(42), || js.info_of("M")["state"]["messages"].take());
+    assert_eq!(js.api("STREAM.MSG.GET.M", json!({"seq": 2})), js.get(json!({"seq": 2})));
+    assert_eq!(js.info_of("M")["mirror"]["external"], external());
 }
 
 #[test]

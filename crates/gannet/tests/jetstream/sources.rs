@@ -3,7 +3,7 @@
 use gannet_testkit::Server;
 use serde_json::{Value, json};
 
-use crate::mirrors::{external, two_accounts};
+use crate::mirrors::{external, relay_request};
 use crate::restart::again;
 use crate::support::*;
 
@@ -127,14 +127,15 @@ fn an_interest_stream_keeps_a_message_until_it_is_sourced() {
 }
 
 #[test]
-fn a_source_reads_another_accounts_stream() {
-    let (_server, mut a, mut b) = two_accounts();
-    a.create_stream(json!({}));
-    a.fill("ab");
-    b.create_stream(json!({"sources": [{"name": "S", "filter_subject": "s.b", "external": external()}]}));
-    await_payloads(&mut b, "x");
+fn a_source_reads_through_external_prefixes() {
+    let (server, mut js) = start_with_origins();
+    js.put("a.x", "1");
+    js.put("a.y", "2");
+    let source = json!({"name": "A", "filter_subject": "a.y", "external": external()});
+    relay_request(&server, || drop(js.create_stream(json!({"sources": [source]}))));
+    await_payloads(&mut js, "2");
     // After the name comes a hash of the API prefix.
-    assert_eq!(listing(&mut b), ["1 s.b [Nats-Stream-Source: S:FSO3NYyZ 2 s.b > s.b] x"]);
+    assert_eq!(listing(&mut js), ["1 a.y [Nats-Stream-Source: A:FSO3NYyZ 2 a.y > a.y] 2"]);
 }
 
 #[test]

@@ -247,10 +247,15 @@ impl Session {
     /// Every message of a stream, as `STREAM.MSG.GET` gives it.
     #[track_caller]
     pub fn messages_of(&mut self, stream: &str) -> Vec<Value> {
+        self.matching(stream, ">")
+    }
+
+    #[track_caller]
+    pub fn matching(&mut self, stream: &str, filter: &str) -> Vec<Value> {
         let mut messages: Vec<Value> = Vec::new();
         loop {
             let from = messages.last().map_or(1, |last| last["seq"].as_u64().unwrap() + 1);
-            let request = json!({"seq": from, "next_by_subj": ">"});
+            let request = json!({"seq": from, "next_by_subj": filter});
             let mut reply = self.api(&format!("STREAM.MSG.GET.{stream}"), request);
             if reply.get("message").is_none() {
                 assert_eq!(error(&reply).0, 10037);

@@ -122,3 +122,12 @@ fn another_stream_can_store_what_is_republished() {
         &["1 t.a [Nats-Stream: S, Nats-Subject: s.a, Nats-Sequence: 1, Nats-Last-Sequence: 0] x"],
     );
 }
+
+#[test]
+fn a_message_that_an_interest_stream_drops_is_not_republished() {
+    let (_server, mut js) = start_with_stream(json!({"retention": "interest", "republish": {"dest": "r.>"}}));
+    js.subscribe("r.>", "r");
+    js.consumer(json!({"filter_subject": "s.b"}));
+    js.fill("ab");
+    assert_eq!(js.next_message_on("r").subject, "r.s.b");
+}

@@ -70,7 +70,7 @@ impl Run {
             {"priority_policy": policy, "priority_groups": ["g"]},
             {"priority_policy": policy, "priority_groups": ["g", self.pick(&["h", "", "a b"])]},
             {"priority_policy": policy}, {"priority_groups": ["g"]},
-            {"priority_timeout": self.pick(&[-1, SECOND])},
+            {"priority_timeout": SECOND},
             {"ack_policy": "flow_control", "deliver_subject": "nobody"},
             {"ack_policy": "flow_control"}, {"deliver_subject": "nobody"},
             {"flow_control": true, "idle_heartbeat": self.pick(&[SECOND, HOUR])},

@@ -50,7 +50,9 @@ impl Run {
         }
         match self.rng.u8(..16) {
             0..2 => headers.push(("Nats-Msg-Id", self.rng.u8(..12).to_string())),
-            2..4 => headers.push(("Nats-TTL", self.pick(&["1h", "9000", "never", "0"]).to_owned())),
+            2..4 => headers.push(("Nats-TTL", self.pick(&["1h", "9000", "never"]).to_owned())),
+            // nats-server does not read the lifetime of a message that no consumer has interest in.
+            6 if self.fixed["retention"] != "interest" => headers.push(("Nats-TTL", "0".to_owned())),
             4 => headers.push(("Nats-Expected-Last-Sequence", self.last_seq.to_string())),
             5 => headers.push(("Nats-Expected-Last-Subject-Sequence", (self.sequence() - 1).to_string())),
             _ => {}

@@ -203,7 +203,34 @@ impl Run {
             request["filter"] = self.pick(&FILTERS).into();
         }
         self.acknowledge_everything();
+        self.compare_state()?;
+        if self.purges_one_by_wildcard(&request) {
+            return Ok(());
+        }
+        self.delete_snapshot_readers()?;
         self.call("STREAM.PURGE.S", request)
+    }
+
+    /// nats-server then takes the filter for the message's subject, and tells the wrong consumers.
+    fn purges_one_by_wildcard(&mut self, request: &Value) -> bool {
+        let Some(filter) = request["filter"].as_str().filter(|filter| filter.contains(['*', '>'])) else {
+            return false;
+        };
+        let end = request["seq"].as_u64().unwrap_or(u64::MAX);
+        let matching = self.sessions[1].matching("S", filter);
+        let count = matching.iter().filter(|message| message["seq"].as_u64().unwrap() < end).count();
+        count as u64 == request["keep"].as_u64().unwrap_or(0) + 1
+    }
+
+    /// After a purge, nats-server miscounts and skips messages of a consumer that began `last_per_subject`.
+    fn delete_snapshot_readers(&mut self) -> Agreed {
+        for name in CONSUMERS {
+            let info = self.sessions[1].api(&format!("CONSUMER.INFO.S.{name}"), Value::Null);
+            if info["config"]["deliver_policy"] == "last_per_subject" {
+                self.call(&format!("CONSUMER.DELETE.S.{name}"), Value::Null)?;
+            }
+        }
+        Ok(())
     }
 
     fn change_consumer(&mut self) -> Agreed {
