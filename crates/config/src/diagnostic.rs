@@ -56,7 +56,12 @@ impl Diagnostic {
 
     /// In a line that does not parse, nobody knows where a secret ends.
     pub fn syntax(at: Position, message: impl Into<String>) -> Self {
-        Self { message: message.into(), at: Some(at), masking: Masking::RestOfLine }
+        // nats-server's words, which launchers look for.
+        Self {
+            message: format!("Parse error: {}", message.into()),
+            at: Some(at),
+            masking: Masking::RestOfLine,
+        }
     }
 }
 

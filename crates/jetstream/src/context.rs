@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 
 use gannet_config::JetStreamOptions;
 use gannet_reason::{Code, Refusal};
 use gannet_router::Router;
 use gannet_schema::{Reply, Storage};
 use gannet_store::{Disk, GroupId, Journal};
-use gannet_stream::{Call, Request, Stream, disk_refusal};
+use gannet_stream::{Call, Request, Stream};
 use parking_lot::Mutex;
 
 use crate::mailbox::Mailbox;
@@ -31,8 +31,7 @@ pub(crate) struct Context {
     pub memory_storage: Quota,
     /// The account that hears of the server's own troubles.
     pub system: Option<Arc<Tenant>>,
-    /// The snapshots and restores under way.
-    pub transfers: AtomicUsize,
+
     pub catalog: Arc<Mailbox<catalog::Mail>>,
     pub workers: Vec<Arc<Mailbox<worker::Mail>>>,
     /// Answers that wait for erased messages to be gone from every file.
@@ -70,11 +69,13 @@ impl Context {
         }
     }
 
+    /// How much more the account can store.
+    pub fn room(&self, tenant: &Tenant, storage: Storage) -> u64 {
+        self.quota(storage).room().min(tenant.quota(storage).room())
+    }
+
     /// Counts a new message against the server's and the account's storage, or refuses it.
     pub fn admit(&self, tenant: &Tenant, storage: Storage, len: u64, now: i64) -> Result<(), Refusal> {
-        if let Some(fault) = self.disk.fault().filter(|_| storage == Storage::File) {
-            return Err(disk_refusal(&fault));
-        }
         let ([account_key, server_key], server, account) =
             (limit_keys(storage), self.quota(storage), tenant.quota(storage));
         if let Err((limit, used)) = server.take(len) {

@@ -26,10 +26,22 @@ const START_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Why JetStream could not start.
 #[derive(Debug, thiserror::Error)]
-#[error("the store in {folder:?} cannot be opened: {error}")]
+#[error("{}the store in {folder:?} cannot be opened: {error}", self.headline())]
 pub struct StartError {
     folder: PathBuf,
     error: OpenError,
+}
+
+impl StartError {
+    /// nats-server's words, where launchers look for them.
+    fn headline(&self) -> &'static str {
+        match &self.error {
+            OpenError::Io(error) if error.kind() == std::io::ErrorKind::NotADirectory => {
+                "storage directory is not a directory: "
+            }
+            _ => "",
+        }
+    }
 }
 
 impl JetStream {
@@ -81,7 +93,7 @@ impl JetStream {
             folder: folder.to_owned(),
             file_storage: Quota::new(Some(max_storage)),
             memory_storage: Quota::new(Some(max_memory)),
-            transfers: Default::default(),
+
             catalog: Mailbox::new(),
             workers: (0..jetstream.stream_threads.unwrap_or((cores / 2).clamp(1, 16)))
                 .map(|_| Mailbox::new())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use gannet_config::{AccountJetStreamLimits, JetStreamOptions, Options};
 use gannet_reason::{Code, Refusal, Throttle};
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 const GLOBAL_ACCOUNT: &str = "$G";
 /// Beyond this many open requests, some go without their audit.
-const MOST_AUDITED: usize = 10_000;
+const MOST_AUDITED: usize = 1000;
 
 /// Stored bytes against a limit. Messages count from the moment that they are accepted.
 pub(crate) struct Quota {
@@ -32,11 +32,17 @@ impl Quota {
         self.used.load(Relaxed)
     }
 
+    /// How much more fits.
+    pub fn room(&self) -> u64 {
+        self.limit.unwrap_or(u64::MAX).saturating_sub(self.used())
+    }
+
     /// Counts `bytes`, or gives the limit and the present use if they do not fit.
     pub fn take(&self, bytes: u64) -> Result<(), (u64, u64)> {
         let limit = self.limit.unwrap_or(u64::MAX);
-        let taken =
-            self.used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&sum| sum <= limit));
+        let taken = self.used.fetch_update(Relaxed, Relaxed, |used| {
+            Some(used + bytes).filter(|&sum| sum <= limit || bytes == 0)
+        });
         taken.map(drop).map_err(|used| (limit, used))
     }
 
@@ -65,6 +71,8 @@ pub(crate) struct Tenant {
     pub file_storage: Quota,
     pub memory_storage: Quota,
     pub consumers: AtomicU64,
+    /// Its snapshots and restores under way.
+    pub transfers: AtomicUsize,
     pub requests: AtomicU64,
     pub refusals: AtomicU64,
     warnings: Mutex<Throttle>,
@@ -142,6 +150,7 @@ impl Tenant {
                 memory_storage: Quota::new(limits.and_then(|limits| limits.max_memory)),
                 audited: Mutex::default(),
                 consumers: AtomicU64::new(0),
+                transfers: AtomicUsize::new(0),
                 requests: AtomicU64::new(0),
                 refusals: AtomicU64::new(0),
                 warnings: Mutex::default(),
@@ -179,10 +188,15 @@ impl Tenant {
                 (refusal.header_block(), kind.error(&refusal))
             }
         };
-        self.reply(publisher, to, &headers, &payload);
+        self.send_answer(publisher, to, &headers, &payload);
+    }
+
+    /// Sends the answer to an API request, and its audit.
+    pub fn send_answer(&self, publisher: &mut Publisher, to: &[u8], headers: &[u8], payload: &[u8]) {
+        self.reply(publisher, to, headers, payload);
         let audited = self.audited.lock().remove(to);
         if let Some(Audited { subject, request, client }) = &audited {
-            let (server, response) = (&self.settings.server_name, &String::from_utf8_lossy(&payload));
+            let (server, response) = (&self.settings.server_name, &String::from_utf8_lossy(payload));
             self.announce(
                 publisher,
                 Event::ApiAudit { server, client, subject, request, response },

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Weak};
 
 use gannet_schema::ConsumerConfig;
 use gannet_store::record::{self, Record};
+
+use parking_lot::Mutex;
 
 use crate::Stream;
 use crate::state::{Place, Progress, Unacked};
@@ -67,15 +71,67 @@ impl SavedConsumer {
     }
 }
 
+/// A snapshot fails if its stream replaces more than this before it has been copied.
+const MOST_RESCUED: usize = 256 << 20;
+
+/// A snapshot's place in the messages that its stream had when it began.
+#[derive(Clone)]
+pub struct Export(Arc<Mutex<Remainder>>);
+
+pub(crate) struct Remainder {
+    seqs: RangeInclusive<u64>,
+    /// Those that newer messages have replaced since. Without them, a key that is written during the
+    /// snapshot would be in it with neither of its values.
+    rescued: BTreeMap<u64, OwnedRecord>,
+    rescued_bytes: usize,
+}
+
 impl Stream {
-    /// Copies of the messages from `from` through `to`, until they pass `bytes`.
-    pub fn export_messages(&mut self, mut from: u64, to: u64, bytes: usize) -> io::Result<Vec<OwnedRecord>> {
-        let (mut records, mut taken) = (Vec::new(), 0);
-        while taken < bytes
-            && let Some(seq) = self.log.next_seq(from).filter(|&seq| seq <= to)
-        {
-            from = seq + 1;
-            if let Some(record) = self.log.read(seq, usize::MAX)?.map(OwnedRecord::from) {
+    /// Begins a snapshot of the messages.
+    pub fn begin_export(&mut self) -> Export {
+        let remainder = Arc::new(Mutex::new(Remainder {
+            seqs: 0..=self.log.last_seq(),
+            rescued: BTreeMap::new(),
+            rescued_bytes: 0,
+        }));
+        self.exports.retain(|export| export.strong_count() > 0);
+        self.exports.push(Arc::downgrade(&remainder));
+        Export(remainder)
+    }
+
+    /// Keeps a copy of a message that is about to be replaced, for the snapshots that have yet to reach it.
+    pub(crate) fn rescue(&mut self, seq: u64) -> io::Result<()> {
+        for export in self.exports.iter().filter_map(Weak::upgrade) {
+            let mut remainder = export.lock();
+            if remainder.seqs.contains(&seq)
+                && remainder.rescued_bytes <= MOST_RESCUED
+                && let Some(record) = self.log.read(seq, 0)?.map(OwnedRecord::from)
+            {
+                remainder.rescued_bytes += record.stored_len();
+                remainder.rescued.insert(seq, record);
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies of the snapshot's next messages, until they pass `bytes`. None are its end.
+    pub fn export_messages(&mut self, export: &Export, bytes: usize) -> io::Result<Vec<OwnedRecord>> {
+        let (mut records, mut taken, mut remainder) = (Vec::new(), 0, export.0.lock());
+        if remainder.rescued_bytes > MOST_RESCUED {
+            return Err(io::Error::other(format!(
+                "over {MOST_RESCUED} bytes of messages were replaced before they could be sent"
+            )));
+        }
+        while taken < bytes {
+            let stored =
+                self.log.next_seq(*remainder.seqs.start()).filter(|seq| remainder.seqs.contains(seq));
+            let Some(seq) = stored.into_iter().chain(remainder.rescued.keys().next().copied()).min() else {
+                break;
+            };
+            remainder.seqs = seq + 1..=*remainder.seqs.end();
+            let rescued = remainder.rescued.remove(&seq);
+            remainder.rescued_bytes -= rescued.as_ref().map_or(0, OwnedRecord::stored_len);
+            if let Some(record) = self.log.read(seq, usize::MAX)?.map(OwnedRecord::from).or(rescued) {
                 taken += record.stored_len();
                 records.push(record);
             }

@@ -93,6 +93,14 @@ impl<'a> Directives<'a> {
             .any(|value| !value.is_empty())
     }
 
+    /// The filter of what a roll-up on `subject` removes, if that is more than one subject's messages.
+    pub fn purged_by<'s>(&self, subject: &'s [u8]) -> Option<&'s [u8]> {
+        match self.rollup().ok()?? {
+            Rollup::All => Some(b">"),
+            Rollup::Subject => gannet_subject::has_wildcards(subject).then_some(subject),
+        }
+    }
+
     /// `Err` has a value that is no roll-up.
     pub fn rollup(&self) -> Result<Option<Rollup>, &'a [u8]> {
         match self.rollup {
@@ -191,6 +199,18 @@ impl<'a> Block<'a> {
         };
         block.0.extend(stored.split_inclusive(|&byte| byte == b'\n').skip(1).filter(is_kept).flatten());
         block
+    }
+
+    /// Gives a header that the block has another value, in its place.
+    pub fn replacing(self, name: &str, value: &[u8]) -> Self {
+        let lines = std::mem::take(self.0);
+        lines.split_inclusive(|&byte| byte == b'\n').fold(self, |block, line| {
+            if line.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b":")) {
+                return block.with(name, value);
+            }
+            block.0.extend_from_slice(line);
+            block
+        })
     }
 
     /// Adds the header unless its value is empty.

@@ -13,7 +13,7 @@ mod timers;
 
 use gannet_subject::short_hash;
 
-pub use backup::{OwnedRecord, SavedConsumer};
+pub use backup::{Export, OwnedRecord, SavedConsumer};
 pub use leader::{
     BatchSettings, BatchSlots, Call, Leader, LinkId, Listener, Outlet, Piece, Proposal, Request, Settings,
     disk_refusal,
@@ -23,8 +23,8 @@ pub use state::{Place, Stream, Unacked};
 
 pub use timers::Timers;
 
-/// No sequence is higher, so that arithmetic on sequences cannot overflow.
-const MAX_SEQ: u64 = i64::MAX as u64;
+/// No sequence is higher, so that arithmetic on sequences cannot overflow and a backup can hold any.
+const MAX_SEQ: u64 = (1 << 62) - 1;
 
 /// A configured limit, where 0 and below mean none.
 fn limit(configured: i64) -> Option<u64> {

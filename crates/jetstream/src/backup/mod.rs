@@ -18,7 +18,8 @@ use crate::catalog::Asker;
 use crate::context::Context;
 use crate::tenant::unique_id;
 
-const MOST_TRANSFERS: usize = 32;
+/// The snapshots and restores that one account may have under way.
+const MOST_TRANSFERS: usize = 16;
 /// How much of a stream is copied in one visit.
 const PIECE: usize = 1 << 20;
 /// The batches that may wait for a transfer's thread. A client sends a chunk and waits for its answer.
@@ -65,7 +66,7 @@ impl Transfer {
         stream: &str,
         group: GroupId,
     ) -> Result<Self, Refusal> {
-        let running = context.transfers.fetch_add(1, Ordering::Relaxed);
+        let running = asker.tenant.transfers.fetch_add(1, Ordering::Relaxed);
         let transfer = Self {
             client: asker.tenant.sender_of(batch),
             context: context.clone(),
@@ -148,6 +149,6 @@ impl Transfer {
 
 impl Drop for Transfer {
     fn drop(&mut self) {
-        self.context.transfers.fetch_sub(1, Ordering::Relaxed);
+        self.asker.tenant.transfers.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -10,7 +10,7 @@ use gannet_formats::api::{self, BackupEvent, RestoreStarted};
 use gannet_formats::{Consumer, Item, Position, Reader};
 use gannet_reason::{Code, Refusal};
 use gannet_router::Batch;
-use gannet_schema::{Reply, Timestamp};
+use gannet_schema::{Reply, Storage, Timestamp};
 use gannet_store::record::Record;
 use gannet_stream::{Call, OwnedRecord, Piece, Place, Request, SavedConsumer, Unacked};
 
@@ -42,7 +42,7 @@ fn run(mut transfer: Transfer, listing: Listing, mut spool: File) {
 
     transfer.asker.kind = Reply::StreamCreate;
     let (mut bytes, context) = (0, transfer.context.clone());
-    let uploaded = upload(&mut transfer, &chunks, &mut spool, &mut bytes);
+    let uploaded = upload(&mut transfer, &chunks, listing.definition.config.storage, &mut spool, &mut bytes);
     drop(listening);
     let worker = context.worker_of(listing.group);
     let outcome = uploaded.and_then(|()| {
@@ -70,18 +70,11 @@ fn run(mut transfer: Transfer, listing: Listing, mut spool: File) {
 fn upload(
     transfer: &mut Transfer,
     chunks: &mpsc::Receiver<Batch>,
+    storage: Storage,
     spool: &mut File,
     bytes: &mut u64,
 ) -> Result<(), Refusal> {
     transfer.asker.reply = Box::default();
-    let most = transfer
-        .context
-        .file_storage
-        .limit
-        .into_iter()
-        .chain(transfer.context.memory_storage.limit)
-        .max()
-        .unwrap_or(u64::MAX);
     loop {
         let batch = chunks
             .recv_timeout(api::STALL_TIMEOUT)
@@ -92,10 +85,17 @@ fn upload(
                 return spool.rewind().map_err(failed);
             }
             *bytes += chunk.payload.len() as u64;
-            if *bytes > most {
-                return Err(Refusal::new(Code::InsufficientResources)
-                    .cause("the archive is larger than the server's storage")
-                    .limit("max_file_store", most, *bytes));
+            // The stream will take at least as much as its archive, and the disk must hold both.
+            let room = transfer
+                .context
+                .room(&transfer.asker.tenant, storage)
+                .min(transfer.context.disk.free_bytes().map_err(failed)?);
+            if *bytes > room.saturating_add(PIECE as u64) {
+                let refusal = Refusal::new(Code::InsufficientResources)
+                    .cause("the archive is larger than what the account, the server or the disk has left");
+                return Err(refusal
+                    .limit("room", room, *bytes)
+                    .fix("make room, or raise the limits on storage"));
             }
             spool.write_all(chunk.payload).map_err(failed)?;
             transfer.asker.reply = Box::default();

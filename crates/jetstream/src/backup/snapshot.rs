@@ -9,7 +9,7 @@ use gannet_reason::{Code, Refusal};
 use gannet_router::{Batch, Message};
 use gannet_schema::{StreamState, Timestamp};
 
-use gannet_stream::{OwnedRecord, Place, SavedConsumer};
+use gannet_stream::{Export, OwnedRecord, Place, SavedConsumer};
 
 use super::{PIECE, Transfer};
 
@@ -36,9 +36,13 @@ impl Transfer {
 fn run(mut transfer: Transfer, request: &SnapshotRequest) {
     let with_consumers = !request.no_consumers;
     let found = transfer.visit(move |stream| {
-        (stream.info("", crate::now()), if with_consumers { stream.export_consumers() } else { Vec::new() })
+        (
+            stream.info("", crate::now()),
+            stream.begin_export(),
+            if with_consumers { stream.export_consumers() } else { Vec::new() },
+        )
     });
-    let (info, consumers) = match found {
+    let (info, export, consumers) = match found {
         Ok(found) => found,
         Err(problem) => {
             return transfer.answer(Err(Refusal::new(Code::StreamSnapshot).detail(&problem).cause(problem)));
@@ -52,8 +56,11 @@ fn run(mut transfer: Transfer, request: &SnapshotRequest) {
     log::info!("Starting snapshot for stream '{}'", transfer.label());
 
     let mut sender = Sender { transfer, request, acks, sent: 0, acked: 0 };
-    let outcome =
-        sender.send_all(StreamState { consumer_count: consumers.len() as u64, ..info.state }, consumers);
+    let outcome = sender.send_all(
+        StreamState { consumer_count: consumers.len() as u64, ..info.state },
+        &export,
+        consumers,
+    );
     let Failure(end, error) = outcome.err().unwrap_or(Failure(api::END_COMPLETE.to_vec(), String::new()));
     let mut transfer = sender.transfer;
     transfer.send(request.deliver_subject.as_bytes(), &end, b"");
@@ -100,10 +107,15 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    fn send_all(&mut self, state: StreamState, consumers: Vec<SavedConsumer>) -> Result<(), Failure> {
-        // Clients subscribe only once they have the reply.
+    fn send_all(
+        &mut self,
+        state: StreamState,
+        export: &Export,
+        consumers: Vec<SavedConsumer>,
+    ) -> Result<(), Failure> {
+        // Clients subscribe only once they have the reply, and their wildcard for replies may match already.
         let (asked, to) = (Instant::now(), self.request.deliver_subject.as_bytes());
-        while !self.transfer.publisher.interest(&self.transfer.asker.tenant.account, to).any()
+        while !self.transfer.publisher.interest(&self.transfer.asker.tenant.account, to).by_name(b"")
             && asked.elapsed() < api::INTEREST_WAIT
         {
             std::thread::sleep(Duration::from_millis(2));
@@ -113,9 +125,10 @@ impl Sender<'_> {
             writer.consumer(&archived(consumer))?;
             self.send_chunks(&mut writer)?;
         }
-        let (mut from, last) = (state.first_seq, state.last_seq);
+
         while !writer.is_finished() {
-            let records = self.transfer.visit(move |stream| stream.export_messages(from, last, PIECE))??;
+            let export = export.clone();
+            let records = self.transfer.visit(move |stream| stream.export_messages(&export, PIECE))??;
             for OwnedRecord { seq, time, subject, headers, payload } in &records {
                 writer.message(gannet_formats::Message {
                     seq: *seq,
@@ -125,9 +138,8 @@ impl Sender<'_> {
                     payload,
                 })?;
             }
-            match records.last() {
-                Some(record) => from = record.seq + 1,
-                None => writer.finish()?,
+            if records.is_empty() {
+                writer.finish()?;
             }
             self.send_chunks(&mut writer)?;
         }

@@ -5,12 +5,16 @@ use gannet_schema::{Reply, Storage, StreamConfig, StreamContext, StreamRequest};
 use gannet_store::{Fault, GroupId, encode};
 use gannet_stream::{Call, Definition, Request, Stream, disk_refusal};
 
+use gannet_subject::Trie;
+
 use super::listings::{Change, Listing};
 use super::requests::stream_not_found;
 use super::{Asker, Catalog, Mail};
 use crate::context::{Context, limit_keys};
 use crate::tenant::{Tenant, or_unlimited};
 use crate::worker;
+
+const SMALL_DEFINITION: usize = 4096;
 
 /// A request that changes the catalog.
 pub(super) enum Wish {
@@ -36,6 +40,14 @@ impl Catalog {
         if let Some(verdict) = verdict.transpose() {
             self.propose(verdict);
         }
+    }
+
+    /// Whether the next wish must wait. A deletion must not cut off the answer to its stream's creation.
+    pub(super) fn must_wait(&self) -> bool {
+        let Some((asker, Wish::Delete(name), _)) = self.wishes.front() else { return false };
+        self.listings
+            .get(asker.tenant.name(), name)
+            .is_some_and(|listing| self.following.contains(&listing.group))
     }
 
     /// Logs the change that the catalog is busy with, or refuses it.
@@ -66,6 +78,9 @@ impl Catalog {
                     group,
                     Request { reply, kind, call: Call::Configure(definition.into()) },
                 ));
+                let catalog = self.context.catalog.clone();
+                self.following.push(group);
+                self.context.inspect(group, move |_| catalog.post(Mail::Followed(group)));
             }
             Change::Delete { group, .. } => {
                 self.context.worker_of(group).post(worker::Mail::Delete { group, reply })
@@ -187,9 +202,18 @@ impl Catalog {
         let concerns_consumers = config.consumer_limits != old.definition.config.consumer_limits;
         let definition =
             Definition { config, revision: old.definition.revision + 1, ..old.definition.clone() };
+        // A small one needs no room of its own, so that a limit can still be lowered on a full disk.
+        if encode(&definition).len() > SMALL_DEFINITION {
+            self.make_room(&definition)?;
+        }
         let listing = Box::new(Listing { group: old.group, definition });
         if !concerns_consumers {
             return Ok(Some(Change::Put(listing)));
+        }
+        if self.context.troubles.lock().contains_key(&old.group) {
+            let refusal = Refusal::new(Code::StreamOffline)
+                .cause("its disk has paused the stream, so its consumers cannot be checked");
+            return Err(refusal.fix("see /healthz, and try again once the stream goes on"));
         }
         let catalog = self.context.catalog.clone();
         let vet = move |stream: &mut Stream| {
@@ -229,6 +253,18 @@ impl Catalog {
     }
 
     fn check_overlap(&self, tenant: &Tenant, config: &StreamConfig) -> Result<(), Refusal> {
+        let mut own_subjects = Trie::default();
+        for (place, own) in config.subjects.iter().enumerate() {
+            own_subjects.update(own.as_bytes(), |value| *value = Some(place));
+        }
+        let overlapping = |theirs: &[u8]| {
+            if gannet_subject::has_wildcards(theirs) {
+                return config.subjects.iter().find(|own| gannet_subject::overlap(own.as_bytes(), theirs));
+            }
+            let mut found = None;
+            own_subjects.visit_matches(theirs, |&place| found = config.subjects.get(place));
+            found
+        };
         let others = self
             .listings
             .of(tenant.name())
@@ -237,9 +273,7 @@ impl Catalog {
         for (other, theirs) in
             others.flat_map(|other| other.subjects.iter().map(move |theirs| (other, theirs)))
         {
-            if let Some(own) =
-                config.subjects.iter().find(|own| gannet_subject::overlap(own.as_bytes(), theirs.as_bytes()))
-            {
+            if let Some(own) = overlapping(theirs.as_bytes()) {
                 let cause = format!("subject '{own}' overlaps with '{theirs}' of stream '{}'", other.name);
                 return Err(Refusal::new(Code::StreamSubjectOverlap).cause(cause));
             }

@@ -23,13 +23,12 @@ fn operation_of(message: Message<'_>) -> Option<Api<'_>> {
 /// A subscription's tag is its tenant's index.
 pub(super) struct Door {
     context: Arc<Context>,
-    requests: AtomicUsize,
-    bytes: AtomicUsize,
+    load: Arc<Load>,
 }
 
 impl Door {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, requests: AtomicUsize::new(0), bytes: AtomicUsize::new(0) }
+        Self { context, load: Arc::default() }
     }
 
     /// Subscribes in every account. One without JetStream is told so.
@@ -46,24 +45,37 @@ impl Door {
         (inbox, subscriptions)
     }
 
-    /// Counts requests that have to wait on.
-    pub fn entered(&self, requests: usize) {
-        self.requests.fetch_add(requests, Relaxed);
+    /// Counts requests as waiting.
+    pub fn admit(&self, requests: usize, bytes: usize) -> Waiting {
+        self.load.requests.fetch_add(requests, Relaxed);
+        self.load.bytes.fetch_add(bytes, Relaxed);
+        Waiting { load: self.load.clone(), requests, bytes }
     }
+}
 
-    pub fn left(&self, requests: usize) {
-        self.requests.fetch_sub(requests, Relaxed);
-    }
+#[derive(Default)]
+struct Load {
+    requests: AtomicUsize,
+    bytes: AtomicUsize,
+}
 
-    pub fn took(&self, batch: &Batch) {
-        self.left(batch.len());
-        self.bytes.fetch_sub(batch.bytes(), Relaxed);
+/// Keeps requests counted against the bound until it is dropped, on whichever thread they wait.
+pub(crate) struct Waiting {
+    load: Arc<Load>,
+    requests: usize,
+    bytes: usize,
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.load.requests.fetch_sub(self.requests, Relaxed);
+        self.load.bytes.fetch_sub(self.bytes, Relaxed);
     }
 }
 
 impl Inbox for Door {
     fn accept(&self, batch: Batch, replies: &mut Publisher) {
-        let (waiting, options) = (self.requests.load(Relaxed), &self.context.options);
+        let (waiting, options) = (self.load.requests.load(Relaxed), &self.context.options);
         let only_asks = |(_, message): (u64, Message<'_>)| {
             use Api::*;
             let is_info = |api| {
@@ -86,10 +98,9 @@ impl Inbox for Door {
             true => ("info_queue_limit", options.info_queue_limit),
             false => ("request_queue_limit", options.request_queue_limit),
         };
-        if waiting < most && self.bytes.load(Relaxed) < MOST_BYTES {
-            self.entered(batch.len());
-            self.bytes.fetch_add(batch.bytes(), Relaxed);
-            return self.context.catalog.post(Mail::Batch(batch));
+        if waiting < most && self.load.bytes.load(Relaxed) < MOST_BYTES {
+            let waiting = self.admit(batch.len(), batch.bytes());
+            return self.context.catalog.post(Mail::Batch(batch, waiting));
         }
         let refusal = Refusal::new(Code::StreamTooManyRequests)
             .cause("too many API requests are waiting")
@@ -109,8 +120,8 @@ impl Inbox for Door {
     }
 
     fn is_congested(&self) -> bool {
-        self.requests.load(Relaxed) > self.context.options.request_queue_limit / 2
-            || self.bytes.load(Relaxed) > MOST_BYTES / 8
+        self.load.requests.load(Relaxed) > self.context.options.request_queue_limit / 2
+            || self.load.bytes.load(Relaxed) > MOST_BYTES / 8
     }
 
     /// The catalog watches no subject.

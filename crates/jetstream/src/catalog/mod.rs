@@ -24,13 +24,16 @@ use crate::tenant::Tenant;
 use changes::Wish;
 pub(crate) use health::check_health;
 use inbox::Door;
+pub(crate) use inbox::Waiting;
 use listings::Change;
 pub(crate) use listings::{Listing, Listings};
 
 pub(crate) enum Mail {
-    Batch(Batch),
+    Batch(Batch, Waiting),
     /// A stream has checked the update that the catalog is busy with.
     Vetted(Result<Change, Refusal>),
+    /// A stream has taken up the definition that it was given.
+    Followed(GroupId),
     /// A stream has been filled from a backup, and wants to be listed.
     Restored(Asker, Box<Listing>),
     /// An answer that other threads have put together.
@@ -64,7 +67,9 @@ pub(crate) struct Catalog {
     is_changed: bool,
     /// Whose change is being checked or logged.
     busy_with: Option<Asker>,
-    wishes: VecDeque<(Asker, Wish)>,
+    wishes: VecDeque<(Asker, Wish, Waiting)>,
+    /// The streams that have yet to take up a definition.
+    following: Vec<GroupId>,
     publisher: Publisher,
     door: Arc<Door>,
     waker: Waker,
@@ -83,6 +88,7 @@ impl Catalog {
             is_changed: true,
             busy_with: None,
             wishes: VecDeque::new(),
+            following: Vec::new(),
             publisher: context.router.publisher(),
             waker: Waker::from(context.catalog.clone()),
             subscriptions: Some(door.open()),
@@ -103,9 +109,15 @@ impl Catalog {
             self.advance();
             for mail in mail {
                 match mail {
-                    Mail::Batch(batch) => self.handle_batch(&batch),
+                    Mail::Batch(batch, _waiting) => self.handle_batch(&batch),
                     Mail::Vetted(verdict) => self.propose(verdict),
                     Mail::Restored(asker, listing) => self.queue(asker, Wish::List(listing)),
+                    Mail::Followed(group) => {
+                        let place = self.following.iter().position(|&other| other == group);
+                        if let Some(place) = place {
+                            self.following.swap_remove(place);
+                        }
+                    }
                     Mail::Answer(asker, payload) => self.answer(&asker, Ok(payload)),
                     Mail::Inspect(inspect) => inspect(&self.listings),
                     Mail::Checkpoint(keeper) => _ = keeper.send(self.save()),
@@ -121,8 +133,7 @@ impl Catalog {
     }
 
     fn queue(&mut self, asker: Asker, wish: Wish) {
-        self.door.entered(1);
-        self.wishes.push_back((asker, wish));
+        self.wishes.push_back((asker, wish, self.door.admit(1, 0)));
     }
 
     /// Carries out the change that has reached the disk, and starts on the next.
@@ -138,9 +149,9 @@ impl Catalog {
                 }
             } else if self.busy_with.is_none()
                 && self.replica.is_leading()
-                && let Some((asker, wish)) = self.wishes.pop_front()
+                && !self.must_wait()
+                && let Some((asker, wish, _)) = self.wishes.pop_front()
             {
-                self.door.left(1);
                 self.decide(asker, wish);
             } else {
                 break;

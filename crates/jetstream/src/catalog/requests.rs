@@ -10,7 +10,7 @@ use gannet_schema::{
     PurgeRequest, Reply, ResetRequest, StreamRequest, UnpinRequest, check_required_level, is_empty_request,
     parse_or_default,
 };
-use gannet_stream::{Call, Request};
+use gannet_stream::Call;
 
 use super::changes::Wish;
 use super::inbox::API_PREFIX;
@@ -46,7 +46,6 @@ impl Catalog {
                 None => self.leave_domain(&tenant, message),
             }
         }
-        self.door.took(batch);
     }
 
     /// Passes `$JS.<domain>.API.…` on to the subject that it stands for.
@@ -75,8 +74,13 @@ impl Catalog {
             Ok(Work::Wish(wish)) => self.queue(asker, wish),
             Ok(Work::Stream(name, call)) => match self.listings.get(asker.tenant.name(), name) {
                 Some(listing) => {
-                    let request = Request { reply: asker.reply, kind, call };
-                    self.context.worker_of(listing.group).post(worker::Mail::Request(listing.group, request));
+                    let (group, _waiting) = (listing.group, self.door.admit(1, message.payload.len()));
+                    self.context.worker_of(group).post(worker::Mail::Query(worker::Query {
+                        group,
+                        asker,
+                        call,
+                        _waiting,
+                    }));
                 }
                 None => self.answer(&asker, Err(stream_not_found(asker.tenant.name(), name))),
             },

@@ -153,7 +153,8 @@ impl Group {
     }
 
     fn settle_accounts(&mut self, desk: &Desk) {
-        let bytes = self.stream.messages().bytes() + self.leader.as_ref().map_or(0, Leader::bytes_in_flight);
+        let bytes =
+            self.leader.as_ref().map_or(self.stream.messages().bytes(), |leader| leader.charge(&self.stream));
         if let Some(lines) = &mut self.lines {
             lines.charge(&desk.context, bytes);
         }

@@ -5,10 +5,10 @@ mod group;
 mod inbox;
 mod outlet;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use gannet_reason::{Code, Refusal};
@@ -16,9 +16,9 @@ use gannet_replica::Replica;
 use gannet_router::{Batch, Message};
 use gannet_schema::{MILLISECOND, SECOND, Storage};
 use gannet_store::{FileChanges, GroupId, MessageLog};
-use gannet_stream::{Request, Stream, Timers};
+use gannet_stream::{Call, Request, Stream, Timers};
 
-use crate::catalog::Listing;
+use crate::catalog::{Asker, Listing, Waiting};
 use crate::context::Context;
 use crate::keeper::Share;
 use crate::mailbox::Mailbox;
@@ -27,6 +27,8 @@ use group::Group;
 use inbox::{Door, Purpose, Tag, load_of};
 use outlet::{Desk, Lines, Part, Route};
 
+/// API requests get this much of a turn, so that a flood of costly ones does not stop messages.
+const QUERY_TIME: Duration = Duration::from_millis(2);
 const UPKEEP_EVERY: i64 = SECOND;
 const TRIM_EVERY: i64 = 20 * MILLISECOND;
 
@@ -34,6 +36,8 @@ pub(crate) enum Mail {
     Batch(Batch),
     Interest(u64),
     Adopt(Newcomer),
+    Query(Query),
+    /// The server's own.
     Request(GroupId, Request),
     Delete {
         group: GroupId,
@@ -45,6 +49,14 @@ pub(crate) enum Mail {
     /// Take nothing more, finish what was taken, then drop the sender.
     Drain(mpsc::Sender<()>),
     Exit,
+}
+
+/// A client's API request.
+pub(crate) struct Query {
+    pub group: GroupId,
+    pub asker: Asker,
+    pub call: Call,
+    pub _waiting: Waiting,
 }
 
 /// A group for a worker to run.
@@ -86,6 +98,7 @@ pub(crate) struct Worker {
     unsettled: BTreeSet<GroupId>,
     /// Those that may have something to give back.
     awake: BTreeSet<GroupId>,
+    queries: VecDeque<Query>,
     timers: Timers<GroupId>,
     upkeep_at: i64,
     trim_at: i64,
@@ -119,6 +132,7 @@ impl Worker {
             touched: Vec::new(),
             unsettled: BTreeSet::new(),
             awake: BTreeSet::new(),
+            queries: VecDeque::new(),
             timers: Timers::default(),
             upkeep_at: 0,
             trim_at: 0,
@@ -140,12 +154,16 @@ impl Worker {
             for mail in mail {
                 self.handle(mail);
             }
+            self.answer_queries();
             self.finish_turn();
             self.keep_up();
         }
     }
 
     fn time_to_wait(&self) -> Option<Duration> {
+        if !self.queries.is_empty() {
+            return Some(Duration::ZERO);
+        }
         let upkeep = (!self.awake.is_empty()).then_some(self.upkeep_at);
         let due = self.timers.next().into_iter().chain(upkeep).min()?;
         Some(Duration::from_nanos(due.saturating_sub(crate::now()).max(0) as u64))
@@ -198,6 +216,7 @@ impl Worker {
                     group.lead(&mut self.desk, |leader, stream, out| leader.handle_interest(stream, out, id));
                 }
             }
+            Mail::Query(query) => self.queries.push_back(query),
             Mail::Adopt(newcomer) => self.adopt(newcomer),
             Mail::Request(group, request) => {
                 if let Some(group) = Self::touch(&mut self.groups, &mut self.touched, group) {
@@ -218,6 +237,24 @@ impl Worker {
             Mail::Trim => self.trim_caches(),
             Mail::Drain(sender) => self.phase = Phase::Draining { _until_drained: sender },
             Mail::Exit => self.phase = Phase::Exiting,
+        }
+    }
+
+    fn answer_queries(&mut self) {
+        let mut started = None;
+        while let Some(Query { group, asker, call, .. }) = self.queries.pop_front() {
+            let started = *started.get_or_insert_with(Instant::now);
+            match Self::touch(&mut self.groups, &mut self.touched, group) {
+                Some(group) => group
+                    .handle_request(&mut self.desk, Request { reply: asker.reply, kind: asker.kind, call }),
+                None => asker.answer(
+                    &mut self.desk.publisher,
+                    Err(Refusal::new(Code::StreamNotFound).cause("the stream has just been deleted")),
+                ),
+            }
+            if started.elapsed() > QUERY_TIME {
+                break;
+            }
         }
     }
 
@@ -285,7 +322,10 @@ impl Worker {
         if has_appended {
             self.desk.context.journal.wake();
         }
-        if self.unsettled.is_empty() && matches!(self.phase, Phase::Draining { .. }) {
+        if self.unsettled.is_empty()
+            && self.queries.is_empty()
+            && matches!(self.phase, Phase::Draining { .. })
+        {
             self.groups.values_mut().for_each(|group| group.resign(&mut self.desk));
             self.desk.publisher.flush();
             self.phase = Phase::Drained;

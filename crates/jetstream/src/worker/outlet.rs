@@ -10,7 +10,7 @@ use gannet_reason::Refusal;
 use gannet_router::{Delivery, InboxHandle, InterestWatch, InternalSubscription, Message, Publisher};
 use gannet_schema::{ConsumerConfig, Event, PersistMode, Reply, Storage, StreamConfig};
 use gannet_store::GroupId;
-use gannet_stream::{ConsumerId, LinkId, Listener, Outlet};
+use gannet_stream::{ConsumerId, LinkId, Listener, Outlet, disk_refusal};
 
 use super::inbox::{Purpose, Tag};
 use crate::context::Context;
@@ -171,6 +171,10 @@ impl Outlet for StreamOutlet<'_> {
         self.lines.tenant.answer(&mut self.desk.publisher, to, kind, answer);
     }
 
+    fn answer_with_headers(&mut self, to: &[u8], headers: &[u8], answer: &[u8]) {
+        self.lines.tenant.send_answer(&mut self.desk.publisher, to, headers, answer);
+    }
+
     fn answer_when_erased(&mut self, to: &[u8], answer: Vec<u8>) {
         if self.lines.storage == Storage::Memory {
             return self.answer(to, Reply::MessageDelete, Ok(answer));
@@ -184,6 +188,20 @@ impl Outlet for StreamOutlet<'_> {
         self.desk.context.admit(&self.lines.tenant, self.lines.storage, len, self.desk.now)?;
         self.lines.charged += len;
         Ok(())
+    }
+
+    fn has_room_for(&self, len: u64) -> bool {
+        len <= self.desk.context.room(&self.lines.tenant, self.lines.storage)
+    }
+
+    fn disk_trouble(&self) -> Option<Refusal> {
+        self.desk
+            .context
+            .disk
+            .fault()
+            .filter(|_| self.lines.storage == Storage::File)
+            .as_ref()
+            .map(disk_refusal)
     }
 
     fn make_room(&mut self, entry: usize, state: usize) -> io::Result<()> {

@@ -68,7 +68,7 @@ impl<O: Outlet> Serving<'_, O> {
         match (ack, unacked) {
             (Ack::Done | Ack::Next { .. }, _) => {
                 if let Some(unacked) = unacked.filter(|_| self.sender.is_sampled(self.out)) {
-                    let ack_time = self.now - unacked.since;
+                    let ack_time = self.now.saturating_sub(unacked.since);
                     self.out.announce(Event::AckMetric {
                         stream,
                         consumer,

@@ -9,6 +9,7 @@ use gannet_schema::{
     Page, PurgeRequest, Purged, Reply, Retention, StreamCreated, StreamInfoPage, StreamInfoRequest, Success,
     Timestamp,
 };
+use gannet_store::record::MAX_SUBJECT;
 use gannet_store::{Fault, Filter};
 use gannet_subject::short_hash;
 
@@ -159,9 +160,9 @@ impl Leader {
                 check_identity(stream, &identity).and_then(|()| self.put_consumer(stream, out, *request))
             }
             Call::ResetConsumer { name, seq, identity } => {
-                check_identity(stream, &identity).and_then(|()| self.reset_consumer(stream, &name, seq))
+                check_identity(stream, &identity).and_then(|()| self.reset_consumer(stream, out, &name, seq))
             }
-            Call::PauseConsumer { name, until } => self.pause_consumer(stream, &name, until),
+            Call::PauseConsumer { name, until } => self.pause_consumer(stream, out, &name, until),
             Call::DeleteConsumer { name } => self.delete_consumer(stream, &name),
             _ => unreachable!("reads have been deferred"),
         };
@@ -231,6 +232,11 @@ impl Leader {
             return Err(refusal
                 .cause("the stream has deny_purge")
                 .fix("delete the stream, if its messages must go"));
+        }
+        if filter.len() > MAX_SUBJECT {
+            let refusal =
+                Refusal::new(Code::BadRequest).cause("the filter is longer than any subject can be");
+            return Err(refusal.limit("subject", MAX_SUBJECT as u64, filter.len() as u64).fix("shorten it"));
         }
         let (subjects, mut below) =
             (Filter::new([&filter]), if seq > 0 { seq.min(MAX_SEQ) } else { stream.log.last_seq() + 1 });

@@ -11,6 +11,8 @@ use gannet_schema::{
 };
 use gannet_store::{Fault, Filter, encode};
 
+use serde::Serialize;
+
 use super::calls::{Change, identity, read_failed};
 use super::flight::Behind;
 use super::sender::Sender;
@@ -105,12 +107,9 @@ fn check_unique(stream: &Stream, config: &ConsumerConfig, is_new: bool) -> Resul
     Ok(())
 }
 
-fn make_room(
-    out: &mut impl Outlet,
-    definition: &ConsumerDefinition,
-    start: Option<&Progress>,
-) -> Result<(), Refusal> {
-    let len = encode(&(definition, start)).len();
+/// An entry that the disk has no room for would hold up the journal, and so the removals that make room.
+pub(super) fn make_room(out: &mut impl Outlet, logged: &impl Serialize) -> Result<(), Refusal> {
+    let len = encode(logged).len();
     out.make_room(2 * len, len)
         .map_err(|error| disk_refusal(&Fault::new("take space for the consumer", &error)))
 }
@@ -161,20 +160,16 @@ impl Leader {
                 return Err(refusal.fix("change deliver_subject while nobody listens"));
             }
             let definition = ConsumerDefinition { config, ..existing.definition };
-            make_room(out, &definition, None)?;
+            make_room(out, &definition)?;
             if definition.config.sourcing {
-                self.reset_consumer(stream, &definition.config.name, 0)?;
+                self.reset_consumer(stream, out, &definition.config.name, 0)?;
             }
             return Ok(self.update_consumer(stream, definition));
         }
         if request.action == ConsumerAction::Update {
             return Err(Code::ConsumerDoesNotExist.into());
         }
-        if !is_copying(&config) {
-            self.check_count(stream)?;
-            config.check_work_queue(stream.config())?;
-            check_unique(stream, &config, true)?;
-        }
+        self.check_newcomer(stream, &config)?;
         while config.name.is_empty() || stream.consumers.by_name.contains_key(&config.name) {
             config.name = generated_name(out.random());
         }
@@ -183,12 +178,22 @@ impl Leader {
         let (id, name) = (ConsumerId(self.last_consumer_id), config.name.clone());
         let definition = ConsumerDefinition { id, created: self.flight.time, config };
         if needs_the_log(stream, &definition.config) {
-            make_room(out, &definition, Some(&start))?;
+            make_room(out, &(&definition, &start))?;
             self.propose_consumer(definition, Some(start));
         } else {
             stream.consumers.insert(definition, None, Some(start));
         }
         Ok(Change::ConsumerPut { id, name })
+    }
+
+    /// Checks a new consumer against the others.
+    pub(super) fn check_newcomer(&self, stream: &Stream, config: &ConsumerConfig) -> Result<(), Refusal> {
+        if is_copying(config) {
+            return Ok(());
+        }
+        self.check_count(stream)?;
+        config.check_work_queue(stream.config())?;
+        check_unique(stream, config, true)
     }
 
     fn check_count(&self, stream: &Stream) -> Result<(), Refusal> {
@@ -205,6 +210,7 @@ impl Leader {
     pub(super) fn reset_consumer(
         &mut self,
         stream: &mut Stream,
+        out: &mut impl Outlet,
         name: &str,
         seq: u64,
     ) -> Result<Change, Refusal> {
@@ -230,6 +236,7 @@ impl Leader {
             selected_through: start.selected_through,
             ..Progress::after(after)
         };
+        make_room(out, &start)?;
         if let (Some(consumer), Some(sender)) =
             (stream.consumers.by_id.get_mut(&id), self.senders.get_mut(&id))
         {
@@ -291,12 +298,14 @@ impl Leader {
     pub(super) fn pause_consumer(
         &mut self,
         stream: &mut Stream,
+        out: &mut impl Outlet,
         name: &str,
         until: Timestamp,
     ) -> Result<Change, Refusal> {
         let mut definition =
             stream.consumers.named(name).ok_or_else(|| not_found(stream, name))?.definition.clone();
         definition.config.set_pause(until);
+        make_room(out, &definition)?;
         Ok(self.update_consumer(stream, definition))
     }
 
@@ -377,7 +386,7 @@ impl Leader {
         if is_for_a_copy {
             let headers =
                 Block::extending(b"", &mut self.scratch).with_text("Nats-Stream-Identity", identity(stream));
-            out.reply(to, headers.finish(), &answer);
+            out.answer_with_headers(to, headers.finish(), &answer);
         } else {
             out.answer(to, kind, Ok(answer));
         }

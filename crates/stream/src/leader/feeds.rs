@@ -179,14 +179,22 @@ impl Feed {
         }
     }
 
-    fn take_answer(&mut self, message: Message<'_>, status: &mut FeedStatus) -> Result<(), Refusal> {
+    fn take_answer(
+        &mut self,
+        out: &mut impl Outlet,
+        message: Message<'_>,
+        status: &mut FeedStatus,
+    ) -> Result<(), Refusal> {
         let answer: Value = serde_json::from_slice(message.payload)
             .map_err(|_| self.setup_failed("the origin's answer is not JSON"))?;
         if let Some(text) = answer["error"]["description"].as_str() {
             let code = Code::ALL.iter().find(|code| answer["error"]["err_code"] == code.err_code());
             if code == Some(&Code::ConsumerStreamIdentityMismatch) {
                 // The origin was deleted and made again, and its sequences have started anew.
-                (self.position, self.identity, self.retry_after) = (0, String::new(), FIRST_RETRY);
+                (self.position, self.identity) = (0, String::new());
+                self.disconnect(out);
+                self.connect_at = out.now();
+                return Ok(());
             }
             return Err(code.map_or_else(
                 || self.setup_failed(text),
@@ -232,12 +240,19 @@ impl Leader {
                 .any(|new| (&new.source.name, &new.consumer) == (&feed.source.name, &feed.consumer));
             if is_succeeded { feed.disconnect(out) } else { feed.close(out) }
         }
-        let origin = stream
-            .config()
-            .mirror
-            .as_ref()
-            .filter(|_| stream.config().mirror_direct && stream.log.count() > 0);
-        out.share_direct_gets(origin.map(|origin| origin.name.as_str()));
+        self.share_direct_gets(stream, out);
+    }
+
+    /// A mirror answers for its origin unless it knows that it is behind. So it still does when the origin has gone.
+    fn share_direct_gets(&self, stream: &Stream, out: &mut impl Outlet) {
+        let is_current = |status: &FeedStatus| match status.heard_at {
+            Some(_) => status.lag < CAUGHT_UP && !status.is_stuck,
+            None => status.error.is_some() && stream.log.count() > 0,
+        };
+        let is_shared = stream.config().mirror_direct && stream.feeds.first().is_some_and(is_current);
+        out.share_direct_gets(
+            stream.config().mirror.as_ref().filter(|_| is_shared).map(|origin| origin.name.as_str()),
+        );
     }
 
     /// Connects the feeds that are due, and drops silent links. Returns when to look again.
@@ -268,12 +283,14 @@ impl Leader {
             && self.other_warnings.admit_nanos(out.now() as u64).is_some()
         {
             log::warn!(
-                "JetStream stream '{}' cannot copy from '{}', and keeps trying: {refusal}",
+                "JetStream stream '{}' cannot copy from '{}', and keeps trying: {}",
                 stream.label(),
-                feed.source.name
+                feed.source.name,
+                refusal.reason()
             );
         }
         stream.feeds[place].error = Some(refusal);
+        self.share_direct_gets(stream, out);
     }
 
     fn feed_of(&self, id: LinkId) -> Option<usize> {
@@ -310,7 +327,7 @@ impl Leader {
         let Some(place) = self.feed_of(id) else { return true };
         let feed = &mut self.feeds[place];
         let outcome = if feed.link.as_ref().is_some_and(|link| link.reply.as_bytes() == message.subject) {
-            feed.take_answer(message, &mut stream.feeds[place]).map_err(Verdict::Refused)
+            feed.take_answer(out, message, &mut stream.feeds[place]).map_err(Verdict::Refused)
         } else if let Some(delivery) =
             message.reply.starts_with(b"$JS.ACK.").then(|| Acked::parse(message.reply)).flatten()
         {
@@ -325,11 +342,8 @@ impl Leader {
                 self.fail_feed(stream, out, place, refusal)
             }
         }
-        if stream.config().mirror_direct
-            && stream.feeds[place].error.is_none()
-            && stream.feeds[place].lag < CAUGHT_UP
-        {
-            out.share_direct_gets(Some(&self.feeds[place].source.name));
+        if self.feeds[place].is_mirror {
+            self.share_direct_gets(stream, out);
         }
         true
     }
@@ -375,7 +389,9 @@ impl Leader {
             _ => return Err(feed.setup_failed("a delivery from the origin was lost").into()),
         }
         if delivery.seq > feed.position {
-            match self.copy(stream, out, place, message, delivery) {
+            let outcome = self.copy(stream, out, place, message, delivery);
+            stream.feeds[place].is_stuck = matches!(outcome, Err(Verdict::Refused(_) | Verdict::NoRoom(_)));
+            match outcome {
                 Ok(()) | Err(Verdict::Duplicate(_)) => {}
                 Err(verdict) => return Err(verdict),
             }

@@ -80,7 +80,7 @@ impl Leader {
         if self.flight.is_clear(Behind::Changes) && !stream.may_expire() {
             return self.get_directly(stream, out, message);
         }
-        match self.check_answers() {
+        match self.check_room(message.payload.len() as u64) {
             Ok(()) => self.after(stream, out, Behind::Changes, Waiter::DirectGet(Kept::new(message))),
             Err(refusal) => out.reply(message.reply, &refusal.status_block(429, "Too Many Requests"), b""),
         }

@@ -8,7 +8,7 @@ use gannet_store::{Filter, MessageLog, SubjectIndex};
 
 use super::calls::read_failed;
 use super::publish::stored_at;
-use super::{Leader, Outlet};
+use super::{Leader, Listener, Outlet};
 use crate::headers::Block;
 use crate::{Stream, limit};
 
@@ -106,6 +106,12 @@ impl Leader {
             self.settings.max_pending / 2,
         );
         let (mut sent, mut bytes, mut last) = (0, 0, 0);
+        match out.listener(to) {
+            Listener::Nobody => return Ok(()),
+            // It is behind already, with earlier answers perhaps. One message keeps it going.
+            Listener::Congested => room = 1,
+            Listener::Ready => {}
+        }
         while sent < most
             && bytes < most_bytes
             && room > 0

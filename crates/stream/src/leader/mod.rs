@@ -94,6 +94,15 @@ enum Waiter {
     Release,
 }
 
+impl Waiter {
+    fn len(&self) -> u64 {
+        match self {
+            Self::DirectGet(kept) | Self::Pull(_, kept) => kept.len(),
+            Self::Request(_) | Self::Done(_) | Self::Release => 0,
+        }
+    }
+}
+
 /// Why changes are held.
 #[derive(Clone, Copy, PartialEq)]
 enum Gate {
@@ -110,6 +119,7 @@ pub struct Leader {
     flight: Flight,
     ahead: Ahead,
     held: VecDeque<Held>,
+    /// Those of the held changes, and of the gets and pulls that wait for an entry.
     held_bytes: u64,
     gate: Gate,
     senders: BTreeMap<ConsumerId, Sender>,
@@ -191,6 +201,11 @@ impl Leader {
         self.flight.bytes
     }
 
+    /// What the stream counts against the limits on storage.
+    pub fn charge(&self, stream: &Stream) -> u64 {
+        publish::charge(stream, self.flight.bytes)
+    }
+
     /// How many changes wait for their turn, and their bytes.
     pub fn held(&self) -> (u64, u64) {
         (self.held.len() as u64, self.held_bytes)
@@ -232,7 +247,7 @@ impl Leader {
         };
         if count >= max_buffered_msgs {
             Err(refusal().limit("max_buffered_msgs", max_buffered_msgs, count))
-        } else if bytes > max_buffered_size && count > 0 {
+        } else if bytes > max_buffered_size && self.held_bytes > 0 {
             Err(refusal().limit("max_buffered_size", max_buffered_size, bytes))
         } else {
             self.check_answers()
@@ -259,6 +274,7 @@ impl Leader {
     /// Queues work behind entries in flight. Gives it back if there are none.
     fn wait(&mut self, behind: Behind, waiter: Waiter) -> Option<Waiter> {
         let Some(owed) = self.flight.owed(behind) else { return Some(waiter) };
+        self.held_bytes += waiter.len();
         owed.waiters.push(waiter);
         None
     }
@@ -312,6 +328,7 @@ impl Leader {
             self.send_receipt(out, to, receipt);
         }
         for waiter in owed.waiters {
+            self.held_bytes -= waiter.len();
             self.resume(stream, out, waiter);
         }
         if self.gate == Gate::UntilProgress {
@@ -366,11 +383,13 @@ impl Leader {
         out: &mut impl Outlet,
         propose: impl FnMut(Proposal),
     ) -> Option<i64> {
+        let is_open = stream.definition.revision > 0 && !stream.is_restoring;
+        // Before the held changes, which under load would never leave the stream's own messages a turn.
+        let timed = is_open.then(|| self.make_timed(stream, out)).flatten();
         self.release_held(stream, out);
         self.serve_consumers(stream, out);
-        let is_open = stream.definition.revision > 0 && !stream.is_restoring;
         let chores = is_open.then(|| {
-            let (timed, ageing) = (self.make_timed(stream, out), self.age(stream, out, TICK_SPACING));
+            let ageing = self.age(stream, out, TICK_SPACING);
             [
                 timed,
                 ageing,

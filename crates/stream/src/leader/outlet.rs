@@ -30,10 +30,15 @@ pub trait Outlet {
     fn announce(&mut self, event: Event<'_>);
     /// Answers an API request, with the reply's JSON or a refusal.
     fn answer(&mut self, to: &[u8], kind: Reply, answer: Result<Vec<u8>, Refusal>);
+    fn answer_with_headers(&mut self, to: &[u8], headers: &[u8], answer: &[u8]);
     /// As `answer`, once no file holds the messages that have been erased.
     fn answer_when_erased(&mut self, to: &[u8], answer: Vec<u8>);
     /// Counts a record against the account's and the server's storage, or refuses it.
     fn admit(&mut self, len: u64) -> Result<(), Refusal>;
+    /// Whether [`Outlet::admit`] would take this much.
+    fn has_room_for(&self, len: u64) -> bool;
+    /// Why the stream's disk takes no messages for now, if it does not.
+    fn disk_trouble(&self) -> Option<Refusal>;
     /// Makes sure that the disk has room for an entry of this size, and for this much more in checkpoints.
     fn make_room(&mut self, entry: usize, state: usize) -> io::Result<()>;
     /// Tells the server that the stream has found the disk full.

@@ -3,6 +3,7 @@
 use gannet_reason::Refusal;
 use gannet_wire::Message;
 
+use super::consumer_calls::make_room;
 use super::publish::{Origin, reserve};
 use super::{Leader, Outlet};
 use crate::headers::Directives;
@@ -40,7 +41,7 @@ impl Leader {
                         Origin::Copy { seq: *seq, time: *time },
                     );
                     self.check_capacity(stream, message, origin)?;
-                    reserve(stream, out, message)?;
+                    reserve(stream, out, message, self.flight.bytes)?;
                     self.propose_message(stream, out, message, &Directives::default(), origin);
                 }
             }
@@ -50,11 +51,13 @@ impl Leader {
                     saved.progress_in(stream),
                     saved.config.checked(stream.config(), &self.settings.consumer_context)?,
                 );
+                self.check_newcomer(stream, &config)?;
                 self.last_consumer_id += 1;
                 let created = if saved.created == 0 { out.now() } else { saved.created };
                 let definition =
                     ConsumerDefinition { id: ConsumerId(self.last_consumer_id), created, config };
                 if !stream.consumers.by_name.contains_key(&definition.config.name) {
+                    make_room(out, &(&definition, &start))?;
                     self.flight.push(Op::PutConsumer {
                         definition: Box::new(definition),
                         start: Some(Box::new(start)),

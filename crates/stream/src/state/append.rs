@@ -12,7 +12,7 @@ use super::Stream;
 use super::ids::{IdHash, Seen};
 use super::remove::Cause;
 use super::timed::NEVER;
-use crate::headers::{Directives, Provenance, Rollup};
+use crate::headers::{Directives, Provenance};
 use crate::limit;
 
 impl Stream {
@@ -42,19 +42,24 @@ impl Stream {
         let (record, directives) = (found.record, Directives::read(found.record.headers));
         let mut subject = None;
         if record.seq > self.log.last_seq() {
-            if self.config().retention != Retention::Interest
-                || self.is_restoring
-                || self.consumers.any_logged(record.subject, |_| true)
-            {
+            if self.would_keep(record.subject) {
                 subject = Some(self.log.append(found)?);
                 self.tell_consumers(record.subject, record.seq);
                 self.note_times(&record, &directives);
             }
             self.log.skip_to(record.seq);
             self.note_origin(&record, &directives);
+            self.note_firing(&directives);
         }
         // A backup holds what was left after these had acted.
         if self.is_restoring { Ok(()) } else { self.make_room(&record, &directives, subject) }
+    }
+
+    /// An interest stream drops what no consumer wants.
+    pub(crate) fn would_keep(&self, subject: &[u8]) -> bool {
+        self.config().retention != Retention::Interest
+            || self.is_restoring
+            || self.consumers.any_logged(subject, |_| true)
     }
 
     fn tell_consumers(&mut self, subject: &[u8], seq: u64) {
@@ -103,6 +108,13 @@ impl Stream {
             None if directives.scheduler.is_empty() => self.schedules.cancel(record.subject),
             None => {}
         }
+    }
+
+    /// A message that a schedule has made, or that cancels one, acts even if nobody wants it stored.
+    fn note_firing(&mut self, directives: &Directives<'_>) {
+        if directives.scheduler.is_empty() {
+            return;
+        }
         let next = str::from_utf8(directives.schedule_next).ok().and_then(Timestamp::parse);
         if let (Some(Timestamp(due)), Some(seq)) = (next, self.schedules.of(directives.scheduler)) {
             self.schedules.insert(directives.scheduler, seq, due);
@@ -111,30 +123,33 @@ impl Stream {
         }
     }
 
-    /// Removes what the message replaces, and what is over the limits with it.
+    /// Removes what is over the limits with the message, and then what it replaces.
     fn make_room(
         &mut self,
         record: &Record<'_>,
         directives: &Directives<'_>,
         subject: Option<SubjectId>,
     ) -> io::Result<()> {
-        let may_roll_up = self.config().allow_rollup_hdrs && !self.config().deny_purge;
-        let most = match directives.rollup().ok().flatten().filter(|_| may_roll_up) {
-            Some(Rollup::All) => return self.purge("", record.seq),
-            Some(Rollup::Subject) => Some((u64::from(self.log.contains(record.seq)), Cause::Purge)),
-            None => limit(self.config().max_msgs_per_subject).map(|most| (most, Cause::Limit)),
-        };
-        if let Some((most, cause)) = most
+        if let Some(most) = limit(self.config().max_msgs_per_subject)
             && let Some(subject) = subject.or_else(|| self.log.subjects().find(record.subject))
         {
-            self.trim_subject(subject, most, cause)?;
+            self.trim_subject(subject, most, Cause::Limit)?;
         }
-        if may_roll_up
-            && directives.schedule_next == b"purge"
-            && let Some(schedule) = self.log.subjects().find(directives.scheduler)
+        self.trim()?;
+        if record.headers.is_empty() || !self.config().allow_rollup_hdrs || self.config().deny_purge {
+            return Ok(());
+        }
+        if let Some(filter) = directives.purged_by(record.subject) {
+            self.purge(filter, record.seq)?;
+        } else if let (Ok(Some(_)), Some(subject)) =
+            (directives.rollup(), self.log.subjects().find(record.subject))
         {
-            self.trim_subject(schedule, 0, Cause::Purge)?;
+            self.trim_subject(subject, self.log.contains(record.seq).into(), Cause::Purge)?;
         }
-        self.trim()
+        match self.log.subjects().find(directives.scheduler).filter(|_| directives.schedule_next == b"purge")
+        {
+            Some(schedule) => self.trim_subject(schedule, 0, Cause::Purge),
+            None => Ok(()),
+        }
     }
 }

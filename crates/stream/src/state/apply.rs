@@ -28,7 +28,7 @@ impl Stream {
             match decode_next(&mut control)? {
                 Op::Configure(definition) => self.configure(*definition)?,
                 Op::Append { first, count } => self.append_run(first..first + count, &mut records)?,
-                Op::Purge { filter, below } => self.purge(&filter, below)?,
+                Op::Purge { filter, below } => self.purge(filter.as_bytes(), below)?,
                 Op::Delete { seq, erase } => self.delete(seq, erase)?,
                 Op::PutConsumer { definition, start } => {
                     self.put_consumer(*definition, start.map(|start| *start))?

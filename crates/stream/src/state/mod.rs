@@ -12,13 +12,16 @@ mod timed;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Weak;
 
 use gannet_reason::Refusal;
 use gannet_schema::{
     ConsumerConfig, LostMessages, SourceInfo, StreamConfig, StreamInfo, StreamState, Timestamp,
 };
 use gannet_store::{MessageLog, SubjectIndex};
+use parking_lot::Mutex;
 
+use crate::backup::Remainder;
 use crate::op::{ConsumerId, Definition};
 pub(crate) use consumers::{Consumer, Consumers};
 pub(crate) use ids::IdHash;
@@ -57,6 +60,8 @@ pub struct Stream {
     saved_bytes: usize,
     /// Only on the leader.
     pub(crate) news: Option<News>,
+    /// The snapshots under way.
+    pub(crate) exports: Vec<Weak<Mutex<Remainder>>>,
     /// Only on the leader: its mirror or its sources, in the order of the configuration.
     pub(crate) feeds: Vec<FeedStatus>,
 }
@@ -69,6 +74,8 @@ pub(crate) struct FeedStatus {
     pub seq: u64,
     pub heard_at: Option<i64>,
     pub error: Option<Refusal>,
+    /// The stream has refused the next message.
+    pub is_stuck: bool,
 }
 
 /// What applying entries has done that the leader must act on.
@@ -104,6 +111,7 @@ impl Stream {
             lost: Vec::new(),
             saved_bytes: 0,
             news: None,
+            exports: Vec::new(),
             feeds: Vec::new(),
         }
     }
@@ -241,6 +249,10 @@ impl Stream {
 
     /// Passes over as many sequences as unreadable journal writes of this size could have used.
     pub fn skip_unknown(&mut self, lost_bytes: u64) {
+        // A mirror gives out no sequences, and copies what it lacks again.
+        if self.config().mirror.is_some() {
+            return;
+        }
         let last = self.log.last_seq();
         self.log.skip_to((last + lost_bytes / gannet_store::record::OVERHEAD as u64).min(crate::MAX_SEQ));
         log::warn!(

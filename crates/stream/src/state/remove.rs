@@ -68,6 +68,7 @@ impl Stream {
             // The search may have found damage, which lowers the count.
             && self.log.subjects().tally(subject).count > most
         {
+            self.rescue(oldest.seq)?;
             self.remove(oldest, cause);
         }
         Ok(())
@@ -102,7 +103,7 @@ impl Stream {
         self.overdue.retain(|&seq| log.contains(seq));
     }
 
-    pub(super) fn purge(&mut self, subjects: &str, below: u64) -> io::Result<()> {
+    pub(super) fn purge(&mut self, subjects: &[u8], below: u64) -> io::Result<()> {
         let (filter, before) = (Filter::new([subjects]), self.log.count());
         if filter.is_all() && below > self.log.last_seq() {
             self.log.clear();
@@ -125,8 +126,8 @@ impl Stream {
     }
 
     /// After a purge, consumers stand just before the first message that is left for them.
-    fn move_consumers_past(&mut self, purged: &str, filter: &Filter) -> io::Result<()> {
-        let purged = if purged.is_empty() { b">" } else { purged.as_bytes() };
+    fn move_consumers_past(&mut self, purged: &[u8], filter: &Filter) -> io::Result<()> {
+        let purged = if purged.is_empty() { b">" } else { purged };
         let first_left =
             self.log.next_matching(0, filter)?.map_or(self.log.last_seq() + 1, |message| message.seq);
         let first = self.first_seq();

@@ -14,6 +14,7 @@ pub(in crate::leader) struct Ahead {
     /// How many there are; in a mirror, at most.
     pub count: u64,
     pub last_seq: u64,
+    pub last_time: i64,
     pub last_msg_id: Vec<u8>,
     /// The sequence that the stream had applied when these were last brought up to date.
     applied: u64,

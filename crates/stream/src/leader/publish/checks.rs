@@ -73,13 +73,6 @@ fn check_stream_name(config: &StreamConfig, expected: &[u8]) -> Result<(), Refus
     Err(Refusal::new(Code::StreamNotMatch).cause(cause))
 }
 
-fn check_ttl(config: &StreamConfig, ttl: &[u8]) -> Result<(), Refusal> {
-    match Ttl::parse(ttl)? {
-        Some(_) if !config.allow_msg_ttl => Err(Code::MessageTtlDisabled.into()),
-        _ => Ok(()),
-    }
-}
-
 fn check_rollup(
     config: &StreamConfig,
     directives: &Directives<'_>,
@@ -120,7 +113,11 @@ impl Leader {
         }
         counter::check_increment(stream.config(), message, directives)?;
         check_stream_name(stream.config(), directives.expected_stream)?;
-        check_ttl(stream.config(), directives.ttl)?;
+        let (ttl, is_batched) =
+            (Ttl::parse(directives.ttl), origin == Origin::Batch || message.reply.ends_with(b".$FI"));
+        if !stream.config().allow_msg_ttl && ttl.as_ref().map_or(is_batched, Option::is_some) {
+            return Err(Refusal::new(Code::MessageTtlDisabled).into());
+        }
         self.check_sequences(stream, message.subject, directives, origin)?;
         timed::check_schedule(stream, message.subject, directives, out.now())?;
         if !directives.source.is_empty() {
@@ -133,7 +130,8 @@ impl Leader {
                 Ok(Some(Rollup::Subject)) => self.ahead.last_of(message.subject).is_some(),
                 _ => self.ahead.count > 0,
             };
-        Ok(check_rollup(stream.config(), directives, undoes_batch)?)
+        check_rollup(stream.config(), directives, undoes_batch)?;
+        Ok(ttl.map(drop)?)
     }
 
     fn check_sequences(

@@ -108,18 +108,10 @@ impl Leader {
                 .insert(subject, total.to_string());
             increment = total - before.and_then(|before| integer(before.as_bytes())).unwrap_or_default();
         }
-        let new_increment = if directives.source.is_empty() {
-            directives.increment.to_vec()
-        } else {
-            increment.to_string().into_bytes()
-        };
-        let mut block = Block::without(
-            message.headers,
-            &["Nats-Counter-Sources:", "Nats-Incr:", "Nats-Stream-Source:"],
-            &mut headers,
-        )
-        .with("Nats-Incr", &new_increment)
-        .with_any("Nats-Stream-Source", directives.source);
+        let mut block = Block::without(message.headers, &["Nats-Counter-Sources:"], &mut headers);
+        if !directives.source.is_empty() {
+            block = block.replacing("Nats-Incr", increment.to_string().as_bytes());
+        }
         if !counter.sources.is_empty() {
             block = block.with_text("Nats-Counter-Sources", serde_json::json!(counter.sources));
         }

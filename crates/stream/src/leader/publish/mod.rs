@@ -20,8 +20,8 @@ use gannet_wire::Message;
 
 use super::flight::{Behind, Receipt};
 use super::{Held, Kept, Leader, Outlet};
-use crate::Stream;
-use crate::headers::{Block, Directives, Rollup};
+use crate::headers::{Block, Directives};
+use crate::{Stream, limit};
 
 pub(super) use ahead::Ahead;
 pub(super) use atomic::AtomicBatches;
@@ -31,6 +31,9 @@ pub(super) use timed::Timed;
 
 /// Further publishes wait while this much is on its way to the disk.
 const MOST_IN_FLIGHT: u64 = 8 << 20;
+
+/// What a message's id and TTL may add to checkpoints.
+const STATE_FOR_HEADERS: usize = 48;
 
 /// Who made a message.
 #[derive(Clone, Copy, PartialEq)]
@@ -114,8 +117,12 @@ impl Transforms {
 impl Leader {
     /// Takes a message on one of the stream's subjects.
     pub fn handle_publish(&mut self, stream: &mut Stream, out: &mut impl Outlet, message: Message<'_>) {
-        if (self.must_hold() || !self.try_publish(stream, out, message))
-            && let Err(refusal) = self.hold(Held::Publish(Kept::new(message)))
+        if !self.must_hold() && self.try_publish(stream, out, message) {
+            return;
+        }
+        // What it would wait for may itself be waiting for the disk.
+        if let Err(refusal) =
+            out.disk_trouble().map_or_else(|| self.hold(Held::Publish(Kept::new(message))), Err)
         {
             self.refuse(stream, out, message.reply, Verdict::NoRoom(refusal));
         }
@@ -216,7 +223,14 @@ impl Leader {
             self.check_discard_new(stream, message, directives, origin)?;
         }
         self.check_capacity(stream, message, origin)?;
-        reserve(stream, out, message).map_err(Verdict::NoRoom)?;
+        // Those in flight are counted as if they replaced nothing, so near a limit the exact answer waits for them.
+        if origin != Origin::Batch
+            && self.flight.bytes > 0
+            && !out.has_room_for(record::stored_len(message.subject, message.headers, message.payload) as u64)
+        {
+            return Err(Verdict::Wait);
+        }
+        reserve(stream, out, message, self.flight.bytes).map_err(Verdict::NoRoom)?;
 
         let seq = self.propose_message(stream, out, message, directives, origin);
 
@@ -241,18 +255,20 @@ impl Leader {
         origin: Origin,
     ) -> u64 {
         let Message { subject, headers, payload, .. } = message;
+        let last_time = self.ahead.last_time.max(stream.log.last_time());
         let (seq, time) = match origin {
-            Origin::Copy { seq, time } => (seq, time.max(stream.log.last_time())),
+            Origin::Copy { seq, time } => (seq, time.max(last_time)),
             // Each message has a time of its own, so that a consumer can start exactly at one.
-            _ => (self.last_seq(stream) + 1, out.now().max(self.flight.time.max(stream.log.last_time()) + 1)),
+            _ => (self.last_seq(stream) + 1, out.now().max(last_time.saturating_add(1))),
         };
         let record = Record { seq, time, subject, headers, payload };
+        // The log's time follows only the clock. A copied message from the future must not age others.
+        self.stamp(out);
         self.flight.push_record(&record, stream.log.group());
-        self.flight.time =
-            self.flight.time.max(if matches!(origin, Origin::Copy { .. }) { out.now() } else { time });
+        self.ahead.last_time = time;
         self.republish(stream, out, &record);
         self.ahead.add(seq, subject, directives.msg_id, stream.log.group());
-        if directives.rollup() == Ok(Some(Rollup::All)) {
+        if directives.purged_by(subject).is_some() {
             self.barrier();
         }
         seq
@@ -266,7 +282,7 @@ impl Leader {
             .republish
             .as_ref()
             .is_some_and(|transform| transform.apply(record.subject, &mut to));
-        if !is_wanted || stream.is_restoring {
+        if !is_wanted || stream.is_restoring || !stream.would_keep(record.subject) {
             return;
         }
         let stored = |stream: &mut Stream| {
@@ -310,16 +326,32 @@ impl Leader {
     }
 }
 
+/// What a stream counts against the limits on storage. Messages in flight may be about to push out
+/// older ones, but never take it past its `max_bytes`.
+pub(super) fn charge(stream: &Stream, in_flight: u64) -> u64 {
+    let stored = stream.log.bytes();
+    (stored + in_flight).min(limit(stream.config().max_bytes).unwrap_or(u64::MAX).max(stored))
+}
+
 /// Takes the room for a message in the account, on the server and on the disk.
 pub(super) fn reserve(
     stream: &mut Stream,
     out: &mut impl Outlet,
     message: Message<'_>,
+    in_flight: u64,
 ) -> Result<(), Refusal> {
     let Message { subject, headers, payload, .. } = message;
-    out.admit(stream.log.counted_len(subject, headers, payload))?;
+    if let Some(refusal) = out.disk_trouble() {
+        return Err(refusal);
+    }
+    out.admit(
+        charge(stream, in_flight + stream.log.counted_len(subject, headers, payload))
+            - charge(stream, in_flight),
+    )?;
     let len = record::stored_len(subject, headers, payload);
-    let reserved = out.make_room(len, 0).and_then(|()| stream.log.reserve(len));
+    let reserved = out
+        .make_room(len, if headers.is_empty() { 0 } else { STATE_FOR_HEADERS })
+        .and_then(|()| stream.log.reserve(len));
     reserved.map_err(|error| {
         let fault = Fault::new("take space for the message", &error);
         if fault.is_full {

@@ -12,7 +12,7 @@ use super::checks::text;
 use super::{Origin, Verdict};
 use crate::Stream;
 use crate::headers::{Block, Directives};
-use crate::leader::{Kept, Leader, Outlet};
+use crate::leader::{Gate, Kept, Leader, Outlet};
 use crate::op::Op;
 
 /// How many of each kind are made in one turn.
@@ -143,8 +143,8 @@ impl Leader {
         stream: &mut Stream,
         out: &mut impl Outlet,
     ) -> Option<i64> {
-        // Whatever holds changes back ends with an entry, and so with another turn.
-        if self.must_hold() {
+        // A barrier ends with an entry, and so with another turn.
+        if self.gate == Gate::UntilRelease {
             return None;
         }
         let markers = self.mark_overdue(stream, out).is_err().then(|| out.now() + SECOND);

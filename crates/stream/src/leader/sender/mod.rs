@@ -25,6 +25,10 @@ use priority::Pin;
 use pull::Pulls;
 use push::Push;
 
+/// Room in checkpoints is taken for this many unacknowledged deliveries at a time, and the first so many
+/// need none: a full disk must not keep a work queue from being drained.
+const UNACKED_STEP: usize = 1024;
+const UNACKED_BYTES: usize = 24;
 /// One consumer sends at most this much in a turn, so that others get theirs.
 const TURN_BYTES: usize = 1 << 20;
 /// How soon a receiver that has much to read is looked at again.
@@ -41,6 +45,8 @@ pub(super) struct Sender {
     ack_subject: Vec<u8>,
     ack_prefix_len: usize,
     sample_percent: u8,
+    /// How many deliveries may await their acks before more room is taken.
+    room_for_unacked: usize,
     replay: Option<Replay>,
     /// The end of the pause that was last announced.
     pause: Option<Timestamp>,
@@ -74,6 +80,7 @@ impl Sender {
             ack_prefix_len: ack_subject.len(),
             ack_subject,
             sample_percent: 0,
+            room_for_unacked: UNACKED_STEP,
             replay: (config.replay_policy == ReplayPolicy::Original).then_some(replay),
             pause: None,
 
@@ -289,6 +296,13 @@ impl<O: Outlet> Serving<'_, O> {
         }
         if limit(self.config.max_ack_pending).is_some_and(|most| progress.unacked.len() as u64 >= most) {
             return Ok(Err(Stop::AtMaxAckPending));
+        }
+        let (unacked, room) = (progress.unacked.len(), &mut self.sender.room_for_unacked);
+        if unacked >= *room && self.out.make_room(0, UNACKED_STEP * UNACKED_BYTES).is_err() {
+            return Ok(Err(Stop::Until(self.now + SECOND)));
+        }
+        if unacked >= *room || unacked + 2 * UNACKED_STEP < *room {
+            *room = unacked + UNACKED_STEP;
         }
         Ok(self.view.next(self.log, self.filter)?.map(|seq| Next { seq, deliveries: 1 }).ok_or(Stop::Drained))
     }

@@ -101,10 +101,13 @@ impl<O: Outlet> Serving<'_, O> {
         })
     }
 
+    pub(super) fn lacks_pin(&self) -> bool {
+        self.config.priority_policy == PriorityPolicy::PinnedClient && self.sender.pin.is_none()
+    }
+
     /// Pins the client that is about to get a message, if the policy wants one and has none.
     pub(super) fn pin_chosen(&mut self) {
-        let is_wanted =
-            self.config.priority_policy == PriorityPolicy::PinnedClient && self.sender.pin.is_none();
+        let is_wanted = self.lacks_pin();
         let Some(claim) = self.sender.pulls.chosen_claim().filter(|_| is_wanted) else { return };
         claim.pin_id = [8, 8, 6].map(|len| generated_name(self.out.random())[..len].to_owned()).concat();
         let (account, stream, consumer) = (&self.settings.account, &self.stream.name, &self.config.name);

@@ -47,6 +47,10 @@ impl Pull {
         out.reply(&self.reply, block.finish(), b"");
     }
 
+    fn is_due_a_beat(&self, now: i64) -> bool {
+        self.heartbeat.is_some_and(|interval| self.heard_at.saturating_add(interval) <= now)
+    }
+
     fn has_expired(&self, now: i64) -> bool {
         self.expires.is_some_and(|expires| expires <= now)
     }
@@ -129,7 +133,7 @@ impl Leader {
         }
         // One that will not wait must see the publishes before it, and none should get what has aged out.
         let is_impatient = message.payload.windows(7).any(|word| word.eq_ignore_ascii_case(b"no_wait"));
-        if (is_impatient || stream.may_expire()) && self.check_answers().is_ok() {
+        if (is_impatient || stream.may_expire()) && self.check_room(message.payload.len() as u64).is_ok() {
             self.after(stream, out, Behind::Changes, Waiter::Pull(id, Kept::new(message)));
         } else {
             self.take_pull(stream, out, id, message);
@@ -144,7 +148,8 @@ impl Leader {
         message: Message<'_>,
     ) {
         match self.serving(stream, out, id).map(|mut serving| serving.take_pull(message)) {
-            Some(Ok(())) => self.serve(stream, out, id),
+            // Served at the end of the turn, so that pulls that come together are ranked together.
+            Some(Ok(())) => stream.wake(id),
             Some(Err(status)) => out.reply(message.reply, &status.header_block(), b""),
             None => {
                 out.reply(message.reply, Block::status("409 Consumer Deleted", &mut Vec::new()).finish(), b"")
@@ -222,12 +227,17 @@ impl<O: Outlet> Serving<'_, O> {
 
     /// Chooses the first pull that can take a message, or says why none can.
     pub(super) fn pull_obstacle(&mut self) -> io::Result<Option<Stop>> {
-        let (mut stop, mut place) = (Stop::NoReceiver, 0);
+        let (mut stop, mut place, would_pin) = (Stop::NoReceiver, 0, self.lacks_pin());
         while let Some(pull) = self.sender.pulls.queue.get_mut(place) {
             pull.is_congested = pull.is_congested && self.out.listener(&pull.reply) == Listener::Congested;
             match pull.claim.standing(self.sender.pin.as_ref(), self.view, self.log, self.filter)? {
                 Standing::Void => {
                     pull.end(self.out, "423 Nats-Wrong-Pin-Id", None);
+                    self.sender.pulls.queue.remove(place);
+                    continue;
+                }
+                // The pin must not go to a client that has left.
+                Standing::Served if would_pin && self.out.listener(&pull.reply) == Listener::Nobody => {
                     self.sender.pulls.queue.remove(place);
                     continue;
                 }
@@ -248,6 +258,7 @@ impl<O: Outlet> Serving<'_, O> {
         let (mut pulls, mut due) = (std::mem::take(&mut self.sender.pulls.queue), i64::MAX);
         let is_at_end = matches!(stop, Stop::Drained | Stop::Paused | Stop::NoReceiver);
         pulls.retain_mut(|pull| {
+            let is_at_end = is_at_end || (stop == Stop::AtMaxAckPending && pull.is_due_a_beat(self.now));
             let status = match () {
                 _ if pull.has_expired(self.now) => "408 Request Timeout",
                 _ if pull.no_wait && is_at_end && (pull.was_served || pull.expires.is_none()) => {
@@ -271,7 +282,7 @@ impl<O: Outlet> Serving<'_, O> {
 
     /// Sends a heartbeat if one is due. False if the client has gone.
     fn beat_for(&mut self, pull: &mut Pull) -> bool {
-        if pull.heartbeat.is_none_or(|interval| pull.heard_at.saturating_add(interval) > self.now) {
+        if !pull.is_due_a_beat(self.now) {
             return true;
         }
         pull.heard_at = self.now;
