@@ -58,7 +58,7 @@ impl Diagnostic {
     pub fn syntax(at: Position, message: impl Into<String>) -> Self {
         // nats-server's words, which launchers look for.
         Self {
-            message: format!("Parse error: {}", message.into()),
+            message: format!("{} (Parse error)", message.into()),
             at: Some(at),
             masking: Masking::RestOfLine,
         }

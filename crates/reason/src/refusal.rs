@@ -86,6 +86,19 @@ impl Refusal {
         self
     }
 
+    /// This refusal as the failure of a `step` of a larger request, whose error is `code`.
+    /// The cause, the limit and the fix stay.
+    #[must_use]
+    pub fn within(self, code: Code, step: impl Display) -> Self {
+        let fix = self.0.fix.as_deref().unwrap_or(self.0.code.entry().fix);
+        let mut outer = Self::new(code)
+            .detail(format_args!("{step}: {} ({})", self.description(), self.code().err_code()))
+            .cause(self.cause_text())
+            .fix(fix);
+        outer.0.limit = self.0.limit;
+        outer
+    }
+
     /// The kind of refusal.
     pub fn code(&self) -> Code {
         self.0.code

@@ -205,3 +205,17 @@ fn a_stalled_disk_holds_back_acknowledgements_and_nothing_else() {
     });
     assert_eq!(client.next_message_on("acks").json()["seq"], 1);
 }
+
+#[test]
+fn large_updates_on_a_full_disk_leave_room_for_a_delete() {
+    let Some(disk) = Disk::new(64 * MIB) else { return };
+    let (_server, mut client) = start(&disk);
+    disk.fill(0);
+    let is_refused = (0..100).any(|round| {
+        let config = json!({"name": "LOG", "subjects": ["log.>"], "metadata": {"k": format!("{round}{}", "x".repeat(120_000))}});
+        client.request("$JS.API.STREAM.UPDATE.LOG", config.to_string()).json()["error"].is_object()
+    });
+    assert!(is_refused);
+    api(&mut client, "STREAM.PURGE.LOG", Value::Null);
+    api(&mut client, "STREAM.DELETE.LOG", Value::Null);
+}

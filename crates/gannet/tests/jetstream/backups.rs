@@ -15,10 +15,14 @@ struct Backup {
 fn snapshot(js: &mut Session, options: Value) -> Backup {
     let inbox = js.new_inbox();
     let reply = js.ok("STREAM.SNAPSHOT.S", merged(options, json!({"deliver_subject": inbox})));
+    download(js, reply, &inbox)
+}
+
+fn download(js: &mut Session, reply: Value, sid: &str) -> Backup {
     assert_eq!(reply["type"], "io.nats.jetstream.api.v1.stream_snapshot_response");
     let mut chunks = Vec::new();
     loop {
-        let chunk = js.next_message_on(&inbox);
+        let chunk = js.next_message_on(sid);
         if chunk.payload.is_empty() {
             // nats-server gives no status after a snapshot of one chunk.
             assert!(matches!(chunk.status(), None | Some("204")), "{chunk:?}");
@@ -191,4 +195,45 @@ fn both_are_announced_at_their_start_and_end() {
         [completed, restored.clone()].iter().all(|end| end["start"].is_string() && end["end"].is_string())
     );
     assert_eq!(restored["bytes"], backup.chunks.concat().len());
+}
+
+/// The `nats` command has a wildcard over all its inboxes, and subscribes to the chunks after the reply.
+#[test]
+fn a_snapshot_waits_for_a_subscription_to_its_very_subject() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("ab");
+    js.subscribe("chunks.*", "wildcard");
+    let reply = js.ok("STREAM.SNAPSHOT.S", json!({"deliver_subject": "chunks.s"}));
+    assert_eq!(js.span(), [2, 1, 2]);
+    js.subscribe("chunks.s", "literal");
+    let backup = download(&mut js, reply, "literal");
+    js.ok("STREAM.DELETE.S", Value::Null);
+    assert_eq!(succeeded(restore(&mut js, &backup))["state"]["messages"], 2);
+}
+
+pub fn a_key_that_is_overwritten_meanwhile_is_kept() {
+    let (_server, mut js) = start_with_stream(json!({"max_msgs_per_subject": 1}));
+    js.fill("abc");
+    let reply = js.ok("STREAM.SNAPSHOT.S", json!({"deliver_subject": "chunks"}));
+    let before = js.messages_of("S");
+    js.fill("c");
+    js.subscribe("chunks", "chunks");
+    let backup = download(&mut js, reply, "chunks");
+    js.ok("STREAM.DELETE.S", Value::Null);
+    succeeded(restore(&mut js, &backup));
+    assert_eq!(js.messages_of("S"), before);
+}
+
+pub fn a_restore_over_max_consumers_leaves_nothing() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.consumer(json!({}));
+    js.consumer(json!({"durable_name": "D"}));
+    let mut backup = snapshot(&mut js, json!({}));
+    js.ok("STREAM.DELETE.S", Value::Null);
+    backup.description["config"]["max_consumers"] = json!(1);
+    assert_eq!(
+        error(&restore(&mut js, &backup)),
+        (10062, r#"restore failed: failed to add consumer "D": maximum consumers limit reached (10026)"#)
+    );
+    assert_eq!(error(&js.api("STREAM.INFO.S", Value::Null)).0, 10059);
 }

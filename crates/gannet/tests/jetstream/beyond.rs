@@ -6,7 +6,7 @@ use gannet_testkit::{Message, RawClient, Server};
 use serde_json::{Value, json};
 
 use crate::support::*;
-use crate::{accounts, reset, restart, sources};
+use crate::{accounts, backups, reset, restart, sources};
 
 #[track_caller]
 fn reason(reply: &Message) -> &str {
@@ -233,4 +233,56 @@ fn a_pull_that_merely_finds_nothing_new_has_no_reason() {
             "{filter}"
         );
     }
+}
+
+#[test]
+fn a_backup_keeps_a_key_that_is_overwritten_while_it_is_taken() {
+    backups::a_key_that_is_overwritten_meanwhile_is_kept();
+}
+
+#[test]
+fn creates_and_deletes_in_one_write_are_each_carried_out() {
+    let (_server, mut js) = start();
+    let inbox = js.new_inbox();
+    for _ in 0..40 {
+        js.publish_with("$JS.API.STREAM.CREATE.S", Some(&inbox), &[], r#"{"name": "S"}"#);
+        js.publish_with("$JS.API.STREAM.DELETE.S", Some(&inbox), &[], "");
+    }
+    js.receive(&inbox, 80).iter().for_each(|reply| drop(succeeded(reply.json())));
+}
+
+#[test]
+fn pulls_in_one_write_are_served_by_priority() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.consumer(json!({"priority_policy": "prioritized", "priority_groups": ["g"]}));
+    js.fill("ab");
+    let inboxes = [js.new_inbox(), js.new_inbox()];
+    js.send(
+        [1, 0]
+            .map(|priority| {
+                let body = json!({"batch": 1, "group": "g", "priority": priority}).to_string();
+                format!(
+                    "PUB $JS.API.CONSUMER.MSG.NEXT.S.C {} {}\r\n{body}\r\n",
+                    inboxes[priority],
+                    body.len()
+                )
+            })
+            .concat(),
+    );
+    assert_eq!(sequences(&inboxes.map(|inbox| js.next_message_on(&inbox))), [1, 2]);
+}
+
+#[test]
+fn a_schedule_goes_on_after_a_firing_that_nobody_wanted() {
+    let (_server, mut js) = start_with_stream(json!({"retention": "interest", "allow_msg_schedules": true}));
+    js.consumer(json!({"durable_name": "KEEPER", "filter_subject": "s.plan"}));
+    js.put_with("s.plan", &[("Nats-Schedule", "@every 1s"), ("Nats-Schedule-Target", "s.tick")], "");
+    eventually(true, || js.span()[2] > 1);
+    js.consumer(json!({"filter_subject": "s.tick"}));
+    assert_eq!(js.take(1)[0].subject, "s.tick");
+}
+
+#[test]
+fn a_restore_over_max_consumers_leaves_nothing() {
+    backups::a_restore_over_max_consumers_leaves_nothing();
 }

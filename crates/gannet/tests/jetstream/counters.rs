@@ -120,3 +120,15 @@ fn sourced_counters_add_up_and_name_each_share() {
     assert!(listing[1].ends_with(&format!(r#"{shares} {{"val":"13"}}"#)), "{listing:?}");
     assert_eq!(listing[2], format!(r#"3 s.sum [Nats-Incr: 100, {shares} {{"val":"113"}}"#));
 }
+
+#[test]
+fn in_a_batch_a_missing_increment_is_named_before_a_wrong_expectation() {
+    let (_server, mut js) = start_with_stream(json!({"allow_msg_counter": true, "allow_atomic": true}));
+    let headers = [
+        ("Nats-Batch-Id", "b"),
+        ("Nats-Batch-Sequence", "1"),
+        ("Nats-Batch-Commit", "1"),
+        ("Nats-Expected-Last-Sequence", "4"),
+    ];
+    assert_eq!(error(&js.try_put("s.a", &headers, "")).0, 10169);
+}

@@ -163,3 +163,16 @@ fn headers_stop_short_of_64_kib() {
     assert_eq!(js.try_put("s.a", &[("Pad", &padding(65535))], "x")["seq"], 1);
     assert_eq!(decoded(&js.get(json!({"seq": 1}))["message"]["hdrs"]).len(), 65535);
 }
+
+#[test]
+fn a_stream_as_large_as_the_servers_limit_keeps_taking_messages() {
+    for (key, storage) in [("max_file_store", "file"), ("max_memory_store", "memory")] {
+        let server = builder().config(format!("jetstream {{ {key}: 1MB }}")).start();
+        let mut js = Session(server.client());
+        js.create_stream(json!({"max_bytes": 1 << 20, "storage": storage}));
+        for seq in 1..=30 {
+            assert_eq!(js.put("s.a", [0; 50_000]), seq);
+        }
+        assert_eq!(js.span(), [20, 11, 30]);
+    }
+}

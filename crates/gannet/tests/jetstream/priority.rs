@@ -170,3 +170,15 @@ fn after_a_kill_the_policy_holds_and_nobody_is_pinned() {
     js = again(&mut server, Server::kill);
     assert_ne!(pin_of(&first_answer(&mut js, json!({}))), pin_of(&before));
 }
+
+#[test]
+fn a_client_that_has_gone_is_not_pinned() {
+    let (server, mut js) = with_policy("pinned_client", json!({}));
+    let mut gone = Session(server.client());
+    let stale = queue(&mut gone, json!({}), 1);
+    let inbox = queue(&mut js, json!({}), 2);
+    gone.send(format!("UNSUB {stale}\r\n"));
+    gone.flush();
+    js.fill("a");
+    assert_eq!(delivery(&js.next_message_on(&inbox)).stream_seq, 1);
+}

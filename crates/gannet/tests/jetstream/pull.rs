@@ -195,3 +195,14 @@ fn a_clean_stop_ends_waiting_pulls() {
     server.stop();
     assert_eq!(js.next_message_on(&inbox).status(), Some("409 Server Shutdown"));
 }
+
+#[test]
+fn a_served_no_wait_pull_that_is_stuck_ends_at_its_first_heartbeat() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.consumer(json!({"max_ack_pending": 2}));
+    js.fill("abcd");
+    let inbox =
+        js.pull(json!({"batch": 20, "no_wait": true, "expires": HOUR, "idle_heartbeat": 100 * MILLISECOND}));
+    assert_eq!(sequences(&js.receive(&inbox, 2)), [1, 2]);
+    assert_eq!(js.next_message_on(&inbox).status(), Some("404 No Messages"));
+}

@@ -129,3 +129,13 @@ fn a_removed_message_is_neither_pending_nor_redelivered() {
     assert_eq!(sequences(&js.take(1)), [4]);
     js.expect_idle();
 }
+
+#[test]
+fn a_rollup_on_a_subject_with_wildcards_takes_all_that_match() {
+    let (_server, mut js) = start_with_stream(json!({"allow_rollup_hdrs": true}));
+    for subject in ["s.a", "s.b", "s.c.d"] {
+        js.put(subject, "");
+    }
+    js.put_with("s.*", &[("Nats-Rollup", "sub")], "");
+    eventually(vec![3, 4], || js.held());
+}

@@ -186,3 +186,17 @@ fn an_origin_that_is_created_again_is_read_from_its_start() {
     js.put("a.x", "new");
     await_payloads(&mut js, "old new");
 }
+
+#[test]
+fn only_a_mirror_answers_its_origins_direct_gets() {
+    let (_server, mut js) = start_with_stream(json!({"allow_direct": true}));
+    js.put("s.a", "origin");
+    let other = json!({"name": "X", "subjects": ["x"]});
+    js.ok("STREAM.CREATE.X", other.clone());
+    js.put("x", "foreign");
+    js.ok("STREAM.UPDATE.X", merged(other, json!({"sources": [{"name": "S"}], "mirror_direct": true})));
+    eventually(json!(2), || js.info_of("X")["state"]["messages"].take());
+    for _ in 0..20 {
+        assert_eq!(js.request("$JS.API.DIRECT.GET.S", r#"{"seq": 1}"#).text(), "origin");
+    }
+}

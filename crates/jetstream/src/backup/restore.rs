@@ -124,7 +124,11 @@ fn fill(transfer: &Transfer, listing: &Listing, spool: File) -> Result<(), Refus
     }
     give(transfer, Piece::Messages(records))?;
     give(transfer, Piece::End(reader.state().last_seq))?;
-    consumers.into_iter().try_for_each(|consumer| give(transfer, Piece::Consumer(saved(consumer))))
+    consumers.into_iter().try_for_each(|consumer| {
+        let step = format!("failed to add consumer {:?}", consumer.config.name);
+        give(transfer, Piece::Consumer(saved(consumer)))
+            .map_err(|refusal| refusal.within(Code::StreamRestore, step))
+    })
 }
 
 /// Returns once the piece is on disk.

@@ -118,6 +118,9 @@ impl Leader {
         if !stream.config().allow_msg_ttl && ttl.as_ref().map_or(is_batched, Option::is_some) {
             return Err(Refusal::new(Code::MessageTtlDisabled).into());
         }
+        if origin == Origin::Batch && stream.config().allow_msg_counter && directives.increment.is_empty() {
+            return Err(Refusal::new(Code::MessageIncrMissing).into());
+        }
         self.check_sequences(stream, message.subject, directives, origin)?;
         timed::check_schedule(stream, message.subject, directives, out.now())?;
         if !directives.source.is_empty() {
