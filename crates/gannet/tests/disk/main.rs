@@ -219,3 +219,20 @@ fn large_updates_on_a_full_disk_leave_room_for_a_delete() {
     api(&mut client, "STREAM.PURGE.LOG", Value::Null);
     api(&mut client, "STREAM.DELETE.LOG", Value::Null);
 }
+
+#[test]
+fn what_is_stored_does_not_shrink_the_default_limit() {
+    const LEN: usize = 100_000;
+    let Some(disk) = Disk::new(128 * MIB) else { return };
+    let (mut server, mut client) = start(&disk);
+    api(
+        &mut client,
+        "STREAM.UPDATE.LOG",
+        json!({"name": "LOG", "subjects": ["log.>"], "max_bytes": 70 * MIB}),
+    );
+    for seq in 1..=600 {
+        assert_eq!(client.request("log.a", payload(seq, LEN)).json()["seq"], seq);
+    }
+    client = cut_power(&mut server, &disk);
+    assert_eq!(client.request("log.a", "x").json()["seq"], 601);
+}

@@ -286,3 +286,33 @@ fn a_schedule_goes_on_after_a_firing_that_nobody_wanted() {
 fn a_restore_over_max_consumers_leaves_nothing() {
     backups::a_restore_over_max_consumers_leaves_nothing();
 }
+
+#[test]
+fn a_limit_below_what_is_stored_is_told_at_the_start_and_to_publishers() {
+    let (mut server, mut js) = start_with_stream(json!({}));
+    js.put("s.a", [0; 100_000]);
+    server.set_config("jetstream { max_file_store: 50000 }");
+    js = restart::again(&mut server, restart::stop);
+    server.wait_for_log("JetStream holds 100033 bytes, above its max_file_store of 50000");
+    expect_reason(&js.request("s.a", "x"), &["limit max_file_store=50000, present 1000"]);
+    js.purge(Value::Null);
+    assert_eq!(js.put("s.a", "x"), 2);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn many_small_streams_take_less_memory_than_they_hold() {
+    const STREAMS: usize = 100;
+    let server = builder().config("jetstream { max_cache: 8MB }").start();
+    let mut js = Session(server.client());
+    for round in 0..2 * STREAMS {
+        let name = format!("S{}", round % STREAMS);
+        js.ok(&format!("STREAM.CREATE.{name}"), json!({"name": name, "max_bytes": 1 << 20}));
+        (0..250).for_each(|_| js.publish(&name, [0; 4000]));
+        js.put(&name, "");
+    }
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    let mut words = status.split_whitespace().skip_while(|word| *word != "RssAnon:");
+    let kib: usize = words.nth(1).unwrap().parse().unwrap();
+    assert!(kib < STREAMS << 9, "{kib} KiB for {STREAMS} MiB of messages");
+}
