@@ -241,6 +241,11 @@ impl<'a> Block<'a> {
         self
     }
 
+    /// Gives nothing for a block without headers or status.
+    pub fn finish_if_any(self) -> &'a [u8] {
+        if self.0 == b"NATS/1.0\r\n" { b"" } else { self.finish() }
+    }
+
     pub fn finish(self) -> &'a [u8] {
         self.0.extend_from_slice(b"\r\n");
         self.0

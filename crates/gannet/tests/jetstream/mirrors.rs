@@ -175,3 +175,12 @@ fn a_mirror_goes_on_after_a_kill() {
     await_copy(&mut js);
     assert_eq!(js.span(), [304, 1, 304]);
 }
+
+#[test]
+fn a_copy_that_loses_its_only_header_has_no_header_block() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    mirror(&mut js, json!({}));
+    js.put_with("s.a", &[("Nats-Expected-Stream", "S")], "x");
+    js.await_listing("M", &["1 s.a x"]);
+    assert_eq!(js.info_of("M")["state"]["bytes"], 34);
+}

@@ -198,7 +198,12 @@ impl Feed {
             }
             return Err(code.map_or_else(
                 || self.setup_failed(text),
-                |&code| Refusal::new(code).detail(text).cause(text),
+                |&code| {
+                    // The description already has the words that stand before its code's placeholder.
+                    let detail =
+                        code.text().split_once('{').and_then(|(before, _)| text.strip_prefix(before));
+                    Refusal::new(code).detail(detail.unwrap_or(text)).cause(text)
+                },
             ));
         }
         if self.source.consumer.is_some() && answer["config"]["ack_policy"] != "flow_control" {
@@ -438,7 +443,7 @@ impl Leader {
             )
             .finish();
         } else if Directives::read(message.headers).has_expectations() {
-            copy.headers = Block::without(message.headers, &["Nats-Expected-"], &mut headers).finish();
+            copy.headers = Block::without(message.headers, &["Nats-Expected-"], &mut headers).finish_if_any();
         }
         self.offer(stream, out, copy, &Directives::read(copy.headers), origin).map(drop)
     }
