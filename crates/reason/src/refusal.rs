@@ -49,15 +49,6 @@ impl Refusal {
         Self(Box::new(Parts { code, details: Vec::new(), cause: None, limit: None, fix: None }))
     }
 
-    /// Refuses an option that nats-server has and gannet does not. With a code whose text is a
-    /// placeholder, the description names the option too.
-    pub fn not_built(code: Code, option: impl Display) -> Self {
-        Self::new(code)
-            .detail(format_args!("{option} is not supported by this version of gannet"))
-            .cause(format_args!("this version of gannet does not have {option}"))
-            .fix(format_args!("do without {option}"))
-    }
-
     /// Fills the next placeholder of the wire text.
     #[must_use]
     pub fn detail(mut self, detail: impl Display) -> Self {
@@ -241,10 +232,11 @@ mod tests {
     }
 
     #[test]
-    fn an_unbuilt_option_is_named_in_both_faces() {
-        let refusal = Refusal::not_built(Code::StreamInvalidConfig, "mirror");
-        assert_eq!(refusal.description(), "mirror is not supported by this version of gannet");
-        assert_eq!(refusal.reason(), "this version of gannet does not have mirror; fix: do without mirror");
+    fn a_refusal_within_another_keeps_its_reason() {
+        let inner = Refusal::new(Code::MaximumStreamsLimit).limit("max_streams", 1, 1);
+        let outer = inner.clone().within(Code::StreamRestore, "a step");
+        assert_eq!(outer.description(), "restore failed: a step: maximum number of streams reached (10027)");
+        assert_eq!(outer.reason(), inner.reason());
     }
 
     proptest! {

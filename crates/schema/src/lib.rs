@@ -52,7 +52,7 @@ pub use request::{
     StreamInfoRequest, StreamsRequest, UnpinRequest,
 };
 pub use response::{
-    ConsumerList, ConsumerNames, ConsumerReset, LIST_PAGE, MessageFound, NAMES_PAGE, Page, Paused,
+    ConsumerList, ConsumerNames, ConsumerReset, Initiated, LIST_PAGE, MessageFound, NAMES_PAGE, Page, Paused,
     PublishAck, Purged, Reply, SUBJECTS_PAGE, Status, StoredMessage, StreamCreated, StreamInfoPage,
     StreamList, StreamNames, Success,
 };

@@ -207,6 +207,17 @@ impl Success {
     pub const TRUE: Self = Self { success: true };
 }
 
+/// An account's streams have been deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Initiated {
+    initiated: bool,
+}
+
+impl Initiated {
+    /// The only value.
+    pub const TRUE: Self = Self { initiated: true };
+}
+
 /// A stream exists as asked.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct StreamCreated {

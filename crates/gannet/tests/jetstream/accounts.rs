@@ -135,3 +135,37 @@ fn a_full_account_is_refused_alone_and_until_it_makes_room() {
     assert_eq!(a.purge(Value::Null), 9);
     assert_eq!(a.put("s.a", [0; 1000]), 10);
 }
+
+#[test]
+fn the_system_account_alone_can_purge_an_account() {
+    let mut server = builder()
+        .config(
+            "accounts {
+                A { jetstream: enabled, users: [{user: a, password: pw}] }
+                B { jetstream: enabled, users: [{user: b, password: pw}] }
+                SYS { users: [{user: sys, password: pw}] }
+            }
+            system_account: SYS",
+        )
+        .start();
+    let [mut a, mut b, mut system] = ["a", "b", "sys"].map(|user| Session::login(&server, user));
+    a.create_stream(json!({}));
+    a.create_stream(json!({"name": "T", "subjects": ["t"], "storage": "memory"}));
+    a.consumer(json!({}));
+    b.create_stream(json!({}));
+    a.publish_with("$JS.API.ACCOUNT.PURGE.B", Some("nowhere"), &[], "");
+    a.fill("a");
+    for account in ["A", "UNKNOWN"] {
+        assert_eq!(
+            system.api(&format!("ACCOUNT.PURGE.{account}"), Value::Null),
+            json!({"type": "io.nats.jetstream.api.v1.account_purge_response", "initiated": true})
+        );
+    }
+    let streams = |server: &Server| {
+        ["a", "b"].map(|user| Session::login(server, user).api("STREAM.NAMES", Value::Null)["total"].take())
+    };
+    assert_eq!(streams(&server), [0, 1]);
+    crate::restart::stop(&mut server);
+    server.restart_on_new_port();
+    assert_eq!(streams(&server), [0, 1]);
+}

@@ -1,7 +1,7 @@
 //! Creating, updating and deleting streams: decided here, logged, and then told to the stream.
 
 use gannet_reason::{Code, Refusal};
-use gannet_schema::{Reply, Storage, StreamConfig, StreamContext, StreamRequest};
+use gannet_schema::{Initiated, Reply, Storage, StreamConfig, StreamContext, StreamRequest};
 use gannet_store::{Fault, GroupId, encode};
 use gannet_stream::{Call, Definition, Request, Stream, disk_refusal};
 
@@ -21,6 +21,8 @@ pub(super) enum Wish {
     Create(Box<StreamRequest>),
     Update(Box<StreamRequest>),
     Delete(String),
+    /// Deletes each stream of the account with this name.
+    PurgeAccount(String),
     /// A stream that has been restored.
     List(Box<Listing>),
 }
@@ -33,6 +35,7 @@ impl Catalog {
             Wish::Create(request) => self.create(&tenant, *request),
             Wish::Update(request) => self.update(&tenant, *request),
             Wish::List(listing) => self.list_restored(&tenant, listing).map(Some),
+            Wish::PurgeAccount(account) => Ok(self.purge_next(account)),
             Wish::Delete(name) => self.listing(&tenant, &name).map(|listing| {
                 Some(Change::Delete { group: listing.group, account: tenant.name().to_owned(), name })
             }),
@@ -44,10 +47,27 @@ impl Catalog {
 
     /// Whether the next wish must wait. A deletion must not cut off the answer to its stream's creation.
     pub(super) fn must_wait(&self) -> bool {
-        let Some((asker, Wish::Delete(name), _)) = self.wishes.front() else { return false };
-        self.listings
-            .get(asker.tenant.name(), name)
-            .is_some_and(|listing| self.following.contains(&listing.group))
+        let doomed = match self.wishes.front() {
+            Some((asker, Wish::Delete(name), _)) => self.listings.get(asker.tenant.name(), name),
+            Some((_, Wish::PurgeAccount(account), _)) => self.listings.of(account).next(),
+            _ => None,
+        };
+        doomed.is_some_and(|listing| self.following.contains(&listing.group))
+    }
+
+    /// Deletes one stream, and keeps the wish first in line until none is left.
+    fn purge_next(&mut self, account: String) -> Option<Change> {
+        let asker = self.busy_with.take()?;
+        let Some(Listing { group, definition }) = self.listings.of(&account).next() else {
+            log::info!("Purged the streams of account {account:?}");
+            self.answer(&asker, Ok(asker.kind.ok(&Initiated::TRUE)));
+            return None;
+        };
+        let change =
+            Change::Delete { group: *group, account: account.clone(), name: definition.config.name.clone() };
+        self.busy_with = Some(Asker { reply: Box::default(), ..asker.clone() });
+        self.wishes.push_front((asker, Wish::PurgeAccount(account), self.door.admit(1, 0)));
+        Some(change)
     }
 
     /// Logs the change that the catalog is busy with, or refuses it.

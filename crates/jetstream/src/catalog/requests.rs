@@ -64,6 +64,11 @@ impl Catalog {
         let Some((kind, api)) = Api::parse(operation).and_then(|api| Some((api.reply()?, api))) else {
             return;
         };
+        let is_system = self.context.system.as_ref().is_some_and(|system| system.index == tenant.index);
+        // For any other account there is no such subject.
+        if kind == Reply::AccountPurge && !is_system {
+            return;
+        }
         if kind != Reply::MessageGet {
             tenant.audit(&mut self.publisher, message, batch);
         }
@@ -97,7 +102,7 @@ impl Catalog {
     ) -> Result<Work<'a>, Refusal> {
         let header = |name| gannet_wire::headers::get(message.headers, name).unwrap_or_default();
         check_required_level(header("Nats-Required-Api-Level"))?;
-        if asker.tenant.limits.is_none() {
+        if asker.tenant.limits.is_none() && asker.kind != Reply::AccountPurge {
             let cause = format!("account '{}' has no jetstream setting", asker.tenant.name());
             return Err(Refusal::new(Code::NotEnabledForAccount).cause(cause));
         }
@@ -175,7 +180,7 @@ impl Catalog {
                     .restore(listing)
                     .map(|()| Work::Started)?
             }
-            Api::AccountPurge { .. } => return Err(Refusal::not_built(Code::StreamGeneral, "ACCOUNT.PURGE")),
+            Api::AccountPurge { account } => Work::Wish(Wish::PurgeAccount(account.to_owned())),
             // Stepping down, moving and removing peers.
             _ => return Err(Code::ClusterRequired.into()),
         })
