@@ -51,9 +51,17 @@ pub struct Replica {
     group: GroupId,
     node: RawNode<Log>,
     /// Raft's batches that the journal has yet to sync, oldest first.
-    syncing: VecDeque<(u64, Ticket)>,
+    syncing: VecDeque<Syncing>,
     committed: u64,
     is_in_memory: bool,
+}
+
+/// What Raft handed out in one `Ready`, on its way to the disk.
+struct Syncing {
+    number: u64,
+    /// Its items all lie behind this ticket.
+    before: Ticket,
+    last: Ticket,
 }
 
 impl Replica {
@@ -124,7 +132,8 @@ impl Replica {
         let committed = self.committed;
         loop {
             let durable = journal.durable();
-            while let Some((number, _)) = self.syncing.pop_front_if(|(_, ticket)| *ticket <= durable) {
+            while let Some(Syncing { number, .. }) = self.syncing.pop_front_if(|ready| ready.last <= durable)
+            {
                 self.node.on_persist_ready(number);
             }
             if !self.node.has_ready() {
@@ -150,10 +159,14 @@ impl Replica {
                 }
                 self.node.mut_store().append(entry);
             }
-            let earlier = self.syncing.back().map_or(Ticket::default(), |&(_, ticket)| ticket);
+            let earlier = self.syncing.back().map_or(Ticket::default(), |ready| ready.last);
             let is_stored = !items.is_empty() && !self.is_in_memory;
-            let ticket = if is_stored { journal.append(&mut items, waker) } else { earlier };
-            self.syncing.push_back((ready.number(), ticket));
+            let (before, last) = if is_stored {
+                (journal.appended(), journal.append(&mut items, waker))
+            } else {
+                (earlier, earlier)
+            };
+            self.syncing.push_back(Syncing { number: ready.number(), before, last });
             self.node.advance_append_async(ready);
         }
         if self.is_in_memory && self.committed > committed {
@@ -190,7 +203,10 @@ impl Replica {
     pub fn save(&mut self, journal: &Journal, waker: &Waker) -> (SavedReplica, Ticket) {
         let log = self.node.store();
         let mut ticket = Ticket::default();
-        if !self.is_in_memory && log.saved.applied < self.node.raft.raft_log.persisted {
+        // A write may end among the items of one append, and Raft hears of none until it can of all.
+        let is_partly_written = self.syncing.front().is_some_and(|ready| ready.before < journal.durable());
+        if !self.is_in_memory && (is_partly_written || log.saved.applied < self.node.raft.raft_log.persisted)
+        {
             ticket = journal.append(&mut log.unapplied.iter().map(|entry| self.item(entry)).collect(), waker);
         }
         (log.saved.clone(), ticket)

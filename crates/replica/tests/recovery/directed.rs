@@ -165,6 +165,22 @@ fn a_journal_at_its_limit_and_a_checkpoint_do_not_wait_for_each_other() {
 }
 
 #[test]
+fn a_checkpoint_between_two_writes_of_one_append_loses_none_of_its_entries() {
+    let (mut world, id) = World::with_group(1, 64 * MIB);
+    world.server().gathers_proposals = true;
+    // More than one write can hold.
+    (0..30).for_each(|_| assert_eq!(world.publish(id, 1, 100_000), 1));
+    world.turn(id, ALL).unwrap();
+    world.server().journal.write_first().unwrap();
+    (0..2).for_each(|_| world.keeper_step(ALL).unwrap());
+    world.commit().unwrap();
+    world.keeper_step(ALL).unwrap();
+    assert!(!world.server().has_round());
+    world.restart(Crash::Kill);
+    assert_eq!(world.server().log(id).count(), 30);
+}
+
+#[test]
 fn a_failed_sync_is_not_trusted_for_what_was_appended_after_the_round_began() {
     for seed in 0..40 {
         let (mut world, id) = World::with_group(seed, 4 * MIB);

@@ -144,7 +144,9 @@ impl Run {
         let Some(&id) = world.rng.choice(&ids) else { return self.found() };
         match world.rng.u32(..100 + self.keeper_weight) {
             0..32 => self.client_step(id),
-            32..52 => _ = world.server().journal.write_gathered(),
+            32..42 => _ = world.server().journal.write_gathered(),
+            42..50 => _ = world.server().journal.write_first(),
+            50..52 => world.server().gathers_proposals ^= true,
             52..78 => _ = world.turn(id, most),
             78..81 => _ = world.server().journal.vouch(),
             81 => world.server().journal.seal(),

@@ -118,6 +118,8 @@ pub struct Server {
     pub lost_bytes: u64,
     /// Stands for the rest of a group's state.
     pub padding: usize,
+    /// Proposals wait for the group's next turn, which then appends them together.
+    pub gathers_proposals: bool,
     round: Option<OpenRound>,
 }
 
@@ -157,7 +159,16 @@ impl Server {
             machine.erased.clear();
             groups.insert(id, Group { replica: replay.finish(id), machine, has_changed: true });
         }
-        Ok(Self { disk, journal, keeper, groups, lost_bytes, padding: 0, round: None })
+        Ok(Self {
+            disk,
+            journal,
+            keeper,
+            groups,
+            lost_bytes,
+            padding: 0,
+            gathers_proposals: false,
+            round: None,
+        })
     }
 
     pub fn found(&mut self, id: GroupId) {
@@ -182,7 +193,9 @@ impl Server {
     pub fn propose(&mut self, id: GroupId, number: u64, command: Command, bulk: Vec<u8>) {
         let group = self.groups.get_mut(&id).unwrap();
         group.replica.propose(encode(&(number, command)).into(), bulk.into()).unwrap();
-        group.replica.advance(&self.journal, Waker::noop());
+        if !self.gathers_proposals {
+            group.replica.advance(&self.journal, Waker::noop());
+        }
         group.has_changed = true;
     }
 

@@ -157,6 +157,14 @@ impl Journal {
         Ok(())
     }
 
+    /// Makes only the first write of [`Journal::write_gathered`], so that a test can act between two.
+    #[cfg(feature = "sim")]
+    pub fn write_first(&self) -> io::Result<()> {
+        let mut writer = self.writer.lock();
+        writer.take(&mut self.queue.lock().items);
+        if writer.has_items() { self.write_once(&mut writer) } else { Ok(()) }
+    }
+
     fn write_once(&self, writer: &mut Writer) -> io::Result<()> {
         if self.disk.replay_bytes.load(Ordering::Relaxed) > 0 {
             // Groups apply their last entries after the journal has been read, so replay ends only here.
