@@ -36,9 +36,7 @@ impl Catalog {
             Wish::Update(request) => self.update(&tenant, *request),
             Wish::List(listing) => self.list_restored(&tenant, listing).map(Some),
             Wish::PurgeAccount(account) => Ok(self.purge_next(account)),
-            Wish::Delete(name) => self.listing(&tenant, &name).map(|listing| {
-                Some(Change::Delete { group: listing.group, account: tenant.name().to_owned(), name })
-            }),
+            Wish::Delete(name) => self.listing(&tenant, &name).map(Listing::deletion).map(Some),
         };
         if let Some(verdict) = verdict.transpose() {
             self.propose(verdict);
@@ -58,13 +56,12 @@ impl Catalog {
     /// Deletes one stream, and keeps the wish first in line until none is left.
     fn purge_next(&mut self, account: String) -> Option<Change> {
         let asker = self.busy_with.take()?;
-        let Some(Listing { group, definition }) = self.listings.of(&account).next() else {
+        let Some(change) = self.listings.of(&account).next().map(Listing::deletion) else {
             log::info!("Purged the streams of account {account:?}");
             self.answer(&asker, Ok(asker.kind.ok(&Initiated::TRUE)));
             return None;
         };
-        let change =
-            Change::Delete { group: *group, account: account.clone(), name: definition.config.name.clone() };
+
         self.busy_with = Some(Asker { reply: Box::default(), ..asker.clone() });
         self.wishes.push_front((asker, Wish::PurgeAccount(account), self.door.admit(1, 0)));
         Some(change)

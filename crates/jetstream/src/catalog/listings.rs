@@ -17,6 +17,12 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
+    /// The change that deletes this stream.
+    pub fn deletion(&self) -> Change {
+        let Definition { account, config, .. } = &self.definition;
+        Change::Delete { group: self.group, account: account.clone(), name: config.name.clone() }
+    }
+
     /// The storage that the stream may come to use, if it says.
     pub fn reserved(&self) -> u64 {
         self.definition.config.max_bytes.max(0) as u64
