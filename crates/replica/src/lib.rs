@@ -51,17 +51,17 @@ pub struct Replica {
     group: GroupId,
     node: RawNode<Log>,
     /// Raft's batches that the journal has yet to sync, oldest first.
-    syncing: VecDeque<Syncing>,
+    syncing: VecDeque<(u64, Ticket)>,
+    /// The entries of those batches but the last of each. A write may end among them.
+    unsynced: VecDeque<Unsynced>,
     committed: u64,
     is_in_memory: bool,
 }
 
-/// What Raft handed out in one `Ready`, on its way to the disk.
-struct Syncing {
-    number: u64,
-    /// Its items all lie behind this ticket.
-    before: Ticket,
-    last: Ticket,
+struct Unsynced {
+    ticket: Ticket,
+    index: u64,
+    term: u64,
 }
 
 impl Replica {
@@ -95,7 +95,8 @@ impl Replica {
         if is_alone {
             node.campaign().expect("a voter may always campaign");
         }
-        Self { group, node, syncing: VecDeque::new(), committed, is_in_memory: false }
+        let (syncing, unsynced) = Default::default();
+        Self { group, node, syncing, unsynced, committed, is_in_memory: false }
     }
 
     /// Whether the state machine has every committed entry, so that it may decide and propose.
@@ -131,11 +132,7 @@ impl Replica {
     pub fn advance(&mut self, journal: &Journal, waker: &Waker) {
         let committed = self.committed;
         loop {
-            let durable = journal.durable();
-            while let Some(Syncing { number, .. }) = self.syncing.pop_front_if(|ready| ready.last <= durable)
-            {
-                self.node.on_persist_ready(number);
-            }
+            self.note_synced(journal.durable());
             if !self.node.has_ready() {
                 break;
             }
@@ -159,19 +156,40 @@ impl Replica {
                 }
                 self.node.mut_store().append(entry);
             }
-            let earlier = self.syncing.back().map_or(Ticket::default(), |ready| ready.last);
+            let earlier = self.syncing.back().map_or(Ticket::default(), |&(_, ticket)| ticket);
             let is_stored = !items.is_empty() && !self.is_in_memory;
-            let (before, last) = if is_stored {
-                (journal.appended(), journal.append(&mut items, waker))
-            } else {
-                (earlier, earlier)
-            };
-            self.syncing.push_back(Syncing { number: ready.number(), before, last });
+            let ticket = if is_stored { self.store(items, journal, waker) } else { earlier };
+            self.syncing.push_back((ready.number(), ticket));
             self.node.advance_append_async(ready);
         }
         if self.is_in_memory && self.committed > committed {
             waker.wake_by_ref();
         }
+    }
+
+    /// Raft hears of each entry that is on disk, even if the rest of its batch is not. Such an entry can
+    /// then be applied and saved. Otherwise a checkpoint would have to write it again before it frees its
+    /// file, and on a full disk the journal and the checkpoint would wait for each other.
+    fn note_synced(&mut self, durable: Ticket) {
+        while let Some((number, _)) = self.syncing.pop_front_if(|(_, ticket)| *ticket <= durable) {
+            self.node.on_persist_ready(number);
+        }
+        while let Some(entry) = self.unsynced.pop_front_if(|entry| entry.ticket <= durable) {
+            self.node.raft.on_persist_entries(entry.index, entry.term);
+        }
+    }
+
+    fn store(&mut self, mut items: Vec<Item>, journal: &Journal, waker: &Waker) -> Ticket {
+        let places = items.iter().rev().zip(0..).skip(1).filter_map(|(item, from_end)| match &item.body {
+            Body::Entry(entry) => Some((from_end, entry.index, entry.term)),
+            Body::Vote { .. } => None,
+        });
+        let places: Vec<_> = places.collect();
+        let last = journal.append(&mut items, waker);
+        for (from_end, index, term) in places.into_iter().rev() {
+            self.unsynced.push_back(Unsynced { ticket: last.earlier_by(from_end), index, term });
+        }
+        last
     }
 
     fn item(&self, entry: &Entry) -> Item {
@@ -203,10 +221,7 @@ impl Replica {
     pub fn save(&mut self, journal: &Journal, waker: &Waker) -> (SavedReplica, Ticket) {
         let log = self.node.store();
         let mut ticket = Ticket::default();
-        // A write may end among the items of one append, and Raft hears of none until it can of all.
-        let is_partly_written = self.syncing.front().is_some_and(|ready| ready.before < journal.durable());
-        if !self.is_in_memory && (is_partly_written || log.saved.applied < self.node.raft.raft_log.persisted)
-        {
+        if !self.is_in_memory && log.saved.applied < self.node.raft.raft_log.persisted {
             ticket = journal.append(&mut log.unapplied.iter().map(|entry| self.item(entry)).collect(), waker);
         }
         (log.saved.clone(), ticket)

@@ -1,6 +1,7 @@
 //! Rebuilds a replica from its checkpoint and its items in the journal.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use gannet_store::{Body, Entry, GroupId, Item};
 
@@ -12,12 +13,14 @@ pub struct Replay {
     /// May have gaps, since entries that were written again come after younger ones.
     waiting: BTreeMap<u64, Entry>,
     commit: u64,
+    /// The runs of indexes that were passed over.
+    gaps: Vec<RangeInclusive<u64>>,
 }
 
 impl Replay {
     /// Starts from a checkpoint, or from [`SavedReplica::founder`] for a group that has none.
     pub fn new(saved: SavedReplica) -> Self {
-        Self { commit: saved.applied, saved, waiting: BTreeMap::new() }
+        Self { commit: saved.applied, saved, waiting: BTreeMap::new(), gaps: Vec::new() }
     }
 
     /// Takes the group's next item from the journal.
@@ -59,12 +62,23 @@ impl Replay {
 
     fn pop(&mut self) -> Option<Entry> {
         let (index, entry) = self.waiting.pop_first()?;
+        if index > self.saved.applied + 1 {
+            self.gaps.push(self.saved.applied + 1..=index - 1);
+        }
         (self.saved.applied, self.saved.applied_term) = (index, entry.term);
         Some(entry)
     }
 
     /// Starts the replica. What follows a gap in its log is left for a leader to send again.
     pub fn finish(self, group: GroupId) -> Replica {
+        for gap in &self.gaps {
+            log::error!(
+                "JetStream journal damage: entries {} to {} of group {group} are missing. It goes on without \
+                 the messages and changes that they held",
+                gap.start(),
+                gap.end()
+            );
+        }
         let indexes = self.saved.applied + 1..;
         let unapplied =
             self.waiting.into_values().zip(indexes).take_while(|(entry, index)| entry.index == *index);

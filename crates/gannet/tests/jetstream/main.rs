@@ -9,6 +9,7 @@ mod advisories;
 mod atomic;
 mod backups;
 mod beyond;
+mod beyond_load;
 mod clients;
 mod consumer_config;
 mod counters;

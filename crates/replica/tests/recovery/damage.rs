@@ -224,6 +224,16 @@ fn a_lost_journal_file_costs_only_its_messages_and_is_reported() {
 }
 
 #[test]
+fn a_gap_in_a_groups_entries_is_logged_with_its_group() {
+    let store = Stopped::new(false);
+    let names = store.names("journal");
+    let warnings =
+        store.start_after(|folder| folder.remove(&names[names.len() - 2]).unwrap()).unwrap().warnings;
+    assert!(warnings.contains(&format!("entries 5 to 5 of group {} are missing", store.id)), "{warnings}");
+    assert_eq!(store.start_after(|_| {}).unwrap().warnings, "");
+}
+
+#[test]
 fn a_loss_at_the_end_of_the_journal_is_reported_until_a_checkpoint_has_passed_it() {
     let store = Stopped::new(false);
     let folder = store.folder.fork(1);

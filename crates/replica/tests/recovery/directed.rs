@@ -172,12 +172,25 @@ fn a_checkpoint_between_two_writes_of_one_append_loses_none_of_its_entries() {
     (0..30).for_each(|_| assert_eq!(world.publish(id, 1, 100_000), 1));
     world.turn(id, ALL).unwrap();
     world.server().journal.write_first().unwrap();
-    (0..2).for_each(|_| world.keeper_step(ALL).unwrap());
-    world.commit().unwrap();
-    world.keeper_step(ALL).unwrap();
+    (0..3).for_each(|_| world.keeper_step(ALL).unwrap());
     assert!(!world.server().has_round());
+    world.commit().unwrap();
     world.restart(Crash::Kill);
     assert_eq!(world.server().log(id).count(), 30);
+}
+
+#[test]
+fn a_disk_that_fills_in_the_middle_of_an_append_does_not_hold_up_the_checkpoint() {
+    let (mut world, id) = World::with_group(1, 8 * MIB);
+    world.server().gathers_proposals = true;
+    // More than the journal's files can hold.
+    (0..25).for_each(|_| assert_eq!(world.publish(id, 1, 100_000), 1));
+    world.folder.set_capacity(8 * MIB - world.folder.free_bytes().unwrap());
+    if let Err(error) = world.settle() {
+        panic!("stuck at {error}: {}", world.describe());
+    }
+    world.restart(Crash::PowerCut);
+    assert_eq!(world.server().log(id).count(), 25);
 }
 
 #[test]

@@ -64,6 +64,13 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+impl Ticket {
+    /// The ticket of the item that was appended this many before.
+    pub fn earlier_by(self, items: u64) -> Self {
+        Self(self.0 - items)
+    }
+}
+
 /// Where a write is, or will be.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Position {
