@@ -119,13 +119,15 @@ impl Run {
     /// With the disk working again, everything must come to an end.
     fn settle(&mut self) {
         let Err(error) = self.world.settle() else { return };
-        if self.failure_odds > 0 && error.to_string().contains("restart the server") {
+        // The journal may be the first to fail, waiting for the checkpoint that has this fault.
+        let fault = self.world.server().disk.fault();
+        if self.failure_odds > 0 && format!("{error} {fault:?}").contains("restart the server") {
             let crash = self.some_crash();
             self.world.restart(crash);
         } else {
             // Only entries that wait unapplied, or a failure, can keep a full disk from going on.
             let may_need_room = self.is_lazy || self.failure_odds > 0;
-            let is_full = self.world.server().disk.fault().is_some_and(|fault| fault.is_full);
+            let is_full = fault.is_some_and(|fault| fault.is_full);
             assert!(may_need_room && is_full, "stuck at {error}: {}", self.world.describe());
             self.capacity += 2 * MIB;
             self.world.folder.set_capacity(self.capacity);
