@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Position};
-use crate::keys::{self, Checked, Report};
+use crate::keys::{self, Checked, DefaultDomain, Report};
 use crate::syntax::{self, Map};
 use crate::{
     Cipher, DEFAULT_SYSTEM_ACCOUNT, Encryption, JetStreamOptions, MonitorOptions, Options, Secret, User,
@@ -20,6 +20,7 @@ pub(crate) enum Setting {
     NoAuthUser,
     Payload,
     PreviousKey,
+    StreamThreads,
     SystemAccount,
 }
 
@@ -45,6 +46,7 @@ pub struct Draft {
     pub(crate) key: Option<Secret>,
     pub(crate) previous_key: Option<Secret>,
     pub(crate) cipher: Cipher,
+    pub(crate) default_domains: Vec<DefaultDomain>,
     pub(crate) user_names: Vec<(String, Position)>,
     positions: HashMap<Setting, Position>,
 }
@@ -78,7 +80,7 @@ impl Draft {
     }
 
     /// Checks the settings against each other, and gives the options.
-    pub fn finish(self) -> Result<Options, Diagnostics> {
+    pub fn finish(mut self) -> Result<Options, Diagnostics> {
         let report = Report::default();
         report.record(self.check_identity());
         report.record(self.check_limits());
@@ -86,6 +88,8 @@ impl Draft {
         report.record(self.check_users());
         report.record(self.check_system_account());
         report.record(self.check_encryption());
+        report.record(self.check_stream_threads());
+        self.default_domains.drain(..).for_each(|domain| report.record(domain.apply(&mut self.options)));
         let errors = report.errors.into_inner();
         if !errors.is_empty() {
             return Err(errors);
@@ -183,6 +187,16 @@ impl Draft {
             let message =
                 "prev_key without a key would encrypt nothing: add the new key, or rename it to key";
             return self.refuse(Setting::PreviousKey, message);
+        }
+        Ok(())
+    }
+
+    fn check_stream_threads(&self) -> Checked<()> {
+        let most = self.jetstream.most_stream_threads();
+        if self.jetstream.stream_threads.is_some_and(|threads| threads > most) {
+            let message =
+                format!("max_concurrent_io leaves room for {most} stream_threads: raise it, or use fewer");
+            return self.refuse(Setting::StreamThreads, message);
         }
         Ok(())
     }

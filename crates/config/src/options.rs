@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Mapping;
+use crate::{FeatureFlags, Mapping};
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
@@ -85,8 +85,8 @@ pub struct Options {
 
     /// JetStream's settings, if it is on.
     pub jetstream: Option<JetStreamOptions>,
-    /// The feature flag that puts the domain and the account's hash in ack and flow control subjects.
-    pub js_ack_fc_v2: bool,
+    /// The `feature_flags` block.
+    pub feature_flags: FeatureFlags,
     /// Names in `feature_flags` that nats-server does not know either. They have no effect.
     pub unknown_feature_flags: Vec<String>,
 
@@ -130,7 +130,7 @@ impl Default for Options {
             no_system_account: false,
             mappings: Vec::new(),
             jetstream: None,
-            js_ack_fc_v2: false,
+            feature_flags: FeatureFlags::default(),
             unknown_feature_flags: Vec::new(),
             config_file: None,
             config_digest: String::new(),
@@ -282,6 +282,17 @@ pub struct Account {
     pub jetstream: Option<AccountJetStreamLimits>,
     /// Its subject mappings. Sources are unique.
     pub mappings: Vec<Mapping>,
+    /// How it traces the path of messages that have a sampled `traceparent`, if it does.
+    pub msg_trace: Option<MsgTrace>,
+}
+
+/// An account's `msg_trace`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MsgTrace {
+    /// The subject that traces go to. It has no wildcards.
+    pub destination: String,
+    /// The share of those messages that is traced, from 1 to 100 percent.
+    pub sampling: u8,
 }
 
 /// An account's `limits` block. `None` is unlimited.
@@ -347,6 +358,16 @@ pub struct JetStreamOptions {
     pub max_cache: u64,
     /// Threads that run streams, 1 to 64; chosen from the cores when `None`. Gannet's own key.
     pub stream_threads: Option<usize>,
+    /// The most operations of the store on its disk at once; at least 4.
+    pub max_concurrent_io: usize,
+}
+
+impl JetStreamOptions {
+    /// The threads that `max_concurrent_io` leaves for streams. A thread does one operation at a time,
+    /// and the journal, the checkpoints and the catalog have one each.
+    pub fn most_stream_threads(&self) -> usize {
+        self.max_concurrent_io - 3
+    }
 }
 
 impl Default for JetStreamOptions {
@@ -366,6 +387,7 @@ impl Default for JetStreamOptions {
             limits: JetStreamLimits::default(),
             max_cache: 64 * MIB,
             stream_threads: None,
+            max_concurrent_io: 4096,
         }
     }
 }

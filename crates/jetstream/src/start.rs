@@ -95,7 +95,9 @@ impl JetStream {
             memory_storage: Quota::new(Some(max_memory)),
 
             catalog: Mailbox::new(),
-            workers: (0..jetstream.stream_threads.unwrap_or((cores / 2).clamp(1, 16)))
+            workers: (0..jetstream
+                .stream_threads
+                .unwrap_or((cores / 2).clamp(1, 16).min(jetstream.most_stream_threads())))
                 .map(|_| Mailbox::new())
                 .collect(),
             erasures: Default::default(),

@@ -137,7 +137,8 @@ impl Tenant {
                 max_payload: options.max_payload as u64,
                 max_pending: options.max_pending as u64,
                 account: account.name().to_owned(),
-                ack_scope: if options.js_ack_fc_v2 { ack_scope.clone() } else { String::new() },
+                ack_scope: if options.feature_flags.js_ack_fc_v2 { ack_scope.clone() } else { String::new() },
+                scopes_replies: options.feature_flags.js_api_reply_v2,
                 batches: batches.clone(),
             };
             Arc::new(Self {

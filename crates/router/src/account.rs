@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use gannet_config::{AccountLimits, Options};
+use gannet_config::{AccountLimits, MsgTrace, Options};
 use gannet_subject::{Reach, Trie, is_valid_filter};
 use parking_lot::RwLock;
 
@@ -23,6 +23,7 @@ pub struct Account {
     name: String,
     pub(crate) limits: AccountLimits,
     pub(crate) mappings: Option<Mappings>,
+    pub(crate) msg_trace: Option<MsgTrace>,
     pub(crate) is_system: bool,
     is_traced: bool,
     subscriptions: Arc<Subscriptions>,
@@ -74,6 +75,7 @@ impl Account {
             name: configured.name.clone(),
             limits: configured.limits,
             mappings: Mappings::new(&configured.mappings),
+            msg_trace: configured.msg_trace.clone(),
             is_system,
             is_traced,
             subscriptions,

@@ -136,6 +136,10 @@ pub(crate) enum Fault {
     InvalidFilter(Quoted),
     #[error("Invalid Publish Subject {0}: publish to tokens that are neither empty nor wildcards")]
     InvalidSubject(Quoted),
+    #[error(
+        "Destination {0} is not valid, won't be able to trace events; give Nats-Trace-Dest a subject without wildcards"
+    )]
+    InvalidTraceDestination(Quoted),
     #[error("Publish Violation - Subject {0} is reserved for servers; publish to another")]
     ReservedSubject(Quoted),
     #[error("Publish Violation - Reply {0} is reserved for servers; use an inbox as the reply subject")]
@@ -156,6 +160,10 @@ pub(crate) enum Fault {
 impl Fault {
     /// The `-ERR` line, if the client is sent one.
     pub fn wire_line(&self) -> Option<String> {
+        self.wire_text().map(|text| format!("-ERR '{text}'\r\n"))
+    }
+
+    pub fn wire_text(&self) -> Option<String> {
         let violation = "Permissions Violation for";
         let text = match self {
             Self::Unparsable(..) => "Unknown Protocol Operation",
@@ -184,9 +192,10 @@ impl Fault {
             | Self::MaxPending(_)
             | Self::WriteDeadline { .. }
             | Self::Reported(_)
+            | Self::InvalidTraceDestination(_)
             | Self::Accept(_) => return None,
         };
-        Some(format!("-ERR '{text}'\r\n"))
+        Some(text.to_owned())
     }
 
     pub fn is_slow_consumer(&self) -> bool {

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use gannet_schema::PathTrace;
 use gannet_wire::Message;
 
 use crate::Publisher;
@@ -20,6 +21,12 @@ pub trait Inbox: Send + Sync {
 
     /// A subscription that matches a watched subject may have come or gone.
     fn interest_changed(&self, tag: u64);
+
+    /// Whether the subscription with this tag takes its messages' path traces over, and reports them.
+    /// It then also gets dry runs, which it must not act on. See [`Batch::take_traces`].
+    fn continues_traces(&self, _tag: u64) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Registration {
@@ -53,11 +60,14 @@ pub struct Batch {
     records: Vec<u8>,
     len: usize,
     sender: Weak<Client>,
+    /// Each with the position of its message.
+    traces: Vec<(usize, Box<PathTrace>)>,
+    trace_bytes: usize,
 }
 
 impl Batch {
     pub(crate) fn with_capacity(bytes: usize, sender: Weak<Client>) -> Self {
-        Self { records: Vec::with_capacity(bytes), len: 0, sender }
+        Self { records: Vec::with_capacity(bytes), sender, ..Self::default() }
     }
 
     /// The id, address and profile of the client that sent it, if one did and is still connected.
@@ -92,6 +102,16 @@ impl Batch {
         self.len += 1;
     }
 
+    pub(crate) fn trace_last(&mut self, trace: Box<PathTrace>) {
+        self.trace_bytes += trace.bytes();
+        self.traces.push((self.len - 1, trace));
+    }
+
+    /// The path traces that came with messages, each with its message's position, in that order.
+    pub fn take_traces(&mut self) -> Vec<(usize, Box<PathTrace>)> {
+        std::mem::take(&mut self.traces)
+    }
+
     /// Each message with its tag.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (u64, Message<'_>)> {
@@ -118,8 +138,8 @@ impl Batch {
         self.len == 0
     }
 
-    /// The size of its buffer: every part of every message, and 24 bytes for each.
+    /// The size of its buffer: every part of every message, 24 bytes for each, and the traces it was given.
     pub fn bytes(&self) -> usize {
-        self.records.len()
+        self.records.len() + self.trace_bytes
     }
 }

@@ -13,6 +13,7 @@ mod inbox;
 mod mappings;
 mod matches;
 mod outbox;
+mod path_trace;
 mod publisher;
 mod router;
 mod shared;

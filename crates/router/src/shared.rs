@@ -92,4 +92,6 @@ pub(crate) struct Counters {
     pub slow_consumers: Counter,
     pub stale_connections: Counter,
     pub stalls: Counter,
+    /// Messages in which the server describes itself, which are numbered.
+    pub reports: Counter,
 }

@@ -20,6 +20,7 @@ mod fast_batch;
 mod info;
 mod json;
 mod metadata;
+mod path_trace;
 mod policy;
 mod pull;
 mod request;
@@ -42,6 +43,7 @@ pub use info::{
 };
 pub use json::{is_empty_request, parse, parse_or_default};
 pub use metadata::{API_LEVEL, COMPATIBLE_VERSION, Metadata, check_required_level};
+pub use path_trace::{PathTrace, TraceEvent, TraceStep, TracedConnection, TracedRequest};
 pub use policy::{
     AckPolicy, Compression, ConsumerAction, DeliverPolicy, Discard, PersistMode, PriorityPolicy,
     ReplayPolicy, Retention, Storage,

@@ -7,7 +7,7 @@ use super::{Block, Checked, Field, jetstream, mappings, set, set_some};
 use crate::diagnostic::Position;
 use crate::draft::{Draft, Setting};
 use crate::syntax::Value;
-use crate::{Account, AccountLimits, GLOBAL_ACCOUNT, User};
+use crate::{Account, AccountLimits, GLOBAL_ACCOUNT, MsgTrace, User};
 
 /// A longer time to log in is probably a bare `1m`, which is a million.
 const HIGH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -46,8 +46,18 @@ const ACCOUNT: Block<AccountDraft> = Block {
         ("limits", |a, f| LIMITS.read(&mut a.account.limits, f)),
         ("jetstream", |a, f| set(&mut a.account.jetstream, jetstream::account(f)?)),
         ("mappings maps", |a, f| mappings::read(&mut a.account.mappings, &a.account.name, f)),
+        ("msg_trace trace_dest", |a, f| set(&mut a.account.msg_trace, msg_trace(f)?)),
     ],
-    not_built: "nkey default_permissions exports imports msg_trace trace_dest",
+    not_built: "nkey default_permissions exports imports",
+};
+
+/// The destination and the sampling, as far as they are given.
+const MSG_TRACE: Block<(Option<String>, Option<u8>)> = Block {
+    keys: &[
+        ("dest", |t, f| set(&mut t.0, Some(trace_destination(f)?))),
+        ("sampling", |t, f| set(&mut t.1, Some(sampling(f)?))),
+    ],
+    not_built: "",
 };
 
 const LIMITS: Block<AccountLimits> = Block {
@@ -90,6 +100,33 @@ fn users(field: Field, names: &mut Vec<(String, Position)>) -> Checked<Vec<User>
         }
     }
     Ok(users)
+}
+
+/// A subject, or a block.
+fn msg_trace(field: Field) -> Checked<Option<MsgTrace>> {
+    let mut given = (None, None);
+    match field.value() {
+        Value::Map(_) => MSG_TRACE.read(&mut given, field)?,
+        Value::Text(_) => given.0 = Some(trace_destination(field)?),
+        _ => return Err(field.mismatch("a subject, or a block like { dest: SUBJECT, sampling: 50% }")),
+    }
+    if let (None, Some(_)) = given {
+        field.warn("Trace destination sampling ignored since no destination was set");
+    }
+    Ok(given.0.map(|destination| MsgTrace { destination, sampling: given.1.unwrap_or(100) }))
+}
+
+fn trace_destination(field: Field) -> Checked<String> {
+    let subject = field.text()?;
+    if !gannet_subject::is_valid_subject(subject.as_bytes()) {
+        return Err(field
+            .error(format!("Trace destination {subject:?} is not valid: give a subject without wildcards")));
+    }
+    Ok(subject.into())
+}
+
+fn sampling(field: Field) -> Checked<u8> {
+    field.percent().filter(|&percent| percent > 0).ok_or_else(|| field.must_be("from 1 to 100, such as 50%"))
 }
 
 /// A block of accounts, or an array of their names.

@@ -122,6 +122,16 @@ impl<'a> Field<'a> {
         if self.integer()? == 0 { Ok(None) } else { self.limit() }
     }
 
+    /// A whole number up to 100, with or without `%`.
+    pub fn percent(&self) -> Option<u8> {
+        let percent = match self.value() {
+            Value::Integer(number) => u8::try_from(*number).ok(),
+            Value::Text(text) => text.strip_suffix('%').unwrap_or(text).parse().ok(),
+            _ => None,
+        };
+        percent.filter(|percent| *percent <= 100)
+    }
+
     /// A JetStream size, which may be quoted and is then a power of 1024. `None` if negative.
     pub fn storage_size(&self) -> Checked<Option<u64>> {
         let Value::Text(text) = self.value() else { return self.limit() };

@@ -32,10 +32,14 @@ pub(super) const JETSTREAM: Block<Draft> = Block {
         ("max_cache", |d, f| {
             set(&mut d.jetstream.max_cache, f.storage_size()?.ok_or_else(|| f.must_be("0 or more bytes"))?)
         }),
-        ("stream_threads", |d, f| set(&mut d.jetstream.stream_threads, Some(f.within(1..=64)?))),
+        ("stream_threads", |d, f| {
+            d.mark(Setting::StreamThreads, f.at());
+            set(&mut d.jetstream.stream_threads, Some(f.within(1..=64)?))
+        }),
+        ("max_concurrent_io", |d, f| set(&mut d.jetstream.max_concurrent_io, f.within(4..=8192)?)),
     ],
     not_built: "tpm unique_tag extension_hint max_outstanding_catchup meta_compact meta_compact_size \
-        meta_compact_sync max_concurrent_io",
+        meta_compact_sync",
 };
 
 pub(super) const LIMITS: Block<JetStreamLimits> = Block {
@@ -141,7 +145,7 @@ fn cipher(field: Field) -> Checked<Cipher> {
     }
 }
 
-fn domain(field: Field) -> Checked<Option<String>> {
+pub(super) fn domain(field: Field) -> Checked<Option<String>> {
     if field.text()?.contains(|c: char| c.is_whitespace() || c.is_control() || ".*>".contains(c)) {
         return Err(field.must_be("a name without spaces, '.', '*' or '>'"));
     }

@@ -97,15 +97,9 @@ fn entry(item: Field, mapping: Field) -> Checked<Option<Entry>> {
 }
 
 fn weight(field: Field) -> Checked<u8> {
-    let weight = match field.value() {
-        Value::Integer(number) => u8::try_from(*number).ok(),
-        Value::Text(text) => text.strip_suffix('%').unwrap_or(text).parse().ok(),
-        _ => None,
-    };
-    let invalid = || {
+    field.percent().ok_or_else(|| {
         field.error("Invalid weight for mapping destination: give a whole number from 0 to 100, such as 50%")
-    };
-    weight.filter(|weight| *weight <= ALL).ok_or_else(invalid)
+    })
 }
 
 /// Replaces each `{{account-hash()}}` token.

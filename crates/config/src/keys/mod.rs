@@ -1,6 +1,7 @@
 //! The keys of each block, as tables that serve both reading and suggesting.
 
 mod accounts;
+mod default_domains;
 mod field;
 mod jetstream;
 mod mappings;
@@ -10,6 +11,7 @@ use crate::Draft;
 use crate::diagnostic::Diagnostic;
 use crate::excerpt::is_conventional_variable;
 use crate::syntax::Map;
+pub(crate) use default_domains::DefaultDomain;
 use field::Field;
 pub(crate) use field::{Checked, Report};
 

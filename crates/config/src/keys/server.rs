@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Block, Checked, Field, accounts, jetstream, mappings, set, set_some};
+use super::{Block, Checked, Field, accounts, default_domains, jetstream, mappings, set, set_some};
 use crate::draft::{Draft, Setting, port_number, split_host_port};
 use crate::syntax::Value;
 use crate::{GLOBAL_ACCOUNT, Options, WriteTimeout};
@@ -96,6 +96,7 @@ pub(super) const SERVER: Block<Draft> = Block {
         // JetStream
         ("feature_flags", feature_flags),
         ("jetstream", jetstream::server),
+        ("default_js_domain", default_domains::read),
         ("store_dir storedir", jetstream::store_dir),
         (
             "syslog proxy_protocol allow_non_tls ocsp ocsp_cache disable_sublist_cache no_sublist_cache",
@@ -106,7 +107,7 @@ pub(super) const SERVER: Block<Draft> = Block {
         remote_syslog prof_port prof_block_rate max_closed_clients connect_error_reports \
         reconnect_error_reports operator operators root roots root_operator root_operators trusted \
         trusted_keys resolver account_resolver accounts_resolver resolver_preload resolver_tls \
-        resolver_pinned_accounts default_sentinel default_js_domain proxies",
+        resolver_pinned_accounts default_sentinel proxies",
 };
 
 fn port(field: Field, number: i64) -> Checked<Option<u16>> {
@@ -154,12 +155,11 @@ fn metadata(draft: &mut Draft, field: Field) -> Checked<()> {
 fn feature_flags(draft: &mut Draft, field: Field) -> Checked<()> {
     for (key, entry) in field.map()?.in_order() {
         let flag = Field { key, node: &entry.node, ..field };
-        field.report.record(flag.bool().and_then(|is_on| match key.to_ascii_lowercase().as_str() {
-            "js_ack_fc_v2" => set(&mut draft.options.js_ack_fc_v2, is_on),
-            "js_api_reply_v2" | "js_raft_delete_range" | "js_snapshot_sources" => flag.only_off(),
-            _ => {
-                draft.options.unknown_feature_flags.push(key.into());
-                Ok(())
+        field.report.record(flag.bool().map(|is_on| {
+            let Options { feature_flags, unknown_feature_flags, .. } = &mut draft.options;
+            match feature_flags.named_mut().into_iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
+                Some((_, known)) => *known = is_on,
+                None => unknown_feature_flags.push(key.into()),
             }
         }));
     }

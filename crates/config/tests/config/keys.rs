@@ -98,6 +98,7 @@ fn jetstream_keys_reach_their_fields() {
         },
     };
     let expected = JetStreamOptions {
+        max_concurrent_io: 4096,
         store_dir: "/d".into(),
         max_memory_store: Some(0),
         max_file_store: Some(1 << 30),
@@ -148,13 +149,49 @@ fn encryption_keys_have_aliases_and_are_never_shown() {
 }
 
 #[test]
-fn feature_flags_may_be_unknown_or_off() {
-    let draft = Draft::from_text("feature_flags { js_ack_fc_v2: true, js_api_reply_v2: false, later: true }")
-        .unwrap();
+fn feature_flags_may_be_unknown() {
+    let flags = "js_ack_fc_v2: true, js_raft_delete_range: false, JS_snapshot_sources: true, later: true";
+    let draft = Draft::from_text(&format!("feature_flags {{ {flags} }}")).unwrap();
     assert!(draft.warnings.is_empty());
     let read = draft.finish().unwrap();
-    assert!(read.js_ack_fc_v2);
+    assert_eq!(read.feature_flags.named().map(|(_, is_on)| is_on), [true, false, false, true]);
     assert_eq!(read.unknown_feature_flags, ["later"]);
+}
+
+#[test]
+fn max_concurrent_io_bounds_the_threads_for_streams() {
+    let read = options("jetstream { max_concurrent_io: 5, stream_threads: 2 }");
+    assert_eq!(read.jetstream.unwrap().most_stream_threads(), 2);
+    assert_refused("jetstream { max_concurrent_io: 5, stream_threads: 3 }", "room for 2 stream_threads");
+    assert_refused("jetstream { max_concurrent_io: 3 }", "from 4 to 8192");
+}
+
+#[test]
+fn a_default_domain_is_for_an_account_without_jetstream() {
+    let with = |domains: &str| {
+        format!("default_js_domain {{ {domains} }}, accounts {{ A {{}}, J {{ jetstream: true }} }}")
+    };
+    let read = options(&with(r#"A: hub, J: "", "$G": hub"#));
+    let counts = [&read.accounts[0].mappings, &read.accounts[1].mappings, &read.mappings].map(Vec::len);
+    assert_eq!(counts, [9, 0, 9]);
+    assert_refused(&with("J: hub"), "account name \"J\" with enabled JetStream");
+    assert_refused(&with("B: hub"), "non existing account \"B\"");
+    assert_refused(&with("\"$SYS\": hub"), "can not be in default_js_domain");
+    assert_refused(&with("A: \"a.b\""), "a name without spaces");
+}
+
+#[test]
+fn msg_trace_is_a_subject_or_a_block() {
+    let with = |setting: &str| format!("accounts {{ A {{ {setting} }} }}");
+    let read = |setting| {
+        options(&with(setting)).accounts.remove(0).msg_trace.map(|trace| (trace.destination, trace.sampling))
+    };
+    assert_eq!(read("trace_dest: a.b"), Some(("a.b".into(), 100)));
+    assert_eq!(read("msg_trace { dest: a, sampling: \"5%\" }"), Some(("a".into(), 5)));
+    assert_refused(&with("msg_trace: \"a.*\""), "Trace destination \"a.*\" is not valid");
+    assert_refused(&with("msg_trace { dest: a, sampling: 0 }"), "from 1 to 100");
+    let draft = Draft::from_text(&with("msg_trace { sampling: 5 }")).unwrap();
+    assert!(draft.warnings.to_string().contains("sampling ignored"));
 }
 
 #[test]
@@ -194,6 +231,7 @@ fn accounts_and_users_reach_their_fields() {
     };
     let limits = AccountLimits { max_connections: Some(0), max_subscriptions: None, max_payload: Some(3) };
     let a = Account {
+        msg_trace: None,
         name: "A".into(),
         users: vec![user("a", "")],
         limits,
@@ -252,7 +290,6 @@ fn what_is_not_built_is_refused_by_name() {
         ("cluster { port: 1 }", "1:1: \"cluster\""),
         ("syslog: true", "1:1: \"syslog\""),
         ("jetstream { tpm { pcr: 22 } }", "1:13: \"tpm\""),
-        ("feature_flags { js_snapshot_sources: true }", "1:17: \"js_snapshot_sources\""),
         ("accounts { A { exports: [] } }", "1:16: \"exports\""),
         ("authorization { users: [{ nkey: U }] }", "1:27: \"nkey\""),
         ("authorization { permissions: {}, users: [{ user: $permissions }] }", "1:17: \"permissions\""),

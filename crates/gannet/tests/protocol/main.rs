@@ -9,6 +9,7 @@ mod liveness;
 mod logging;
 mod login;
 mod mappings;
+mod path_traces;
 
 use gannet_testkit::{Builder, RawClient, Server, is_overridden};
 

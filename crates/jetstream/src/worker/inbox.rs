@@ -146,6 +146,10 @@ impl Inbox for Door {
         queued.0 + taken.0 > most.0 / 4 || queued.1 + taken.1 > CONGESTED_BYTES.min(most.1 / 4)
     }
 
+    fn continues_traces(&self, tag: u64) -> bool {
+        Tag(tag).purpose() == Purpose::Publish
+    }
+
     fn interest_changed(&self, tag: u64) {
         self.mailbox.post(Mail::Interest(tag));
     }

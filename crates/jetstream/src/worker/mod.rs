@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use gannet_reason::{Code, Refusal};
 use gannet_replica::Replica;
 use gannet_router::{Batch, Message};
-use gannet_schema::{MILLISECOND, SECOND, Storage};
+use gannet_schema::{MILLISECOND, PathTrace, SECOND, Storage};
 use gannet_store::{FileChanges, GroupId, MessageLog};
 use gannet_stream::{Call, Request, Stream, Timers};
 
@@ -202,9 +202,9 @@ impl Worker {
 
     fn handle(&mut self, mail: Mail) {
         match mail {
-            Mail::Batch(batch) => {
+            Mail::Batch(mut batch) => {
                 if matches!(self.phase, Phase::Serving) {
-                    self.handle_batch(&batch);
+                    self.handle_batch(&mut batch);
                 }
                 self.door.queued.correct(load_of(&batch), (0, 0));
             }
@@ -258,8 +258,35 @@ impl Worker {
         }
     }
 
-    fn handle_batch(&mut self, batch: &Batch) {
-        let mut messages = batch.iter().peekable();
+    fn handle_batch(&mut self, batch: &mut Batch) {
+        let traces = batch.take_traces();
+        let (mut messages, mut taken) = (batch.iter(), 0);
+        for (position, trace) in traces {
+            self.handle_messages(messages.by_ref().take(position - taken));
+            let (tag, message) = messages.next().expect("a trace has its message");
+            self.handle_traced(Tag(tag), message, trace);
+            taken = position + 1;
+        }
+        self.handle_messages(messages);
+    }
+
+    fn handle_traced(&mut self, tag: Tag, message: Message<'_>, trace: Box<PathTrace>) {
+        let route = self.desk.routes.get(&tag.route());
+        match route.and_then(|route| Self::touch(&mut self.groups, &mut self.touched, route.group)) {
+            Some(group) => {
+                group.lead(&mut self.desk, |leader, stream, out| {
+                    leader.handle_traced_publish(stream, out, message, trace)
+                });
+            }
+            None => {
+                self.desk.publisher.report_trace(&self.desk.context.tenants[tag.tenant()].account, &trace);
+                self.turn_away(tag, message);
+            }
+        }
+    }
+
+    fn handle_messages<'a>(&mut self, messages: impl Iterator<Item = (u64, Message<'a>)>) {
+        let mut messages = messages.peekable();
         while let Some(&(tag, _)) = messages.peek() {
             let run =
                 std::iter::from_fn(|| messages.next_if(|&(next, _)| next == tag)).map(|(_, message)| message);

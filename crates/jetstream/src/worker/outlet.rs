@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 use gannet_reason::Refusal;
 use gannet_router::{Delivery, InboxHandle, InterestWatch, InternalSubscription, Message, Publisher};
-use gannet_schema::{ConsumerConfig, Event, PersistMode, Reply, Storage, StreamConfig};
+use gannet_schema::{ConsumerConfig, Event, PathTrace, PersistMode, Reply, Storage, StreamConfig};
 use gannet_store::GroupId;
 use gannet_stream::{ConsumerId, LinkId, Listener, Outlet, disk_refusal};
 
@@ -165,6 +165,10 @@ impl Outlet for StreamOutlet<'_> {
 
     fn announce(&mut self, event: Event<'_>) {
         self.lines.tenant.announce(&mut self.desk.publisher, event, self.desk.now);
+    }
+
+    fn report_trace(&mut self, trace: &PathTrace) {
+        self.desk.publisher.report_trace(&self.lines.tenant.account, trace);
     }
 
     fn answer(&mut self, to: &[u8], kind: Reply, answer: Result<Vec<u8>, Refusal>) {

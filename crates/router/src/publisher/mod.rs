@@ -1,5 +1,7 @@
 //! Matches messages, stages them for their receivers, and sends them in one go.
 
+mod traced;
+
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;

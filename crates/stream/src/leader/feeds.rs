@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::acks::Acked;
 use super::flight::{Behind, Receipt};
 use super::publish::{Origin, Verdict};
-use super::{Held, Kept, Leader, Listener, Outlet};
+use super::{Held, Kept, Leader, Listener, Outlet, Settings};
 use crate::headers::{Block, Directives, Provenance, source_key};
 use crate::state::FeedStatus;
 use crate::{Stream, generated_name};
@@ -42,6 +42,8 @@ pub(super) struct Feed {
     is_mirror: bool,
     /// The name of its consumer on the origin.
     consumer: String,
+    /// How the reply subjects of its requests start.
+    reply_prefix: String,
     transforms: Vec<Transform>,
     /// The origin's last sequence that has been taken, and which stream of that name it was.
     position: u64,
@@ -52,10 +54,11 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    fn new(stream: &Stream, source: &StreamSource, domain: &str) -> Self {
+    fn new(stream: &Stream, source: &StreamSource, settings: &Settings) -> Self {
         let (config, key) = (stream.config(), source_key(source));
         let is_mirror = config.mirror.is_some();
-        let mut id = short_hash([&config.name, &stream.definition.account, domain].join(" ").trim_end());
+        let account = &stream.definition.account;
+        let mut id = short_hash(format!("{} {account} {}", config.name, settings.domain).trim_end());
         if !is_mirror {
             let has_twin = config.sources.iter().filter(|other| other.name == source.name).count() > 1;
             id = short_hash(&if has_twin { format!("{id} {key}") } else { id });
@@ -65,8 +68,16 @@ impl Feed {
             true => (stream.log.last_seq(), String::new()),
             false => stream.sourced.get(&key).cloned().unwrap_or_default(),
         };
+        let consumer = source.consumer.as_ref().map_or(own_consumer, |consumer| consumer.name.clone());
+        let mut reply_prefix = "$JSC.R".to_owned();
+        if settings.scopes_replies {
+            let domain = source.external.as_ref().and_then(|external| external.api.split('.').nth(1));
+            let domain = domain.filter(|domain| !domain.is_empty()).unwrap_or("_");
+            reply_prefix += &format!(".{domain}.{}.{}.{consumer}", short_hash(account), source.name);
+        }
         Self {
-            consumer: source.consumer.as_ref().map_or(own_consumer, |consumer| consumer.name.clone()),
+            consumer,
+            reply_prefix,
             transforms: source
                 .subject_transforms
                 .iter()
@@ -130,7 +141,7 @@ impl Feed {
             if self.is_mirror { "M" } else { "S" }
         );
         let (reply, deliver) = (
-            format!("$JSC.R.{inbox}"),
+            format!("{}.{inbox}", self.reply_prefix),
             self.source.consumer.as_ref().map_or(&own_subject, |given| &given.deliver_subject),
         );
         out.open_link(id, [&reply, deliver]);
@@ -230,7 +241,7 @@ impl Leader {
             let kept =
                 old.iter().position(|(feed, _)| feed.source == *source).map(|place| old.swap_remove(place));
             let (feed, status) = kept.unwrap_or_else(|| {
-                let feed = Feed::new(stream, source, &self.settings.domain);
+                let feed = Feed::new(stream, source, &self.settings);
                 let status = FeedStatus { seq: feed.position, ..FeedStatus::default() };
                 (feed, status)
             });

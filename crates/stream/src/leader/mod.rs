@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use gannet_reason::{Code, Refusal, Throttle};
-use gannet_schema::{Event, MILLISECOND, PublishAck, SECOND};
+use gannet_schema::{Event, MILLISECOND, PathTrace, PublishAck, SECOND};
 use gannet_wire::Message;
 
 use crate::Timers;
@@ -32,7 +32,7 @@ pub use feeds::LinkId;
 pub use flight::Proposal;
 use flight::{Behind, Flight, Receipt};
 pub use outlet::{BatchSettings, Listener, Outlet, Settings};
-use publish::{Ahead, AtomicBatches, FastBatches, Timed, Transforms};
+use publish::{Ahead, AtomicBatches, FastBatches, Timed, Transforms, Verdict};
 pub use publish::{BatchSlots, disk_refusal};
 pub use restore::Piece;
 use sender::Sender;
@@ -71,6 +71,7 @@ impl Kept {
 /// A change that waits for its turn.
 enum Held {
     Publish(Kept),
+    Traced(Kept, Box<PathTrace>),
     Link(LinkId, Kept),
     Request(Request),
 }
@@ -79,6 +80,7 @@ impl Held {
     fn len(&self) -> u64 {
         match self {
             Self::Publish(kept) | Self::Link(_, kept) => kept.len(),
+            Self::Traced(kept, trace) => kept.len() + trace.bytes() as u64,
             Self::Request(_) => 0,
         }
     }
@@ -343,6 +345,8 @@ impl Leader {
             let len = held.len();
             let undecided = match held {
                 Held::Publish(ref kept) => (!self.try_publish(stream, out, kept.message())).then_some(held),
+                Held::Traced(kept, mut trace) => (!self.try_traced(stream, out, kept.message(), &mut trace))
+                    .then_some(Held::Traced(kept, trace)),
                 Held::Link(id, ref kept) => (!self.try_link(stream, out, id, kept.message())).then_some(held),
                 Held::Request(request) => self.try_change(stream, out, request).map(Held::Request),
             };
@@ -445,6 +449,13 @@ impl Leader {
                 Held::Publish(kept) => {
                     self.send_receipt(out, kept.message().reply, &Receipt::Refused(refusal.clone()))
                 }
+                Held::Traced(kept, mut trace) => self.end_trace(
+                    stream,
+                    out,
+                    kept.message(),
+                    &mut trace,
+                    Some(Verdict::NoRoom(refusal.clone())),
+                ),
                 Held::Link(..) => {}
                 Held::Request(request) => waiters.push(Waiter::Request(request)),
             }

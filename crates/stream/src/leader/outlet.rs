@@ -3,7 +3,7 @@
 use std::io;
 
 use gannet_reason::Refusal;
-use gannet_schema::{ConsumerConfig, ConsumerContext, Event, Reply, StreamConfig};
+use gannet_schema::{ConsumerConfig, ConsumerContext, Event, PathTrace, Reply, StreamConfig};
 use gannet_wire::Message;
 
 use crate::{BatchSlots, ConsumerId, LinkId};
@@ -28,6 +28,7 @@ pub trait Outlet {
     /// Whether a client has subscribed to exactly this subject, in this queue group or in none.
     fn is_bound(&mut self, subject: &[u8], group: &[u8]) -> bool;
     fn announce(&mut self, event: Event<'_>);
+    fn report_trace(&mut self, trace: &PathTrace);
     /// Answers an API request, with the reply's JSON or a refusal.
     fn answer(&mut self, to: &[u8], kind: Reply, answer: Result<Vec<u8>, Refusal>);
     fn answer_with_headers(&mut self, to: &[u8], headers: &[u8], answer: &[u8]);
@@ -83,6 +84,8 @@ pub struct Settings {
     pub account: String,
     /// What stands before the stream's name in the subjects of acks: nothing, or domain and account.
     pub ack_scope: String,
+    /// The reply subjects of a mirror's or a source's requests name what they are about.
+    pub scopes_replies: bool,
     pub batches: BatchSettings,
 }
 

@@ -1,5 +1,7 @@
 //! What each operation of a client does. Nothing here waits or touches the socket.
 
+mod traced;
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -7,7 +9,7 @@ use std::sync::atomic::Ordering;
 use gannet_auth::{Credentials, Denial, Identity, SlowCheck, Verdict};
 use gannet_subject::{is_valid_filter, is_valid_subject, tokens};
 use gannet_wire::{
-    Connect, Info, Limits, Modes, Op, ParseError, Parsed, Publish, parse, parse_usual_publish,
+    Connect, Info, Limits, Message, Modes, Op, ParseError, Parsed, Publish, parse, parse_usual_publish,
 };
 use tokio::time::Instant;
 
@@ -20,7 +22,7 @@ use crate::outbox::Epoch;
 use crate::publisher::{Delivery, Laggards, Origin, Publisher};
 use crate::shared::{Shared, Tally};
 use crate::subscription::{Subscription, Target};
-use crate::trace;
+use crate::{path_trace, trace};
 
 /// Only servers may ask for an answer on subjects that start like this.
 const RESERVED_REPLIES: [&[u8]; 4] = [b"_R_.", b"$JS.", b"_GR_.", b"$GR."];
@@ -128,7 +130,9 @@ impl Session {
             if self.account.is_none() && !first.eq_ignore_ascii_case(&b'C') {
                 self.log_in_as_guest()?;
             }
-            match parse(input, &self.limits).map_err(|error| self.explain(error, input))? {
+            let parsed = parse(input, &self.limits)
+                .inspect_err(|error| self.trace_unparsed(error, input, pass.publisher));
+            match parsed.map_err(|error| self.explain(error, input))? {
                 Parsed::Incomplete(length) => return Ok(Stop::NeedsInput(length)),
                 Parsed::Frame(op, length) => {
                     *input = &input[length..];
@@ -147,6 +151,7 @@ impl Session {
         let mut rest = *input;
         while !pass.publisher.is_full()
             && let Some((publish, length)) = parse_usual_publish(rest, &self.limits)
+            && !path_trace::may_be_wished(account, publish.message.headers)
         {
             if HAS_MAPPINGS {
                 self.map_and_publish(account, &publish, pass);
@@ -171,6 +176,11 @@ impl Session {
         match (*op, &self.account) {
             (Op::Connect(json), _) => return self.connect(json, pass.publisher),
             (_, None) => return Err(Fault::NotLoggedIn),
+            (Op::Publish(publish), Some(account))
+                if path_trace::may_be_wished(account, publish.message.headers) =>
+            {
+                self.trace_and_publish(account, &publish, pass);
+            }
             (Op::Publish(publish), Some(account)) => self.map_and_publish(account, &publish, pass),
             (Op::Subscribe { filter, queue, sid }, Some(account)) => {
                 pass.publisher.remove_spent();
@@ -196,16 +206,18 @@ impl Session {
         let as_sent = publish.message.subject;
         let mut buffer = std::mem::take(&mut pass.publisher.mapped_subject);
         let mut publish = *publish;
-        if let Some(mapped) =
-            account.mappings.as_ref().and_then(|mappings| mappings.apply(as_sent, &mut buffer))
-        {
-            publish.message.subject = mapped;
-            if account.is_traced() {
-                trace::mapped(self.client.peer, as_sent, mapped);
-            }
-        }
+        publish.message.subject = self.map(account, as_sent, &mut buffer).unwrap_or(as_sent);
         self.publish(account, as_sent, &publish, pass);
         pass.publisher.mapped_subject = buffer;
+    }
+
+    #[inline]
+    fn map<'a>(&self, account: &Account, subject: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        let mapped = account.mappings.as_ref()?.apply(subject, buffer)?;
+        if account.is_traced() {
+            trace::mapped(self.client.peer, subject, mapped);
+        }
+        Some(mapped)
     }
 
     /// `as_sent` is the subject before any mapping. Only the pedantic check looks at it.
@@ -225,13 +237,25 @@ impl Session {
             }
             self.acknowledge(pass.publisher);
         }
-        let origin =
-            if self.modes.echo { Origin::Client(&self.client) } else { Origin::WithoutEcho(&self.client) };
-        if pass.publisher.relay(account, publish, origin) == Delivery::Nobody
-            && self.modes.no_responders
-            && !message.reply.is_empty()
-        {
-            pass.publisher.say_no_responders(account, &self.client, message);
+        let delivery = pass.publisher.relay(account, publish, self.origin());
+        self.answer_if_unheard(account, message, delivery, pass.publisher);
+    }
+
+    #[inline(always)]
+    fn origin(&self) -> Origin<'_> {
+        if self.modes.echo { Origin::Client(&self.client) } else { Origin::WithoutEcho(&self.client) }
+    }
+
+    #[inline(always)]
+    fn answer_if_unheard(
+        &self,
+        account: &Account,
+        message: &Message<'_>,
+        delivery: Delivery,
+        out: &mut Publisher,
+    ) {
+        if delivery == Delivery::Nobody && self.modes.no_responders && !message.reply.is_empty() {
+            out.say_no_responders(account, &self.client, message);
         }
     }
 
@@ -248,11 +272,7 @@ impl Session {
             // As in nats-server, this is a warning: the message goes on to whatever matches it.
             self.refuse(&Fault::InvalidSubject(as_sent.into()), out);
         }
-        if RESERVED_SUBJECTS.iter().any(|prefix| subject.starts_with(prefix))
-            || (subject.starts_with(SYSTEM_SUBJECTS) && !account.is_system)
-        {
-            return Err(Fault::ReservedSubject(subject.into()));
-        }
+        check_not_reserved(account, subject)?;
         if RESERVED_REPLIES.iter().any(|prefix| reply.starts_with(prefix)) {
             return Err(Fault::ReservedReply(reply.into()));
         }
@@ -502,6 +522,15 @@ impl Drop for Session {
         self.client.outbox.close();
         self.shared().clients.remove(&self.client);
     }
+}
+
+fn check_not_reserved(account: &Account, subject: &[u8]) -> Result<(), Fault> {
+    if RESERVED_SUBJECTS.iter().any(|prefix| subject.starts_with(prefix))
+        || (subject.starts_with(SYSTEM_SUBJECTS) && !account.is_system)
+    {
+        return Err(Fault::ReservedSubject(subject.into()));
+    }
+    Ok(())
 }
 
 fn scope_of(account: &Account) -> Scope {

@@ -108,7 +108,7 @@ impl Leader {
         directives: &Directives<'_>,
         origin: Origin,
     ) -> Result<(), Verdict> {
-        if !matches!(origin, Origin::Client | Origin::Batch) {
+        if !matches!(origin, Origin::Client | Origin::DryRun | Origin::Batch) {
             return self.check_ids(stream, out, directives);
         }
         counter::check_increment(stream.config(), message, directives)?;

@@ -8,6 +8,7 @@ mod checks;
 mod counter;
 mod fast;
 mod timed;
+mod traced;
 
 use std::io;
 
@@ -39,6 +40,8 @@ const STATE_FOR_HEADERS: usize = 48;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Origin {
     Client,
+    /// A client that only wants to know what would happen.
+    DryRun,
     /// A client, in an atomic batch. Only the batch's earlier messages are in flight.
     Batch,
     Source,
@@ -112,6 +115,15 @@ impl Transforms {
                 .and_then(|given| Transform::new(&given.src, &given.dest).ok()),
         }
     }
+
+    /// The subject under which a message is stored.
+    fn incoming<'a>(&self, subject: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        if self.incoming.as_ref().is_some_and(|transform| transform.apply(subject, buffer)) {
+            buffer
+        } else {
+            subject
+        }
+    }
 }
 
 impl Leader {
@@ -135,8 +147,22 @@ impl Leader {
         out: &mut impl Outlet,
         message: Message<'_>,
     ) -> bool {
+        match self.take_publish(stream, out, message) {
+            Ok(()) => {}
+            Err(Verdict::Wait) => return false,
+            Err(verdict) => self.refuse(stream, out, message.reply, verdict),
+        }
+        true
+    }
+
+    fn take_publish(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        message: Message<'_>,
+    ) -> Result<(), Verdict> {
         let directives = Directives::read(message.headers);
-        let outcome = match FastBatch::parse(message.reply) {
+        match FastBatch::parse(message.reply) {
             Ok(Some(batch)) => self.take_fast(stream, out, message, batch),
             Ok(None) if !directives.batch_id.is_empty() => {
                 self.take_atomic(stream, out, message, &directives)
@@ -150,13 +176,7 @@ impl Leader {
                 },
             ),
             Err(refusal) => Err(refusal.into()),
-        };
-        match outcome {
-            Ok(()) => {}
-            Err(Verdict::Wait) => return false,
-            Err(verdict) => self.refuse(stream, out, message.reply, verdict),
         }
-        true
     }
 
     /// Answers a publisher, once what is in flight is on disk.
@@ -201,11 +221,11 @@ impl Leader {
         }
         let (mut transformed, mut headers, mut counted) = (Vec::new(), Vec::new(), None);
         let keeps_subject = matches!(origin, Origin::Marker | Origin::Copy { .. });
-        let is_transformed =
-            self.transforms.incoming.as_ref().is_some_and(|transform| {
-                !keeps_subject && transform.apply(message.subject, &mut transformed)
-            });
-        let subject = if is_transformed { &transformed } else { message.subject };
+        let subject = if keeps_subject {
+            message.subject
+        } else {
+            self.transforms.incoming(message.subject, &mut transformed)
+        };
         let mut message = Message { subject, ..message };
         checks::check_size(stream.config(), message)?;
         if !message.headers.is_empty() && !keeps_subject {
@@ -219,6 +239,9 @@ impl Leader {
             (message.headers, message.payload) = (&counted.headers, &counted.payload);
         }
         checks::check_size(stream.config(), message)?;
+        if origin == Origin::DryRun {
+            return Ok(Accepted { seq: 0, value: None });
+        }
         if stream.config().discard == Discard::New && origin != Origin::Marker {
             self.check_discard_new(stream, message, directives, origin)?;
         }

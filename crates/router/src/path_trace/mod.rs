@@ -1,0 +1,110 @@
+//! Path tracing (ADR-41): a message's headers ask for a report of what the server did with it.
+//!
+//! This module reads that wish and writes the report. The steps between are in the `traced` modules of
+//! the session and the publisher, so that other messages pay only for [`may_be_wished`].
+
+mod report;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use gannet_schema::{PathTrace, TracedConnection, TracedRequest};
+use gannet_wire::headers;
+use memchr::memmem::Finder;
+
+use crate::account::Account;
+use crate::client::Client;
+pub(crate) use report::Report;
+
+const DESTINATION: &str = "Nats-Trace-Dest";
+/// As a destination, it keeps every later server from tracing the message.
+const DISABLED: &str = "trace disabled";
+
+/// What a message's headers ask for.
+pub(crate) enum Wish {
+    Nothing,
+    /// It is not traced here, and must not be elsewhere.
+    Declined,
+    Trace(Box<PathTrace>),
+}
+
+/// False for nearly every block for which [`Wish::read`] would give nothing.
+#[inline]
+pub(crate) fn may_be_wished(account: &Account, block: &[u8]) -> bool {
+    !block.is_empty() && has_tracing_header(account, block)
+}
+
+#[inline(never)]
+fn has_tracing_header(account: &Account, block: &[u8]) -> bool {
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(DESTINATION));
+    FINDER.find(block).is_some() || (account.msg_trace.is_some() && has_sampled_parent(block))
+}
+
+/// Whether a W3C `traceparent` has its `sampled` flag set.
+fn has_sampled_parent(block: &[u8]) -> bool {
+    let is_sampled = |value: &[u8]| {
+        let mut fields = value.split(|&byte| byte == b'-').skip(3);
+        let flags = fields.next().filter(|flags| flags.len() == 2 && fields.next().is_none());
+        flags.and_then(|flags| u8::from_str_radix(&text(flags), 16).ok()).is_some_and(|flags| flags & 1 == 1)
+    };
+    headers::iter(block).any(|(name, value)| name.eq_ignore_ascii_case(b"traceparent") && is_sampled(value))
+}
+
+impl Wish {
+    /// `size` is that of the whole message.
+    pub fn read(account: &Account, block: &[u8], size: usize) -> Self {
+        let given = || headers::iter(block).filter(|(name, value)| !name.is_empty() && !value.is_empty());
+        let first = |name: &str| given().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value);
+        let (destination, is_dry_run) = match (first(DESTINATION), &account.msg_trace) {
+            _ if !block.starts_with(b"NATS/1.0\r\n") => return Self::Nothing,
+            (Some(destination), _) if destination == DISABLED.as_bytes() => return Self::Nothing,
+            (Some(destination), _) => {
+                let is_on = |value: &[u8]| matches!(&*value.to_ascii_lowercase(), b"1" | b"true" | b"on");
+                (destination, first("Nats-Trace-Only").is_some_and(is_on))
+            }
+            (None, Some(default)) if has_sampled_parent(block) => {
+                if fastrand::u8(..100) >= default.sampling {
+                    return Self::Declined;
+                }
+                (default.destination.as_bytes(), false)
+            }
+            (None, _) => return Self::Nothing,
+        };
+        let mut header = BTreeMap::<_, Vec<_>>::new();
+        given().for_each(|(name, value)| header.entry(text(name)).or_default().push(text(value)));
+        Self::Trace(Box::new(PathTrace {
+            destination: destination.to_vec(),
+            accepted_encodings: first("Accept-Encoding").unwrap_or_default().to_vec(),
+            is_dry_run,
+            request: TracedRequest { header, msgsize: size },
+            steps: Vec::new(),
+        }))
+    }
+}
+
+/// The block with tracing switched off, for a message that goes on where its trace does not.
+pub(crate) fn disabled(block: &[u8]) -> Vec<u8> {
+    let (name, line) = (format!("\r\n{DESTINATION}:"), format!("\r\n{DESTINATION}: {DISABLED}"));
+    let find = |within: &[u8], wanted: &[u8]| memchr::memmem::find(within, wanted);
+    let (before, after) = match find(block, name.as_bytes()) {
+        Some(start) => {
+            let rest = &block[start + name.len()..];
+            (&block[..start], &rest[find(rest, b"\r\n").unwrap_or(rest.len())..])
+        }
+        None => (block.trim_ascii_end(), &b"\r\n\r\n"[..]),
+    };
+    [before, line.as_bytes(), after].concat()
+}
+
+pub(crate) fn connection(client: &Client) -> TracedConnection {
+    TracedConnection { kind: 0, cid: client.peer.id, name: client.profile.lock().name.to_string() }
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub(crate) fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+}
