@@ -31,6 +31,7 @@ pub(crate) struct Directives<'a> {
     pub scheduler: &'a [u8],
     pub schedule_next: &'a [u8],
     pub source: &'a [u8],
+    request_info: &'a [u8],
 }
 
 impl<'a> Directives<'a> {
@@ -65,6 +66,7 @@ impl<'a> Directives<'a> {
                 b"Scheduler" => &mut found.scheduler,
                 b"Schedule-Next" => &mut found.schedule_next,
                 b"Stream-Source" => &mut found.source,
+                b"Request-Info" => &mut found.request_info,
                 _ => continue,
             };
             if field.is_empty() {
@@ -72,6 +74,17 @@ impl<'a> Directives<'a> {
             }
         }
         found
+    }
+
+    /// What a stream keeps of the block that these were read from. A status would make a delivery look
+    /// like the server's own word, and `Nats-Request-Info` describes a requester to one responder.
+    pub fn stored_part<'b>(&self, block: &'b [u8], buffer: &'b mut Vec<u8>) -> &'b [u8] {
+        let has_status = block.strip_prefix(b"NATS/1.0").is_some_and(|rest| !rest.starts_with(b"\r"));
+        if has_status || !self.request_info.is_empty() {
+            Block::without(block, &["Nats-Request-Info:"], buffer).finish_if_any()
+        } else {
+            block
+        }
     }
 
     pub fn time_zone(&self) -> Option<&'a [u8]> {

@@ -36,6 +36,7 @@ mod retention;
 mod schedules;
 mod settings;
 mod sources;
+mod stored_headers;
 mod stream_config;
 mod streams;
 mod support;

@@ -22,6 +22,9 @@ const FIRST_RETRY: i64 = 100 * MILLISECOND;
 const LONGEST_RETRY: i64 = 3 * SECOND;
 /// A mirror answers its origin's direct gets once it lacks fewer messages than this.
 const CAUGHT_UP: u64 = 10;
+/// Headers that start like this were meant for the origin alone.
+const NOT_MIRRORED: [&str; 2] = ["Nats-Expected-", "Nats-Batch-"];
+const NOT_SOURCED: [&str; 3] = ["Nats-Expected-", "Nats-Batch-", "Nats-Stream-Source:"];
 
 /// Names one connection of a feed to its origin. What comes for an earlier one is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,15 +97,22 @@ impl Feed {
         }
     }
 
-    /// The subject of a request about its consumer.
+    /// The subject of a request about the origin's consumers.
     fn api(&self, operation: &str) -> String {
         let prefix = self.source.external.as_ref().map_or("", |external| external.api.trim_end_matches('.'));
         format!(
-            "{}.CONSUMER.{operation}.{}.{}",
+            "{}.CONSUMER.{operation}.{}",
             if prefix.is_empty() { "$JS.API" } else { prefix },
-            self.source.name,
-            self.consumer
+            self.source.name
         )
+    }
+
+    /// Exports and permissions that were written for nats-server allow exactly these forms.
+    fn create_subject(&self) -> String {
+        match &self.source.mappings()[..] {
+            [(filter, _)] if *filter != ">" => format!("{}.{}.{filter}", self.api("CREATE"), self.consumer),
+            _ => self.api("CREATE"),
+        }
     }
 
     fn consumer_request(&self, deliver_subject: &str, stream: &Stream) -> Value {
@@ -146,8 +156,8 @@ impl Feed {
         );
         out.open_link(id, [&reply, deliver]);
         let (subject, body) = match self.source.consumer {
-            Some(_) => (self.api("RESET"), String::new()),
-            None => (self.api("CREATE"), self.consumer_request(deliver, stream).to_string()),
+            Some(_) => (format!("{}.{}", self.api("RESET"), self.consumer), String::new()),
+            None => (self.create_subject(), self.consumer_request(deliver, stream).to_string()),
         };
         let mut headers = Vec::new();
         let headers = Block::extending(b"", &mut headers)
@@ -186,7 +196,7 @@ impl Feed {
     pub fn close(mut self, out: &mut impl Outlet) {
         self.disconnect(out);
         if self.source.consumer.is_none() {
-            out.reply(self.api("DELETE").as_bytes(), b"", b"");
+            out.reply(format!("{}.{}", self.api("DELETE"), self.consumer).as_bytes(), b"", b"");
         }
     }
 
@@ -443,18 +453,13 @@ impl Leader {
             Origin::Source
         };
         if origin == Origin::Source {
-            copy.headers = Block::without(
-                message.headers,
-                &["Nats-Stream-Source:", "Nats-Expected-", "Nats-Batch-"],
-                &mut headers,
-            )
-            .with(
-                "Nats-Stream-Source",
-                &Provenance::write(&feed.key, delivery.seq, message.subject, &feed.identity),
-            )
-            .finish();
-        } else if Directives::read(message.headers).has_expectations() {
-            copy.headers = Block::without(message.headers, &["Nats-Expected-"], &mut headers).finish_if_any();
+            let provenance = Provenance::write(&feed.key, delivery.seq, message.subject, &feed.identity);
+            let block = Block::without(message.headers, &NOT_SOURCED, &mut headers);
+            copy.headers = block.with("Nats-Stream-Source", &provenance).finish();
+        } else if headers::iter(message.headers)
+            .any(|(name, _)| NOT_MIRRORED.iter().any(|prefix| name.starts_with(prefix.as_bytes())))
+        {
+            copy.headers = Block::without(message.headers, &NOT_MIRRORED, &mut headers).finish_if_any();
         }
         self.offer(stream, out, copy, &Directives::read(copy.headers), origin).map(drop)
     }

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
+use super::headers::borrowed;
 use super::{Agreed, CONSUMERS, FILTERS, Run, SUBJECTS, describe};
 use crate::support::*;
 use crate::{atomic, direct_batches};
 
-type Header = (&'static str, String);
+pub(super) type Header = (&'static str, String);
 
 impl Run {
     /// What an update cannot change.
@@ -35,8 +36,10 @@ impl Run {
     pub(super) fn use_feature(&mut self) -> Agreed {
         match self.rng.u8(..12) {
             0..5 => self.publish_with_feature(),
-            5..7 => self.atomic_batch(),
-            7 => self.fast_batch(),
+            choice @ 5..8 => {
+                let messages = self.messages();
+                if choice < 7 { self.atomic_batch(&messages) } else { self.fast_batch(&messages) }
+            }
             8..11 => self.get_batch(),
             _ => self.reset(),
         }
@@ -72,8 +75,7 @@ impl Run {
         self.store(subject, &borrowed(&headers), 0)
     }
 
-    fn atomic_batch(&mut self) -> Agreed {
-        let messages = self.messages();
+    pub(super) fn atomic_batch(&mut self, messages: &[(&str, Vec<Header>)]) -> Agreed {
         let headers: Vec<_> = messages.iter().map(|(_, headers)| borrowed(headers)).collect();
         let messages: Vec<_> =
             messages.iter().zip(&headers).map(|((subject, _), headers)| (*subject, &headers[..])).collect();
@@ -83,8 +85,7 @@ impl Run {
     }
 
     /// Gaps are allowed, so that each batch runs to its commit.
-    fn fast_batch(&mut self) -> Agreed {
-        let messages = self.messages();
+    pub(super) fn fast_batch(&mut self, messages: &[(&str, Vec<Header>)]) -> Agreed {
         let replies = self.both(format!("fast batch {messages:?}"), |js| {
             let inbox = js.new_inbox();
             js.subscribe(&format!("{inbox}.>"), &format!("{inbox}.fast"));
@@ -147,8 +148,4 @@ impl Run {
         })?;
         Ok(())
     }
-}
-
-fn borrowed(headers: &[Header]) -> Vec<(&str, &str)> {
-    headers.iter().map(|(name, value)| (*name, value.as_str())).collect()
 }

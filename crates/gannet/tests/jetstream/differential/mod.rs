@@ -4,6 +4,7 @@
 
 mod configs;
 mod features;
+mod headers;
 
 use std::time::{Duration, Instant};
 
@@ -34,6 +35,11 @@ fn random_uses_of_optional_features_get_the_same_answers() {
 #[test]
 fn random_configurations_get_the_same_answers() {
     compare(Run::configure);
+}
+
+#[test]
+fn random_faults_in_headers_get_the_same_answers_and_traces() {
+    compare(Run::break_rules);
 }
 
 fn compare(play: fn(&mut Run) -> Agreed) {

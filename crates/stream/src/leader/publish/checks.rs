@@ -17,6 +17,81 @@ const MAX_HEADERS: usize = u16::MAX as usize;
 /// The ids that one stream remembers, at about 45 bytes each.
 const MOST_IDS: usize = 200_000_000;
 
+/// What a message's headers must meet. The first rule that is broken names the refusal.
+#[derive(Clone, Copy)]
+enum Rule {
+    Increment,
+    HasIncrement,
+    StreamName,
+    /// A TTL needs a stream that allows them.
+    TtlAllowed,
+    /// So does one that cannot be read.
+    TtlHeaderAllowed,
+    TtlValid,
+    SubjectSequence,
+    LastSequence,
+    Schedule,
+    NoSource,
+    NewId,
+    LastId,
+    Rollup,
+}
+
+impl Rule {
+    /// nats-server has one order for a message on its own, and another for one in a batch.
+    fn order(origin: Origin) -> &'static [Self] {
+        use Rule::*;
+        match origin {
+            Origin::Client | Origin::DryRun => &[
+                Increment,
+                StreamName,
+                TtlAllowed,
+                SubjectSequence,
+                LastSequence,
+                Schedule,
+                NoSource,
+                NewId,
+                LastId,
+                Rollup,
+                HasIncrement,
+                TtlValid,
+            ],
+            Origin::Batch | Origin::FastBatch => &[
+                Increment,
+                StreamName,
+                TtlHeaderAllowed,
+                TtlValid,
+                NewId,
+                NoSource,
+                HasIncrement,
+                LastSequence,
+                SubjectSequence,
+                Schedule,
+                Rollup,
+                LastId,
+            ],
+            // It has been through the rest already, here or where it came from.
+            Origin::Source | Origin::Schedule => &[NewId],
+            Origin::Copy { .. } | Origin::Marker => &[],
+        }
+    }
+}
+
+fn require(is_met: bool, code: Code) -> Result<(), Verdict> {
+    if is_met { Ok(()) } else { Err(Refusal::new(code).into()) }
+}
+
+fn wrong_sequence(header: &str, expected: &[u8], of: &str, actual: u64) -> Verdict {
+    let cause = format!("{header} is {}, but the last sequence of {of} is {actual}", text(expected));
+    Refusal::new(Code::StreamWrongLastSequence).detail(actual).cause(cause).into()
+}
+
+fn overtaken() -> Verdict {
+    let refusal = Refusal::new(Code::StreamWrongLastSequenceConstant)
+        .cause("an earlier message of the batch changes the expected sequence");
+    refusal.fix("put the expectation on the first message that it concerns").into()
+}
+
 fn store_failed(text: &str) -> Refusal {
     Refusal::new(Code::StreamStoreFailed).detail(text)
 }
@@ -99,7 +174,6 @@ fn check_rollup(
 
 impl Leader {
     /// A header that asks for what the stream does not do is refused, as storing it would hide that.
-    /// A copied message has been through all this where it came from.
     pub(super) fn check_headers(
         &self,
         stream: &mut Stream,
@@ -108,92 +182,97 @@ impl Leader {
         directives: &Directives<'_>,
         origin: Origin,
     ) -> Result<(), Verdict> {
-        if !matches!(origin, Origin::Client | Origin::DryRun | Origin::Batch) {
-            return self.check_ids(stream, out, directives);
+        let (ttl, subject) = (Ttl::parse(directives.ttl), message.subject);
+        for rule in Rule::order(origin) {
+            let config = stream.config();
+            match rule {
+                Rule::Increment => counter::check_increment(config, message, directives)?,
+                Rule::HasIncrement => require(
+                    !config.allow_msg_counter || !directives.increment.is_empty(),
+                    Code::MessageIncrMissing,
+                )?,
+                Rule::StreamName => check_stream_name(config, directives.expected_stream)?,
+                Rule::TtlAllowed => {
+                    require(config.allow_msg_ttl || !matches!(ttl, Ok(Some(_))), Code::MessageTtlDisabled)?
+                }
+                Rule::TtlHeaderAllowed => {
+                    require(config.allow_msg_ttl || matches!(ttl, Ok(None)), Code::MessageTtlDisabled)?
+                }
+                Rule::TtlValid => ttl.as_ref().map(drop).map_err(Refusal::clone)?,
+                Rule::SubjectSequence => self.check_subject_sequence(stream, subject, directives, origin)?,
+                Rule::LastSequence => {
+                    self.check_last_sequence(stream, directives.expected_last_seq, origin)?
+                }
+                Rule::Schedule => timed::check_schedule(stream, subject, directives, out.now())?,
+                Rule::NoSource => require(directives.source.is_empty(), Code::MessageSourceHdrNotAllowed)?,
+                Rule::NewId => self.check_new_id(stream, out, directives)?,
+                Rule::LastId => self.check_last_id(stream, directives.expected_last_msg_id)?,
+                Rule::Rollup => check_rollup(
+                    config,
+                    directives,
+                    origin == Origin::Batch && self.would_roll_up_flight(subject, directives),
+                )?,
+            }
         }
-        counter::check_increment(stream.config(), message, directives)?;
-        check_stream_name(stream.config(), directives.expected_stream)?;
-        let (ttl, is_batched) =
-            (Ttl::parse(directives.ttl), origin == Origin::Batch || message.reply.ends_with(b".$FI"));
-        if !stream.config().allow_msg_ttl && ttl.as_ref().map_or(is_batched, Option::is_some) {
-            return Err(Refusal::new(Code::MessageTtlDisabled).into());
-        }
-        if origin == Origin::Batch && stream.config().allow_msg_counter && directives.increment.is_empty() {
-            return Err(Refusal::new(Code::MessageIncrMissing).into());
-        }
-        self.check_sequences(stream, message.subject, directives, origin)?;
-        timed::check_schedule(stream, message.subject, directives, out.now())?;
-        if !directives.source.is_empty() {
-            return Err(Refusal::new(Code::MessageSourceHdrNotAllowed).into());
-        }
-        self.check_ids(stream, out, directives)?;
-        // In a batch, a roll-up must not take away the batch's own messages.
-        let undoes_batch = origin == Origin::Batch
-            && match directives.rollup() {
-                Ok(Some(Rollup::Subject)) => self.ahead.last_of(message.subject).is_some(),
-                _ => self.ahead.count > 0,
-            };
-        check_rollup(stream.config(), directives, undoes_batch)?;
-        Ok(ttl.map(drop)?)
+        Ok(())
     }
 
-    fn check_sequences(
+    /// In a batch, a roll-up must not take away the batch's own messages.
+    fn would_roll_up_flight(&self, subject: &[u8], directives: &Directives<'_>) -> bool {
+        match directives.rollup() {
+            Ok(Some(Rollup::Subject)) => self.ahead.last_of(subject).is_some(),
+            _ => self.ahead.count > 0,
+        }
+    }
+
+    fn check_subject_sequence(
         &self,
         stream: &mut Stream,
         subject: &[u8],
         directives: &Directives<'_>,
         origin: Origin,
     ) -> Result<(), Verdict> {
-        let wrong = |header: &'static str, expected: &[u8], of: &str, actual: u64| {
-            let cause = format!("{header} is {}, but the last sequence of {of} is {actual}", text(expected));
-            Err(Refusal::new(Code::StreamWrongLastSequence).detail(actual).cause(cause).into())
-        };
-        let overtaken = || {
-            let refusal = Refusal::new(Code::StreamWrongLastSequenceConstant)
-                .cause("an earlier message of the batch changes the expected sequence");
-            Verdict::from(refusal.fix("put the expectation on the first message that it concerns"))
-        };
-        if !directives.expected_subject_seq.is_empty() {
-            let subject =
-                if directives.expected_subject.is_empty() { subject } else { directives.expected_subject };
-            let has_wildcards = gannet_subject::has_wildcards(subject);
-            match origin {
-                Origin::Batch if self.ahead.last_of(subject).is_some() => return Err(overtaken()),
-                Origin::Batch => {}
-                _ if (has_wildcards && self.ahead.count > 0) || self.ahead.last_of(subject).is_some() => {
-                    return Err(Verdict::Wait);
-                }
-                _ => {}
-            }
-            let last = match stream.log.subjects().find(subject) {
-                _ if has_wildcards => {
-                    stream.log.previous_matching(MAX_SEQ, &Filter::new([subject]))?.map(|last| last.seq)
-                }
-                Some(id) => stream.log.last_seq_of(id)?,
-                None => None,
-            };
-            if last.unwrap_or(0) != number(directives.expected_subject_seq) {
-                return wrong(
-                    "Nats-Expected-Last-Subject-Sequence",
-                    directives.expected_subject_seq,
-                    &text(subject),
-                    last.unwrap_or(0),
-                );
-            }
-        } else if !directives.expected_subject.is_empty() {
-            return Err(Refusal::new(Code::StreamExpectedLastSeqPerSubjectInvalid).into());
+        let Directives { expected_subject_seq: expected, expected_subject, .. } = *directives;
+        if expected.is_empty() {
+            return require(expected_subject.is_empty(), Code::StreamExpectedLastSeqPerSubjectInvalid);
         }
-        match directives.expected_last_seq {
-            b"" => Ok(()),
-            expected if number(expected) != self.last_seq(stream) => {
-                wrong("Nats-Expected-Last-Sequence", expected, "the stream", self.last_seq(stream))
+        let subject = if expected_subject.is_empty() { subject } else { expected_subject };
+        let has_wildcards = gannet_subject::has_wildcards(subject);
+        match origin {
+            Origin::Batch if self.ahead.last_of(subject).is_some() => return Err(overtaken()),
+            Origin::Batch => {}
+            _ if (has_wildcards && self.ahead.count > 0) || self.ahead.last_of(subject).is_some() => {
+                return Err(Verdict::Wait);
+            }
+            _ => {}
+        }
+        let last = match stream.log.subjects().find(subject) {
+            _ if has_wildcards => {
+                stream.log.previous_matching(MAX_SEQ, &Filter::new([subject]))?.map(|last| last.seq)
+            }
+            Some(id) => stream.log.last_seq_of(id)?,
+            None => None,
+        };
+        match last.unwrap_or(0) {
+            last if last == number(expected) => Ok(()),
+            last => {
+                Err(wrong_sequence("Nats-Expected-Last-Subject-Sequence", expected, &text(subject), last))
+            }
+        }
+    }
+
+    fn check_last_sequence(&self, stream: &Stream, expected: &[u8], origin: Origin) -> Result<(), Verdict> {
+        match self.last_seq(stream) {
+            _ if expected.is_empty() => Ok(()),
+            last if last != number(expected) => {
+                Err(wrong_sequence("Nats-Expected-Last-Sequence", expected, "the stream", last))
             }
             _ if origin == Origin::Batch && self.ahead.count > 0 => Err(overtaken()),
             _ => Ok(()),
         }
     }
 
-    fn check_ids(
+    fn check_new_id(
         &self,
         stream: &Stream,
         out: &impl Outlet,
@@ -215,8 +294,11 @@ impl Leader {
                     .into());
             }
         }
+        Ok(())
+    }
+
+    fn check_last_id(&self, stream: &Stream, expected: &[u8]) -> Result<(), Verdict> {
         let last = if self.ahead.count > 0 { &self.ahead.last_msg_id } else { &stream.last_msg_id };
-        let expected = directives.expected_last_msg_id;
         if !expected.is_empty() && expected != last {
             let cause = format!(
                 "Nats-Expected-Last-Msg-Id is '{}', but the last id is '{}'",

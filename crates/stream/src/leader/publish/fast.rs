@@ -10,7 +10,7 @@ use super::atomic::Slot;
 use super::checks::check_size;
 use super::{Origin, Verdict};
 use crate::Stream;
-use crate::headers::Directives;
+use crate::headers::{Block, Directives};
 use crate::leader::flight::Receipt;
 use crate::leader::{Leader, Outlet};
 
@@ -158,9 +158,15 @@ impl Leader {
         let (to, directives, expected) =
             (message.reply, Directives::read(message.headers), batch.position + 1);
         check_required_level(directives.required_level)?;
+        let mut buffer = Vec::new();
+        let headers = match directives.required_level {
+            b"" => message.headers,
+            _ => Block::without(message.headers, &["Nats-Required-Api-Level:"], &mut buffer).finish_if_any(),
+        };
+        let message = Message { headers, ..message };
         let is_taken = step.seq == expected || (batch.allows_gaps && step.seq > expected);
         let is_stored = is_taken && step.operation != FastOperation::CommitWithout;
-        let outcome = is_stored.then(|| self.offer(stream, out, message, &directives, Origin::Client));
+        let outcome = is_stored.then(|| self.offer(stream, out, message, &directives, Origin::FastBatch));
         if let Some(Err(Verdict::Wait)) = outcome {
             return Err(Verdict::Wait);
         }

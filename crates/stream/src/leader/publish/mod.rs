@@ -44,6 +44,7 @@ pub(super) enum Origin {
     DryRun,
     /// A client, in an atomic batch. Only the batch's earlier messages are in flight.
     Batch,
+    FastBatch,
     Source,
     /// It keeps the sequence and the time that it has in its own stream.
     Copy {
@@ -161,7 +162,8 @@ impl Leader {
         out: &mut impl Outlet,
         message: Message<'_>,
     ) -> Result<(), Verdict> {
-        let directives = Directives::read(message.headers);
+        let (directives, mut buffer) = (Directives::read(message.headers), Vec::new());
+        let message = Message { headers: directives.stored_part(message.headers, &mut buffer), ..message };
         match FastBatch::parse(message.reply) {
             Ok(Some(batch)) => self.take_fast(stream, out, message, batch),
             Ok(None) if !directives.batch_id.is_empty() => {
