@@ -22,6 +22,9 @@ pub enum Fault {
     /// A checksum does not fit the bytes that it covers.
     #[error("the checksum does not match")]
     Checksum,
+    /// The file is encrypted, and no key fits.
+    #[error("neither `key` nor `prev_key` decrypts it")]
+    Key,
     /// One of the [`limits`](crate::limits) is passed.
     #[error("{what} is {size}, and the most allowed is {limit}")]
     TooLarge { what: &'static str, size: u64, limit: u64 },

@@ -65,6 +65,15 @@ pub struct Consumer {
     pub progress: Progress,
 }
 
+impl Consumer {
+    /// Takes back what lies beyond its stream's end, or it would skip the next messages published.
+    pub fn fit_to(&mut self, last_seq: u64) {
+        // It may have been told to start there.
+        self.progress.limit_to(last_seq.max(self.config.opt_start_seq.saturating_sub(1)));
+        self.progress.settle();
+    }
+}
+
 /// What a consumer has delivered, and what was acknowledged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,4 +1,4 @@
-//! Reads and writes the backups of nats-server. Internal to gannet, with no stable API.
+//! Reads the store of nats-server, and reads and writes its backups. Internal to gannet, with no stable API.
 //!
 //! Nothing here starts a thread, opens a socket or reads a clock.
 //!
@@ -6,6 +6,7 @@
 //! - [`Reader`] reads that, and the tar of store files that versions to 2.14 made.
 //! - [`api`] is the JSON and the numbers of the two conversations that carry an archive.
 //! - [`filestore`] decodes single files of nats-server's store.
+//! - [`folder`] reads a whole store from its folder, and never changes it.
 
 pub mod api;
 mod archive;
@@ -13,6 +14,7 @@ mod documents;
 mod error;
 mod fields;
 pub mod filestore;
+pub mod folder;
 mod item;
 mod legacy;
 pub mod limits;

@@ -1,4 +1,4 @@
-//! What an archive may ask of memory. All bounds are inclusive.
+//! What an archive or a store may ask of memory. All bounds are inclusive.
 
 const MIB: u64 = 1 << 20;
 
@@ -14,7 +14,9 @@ pub const CONSUMER: u64 = 128 * MIB;
 pub const DELIVERIES: u64 = 4_000_000;
 /// Bytes in one message block, decompressed.
 pub const BLOCK: u64 = 256 * MIB;
-/// Bytes in a tar's index, and in all that is remembered of a tar: indexes, tombstones and consumers.
+/// Bytes in a stream's index, and in all that is remembered of a tar: indexes, tombstones and consumers.
 pub const CATALOG: u64 = 512 * MIB;
+/// Files and folders in a store.
+pub const FILES: u64 = 16_000_000;
 /// The highest sequence. nats-server's store uses the two bits above it as flags.
 pub const SEQUENCE: u64 = (1 << 62) - 1;

@@ -9,10 +9,12 @@
 //! | `js-journal` | Writing and syncing the journal |
 //! | `js-keeper` | Checkpoints and spare files |
 //! | `js-backup` | One snapshot or restore |
+//! | `js-import` | The checkpoints of an [`import`], before the others start |
 
 mod backup;
 mod catalog;
 mod context;
+pub mod import;
 mod keeper;
 mod mailbox;
 mod recover;

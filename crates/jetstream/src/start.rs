@@ -15,6 +15,7 @@ use gannet_stream::{Call, Request, Stream};
 
 use crate::catalog::{Catalog, Listings};
 use crate::context::Context;
+use crate::import::{self, Consent, Folders};
 use crate::mailbox::Mailbox;
 use crate::recover::{Restored, restore};
 use crate::tenant::{Quota, Tenant};
@@ -26,48 +27,47 @@ const START_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Why JetStream could not start.
 #[derive(Debug, thiserror::Error)]
-#[error("{}the store in {folder:?} cannot be opened: {error}", self.headline())]
-pub struct StartError {
-    folder: PathBuf,
-    error: OpenError,
+pub enum StartError {
+    #[error("{}the store in {folder:?} cannot be opened: {error}", headline(.error))]
+    Store { folder: PathBuf, error: OpenError },
+    #[error("the import of nats-server's store has stopped: {0}")]
+    Import(#[from] import::Error),
 }
 
-impl StartError {
-    /// nats-server's words, where launchers look for them.
-    fn headline(&self) -> &'static str {
-        match &self.error {
-            OpenError::Io(error) if error.kind() == std::io::ErrorKind::NotADirectory => {
-                "storage directory is not a directory: "
-            }
-            _ => "",
+/// nats-server's words, where launchers look for them.
+fn headline(error: &OpenError) -> &'static str {
+    match error {
+        OpenError::Io(error) if error.kind() == std::io::ErrorKind::NotADirectory => {
+            "storage directory is not a directory: "
         }
+        _ => "",
     }
 }
 
 impl JetStream {
-    /// Recovers the store, and returns once its streams take messages. It blocks.
+    /// Imports nats-server's store if that is due, recovers its own, and returns once its streams take
+    /// messages. It blocks.
     pub fn start(
         options: &Options,
         jetstream: &JetStreamOptions,
         router: Arc<Router>,
     ) -> Result<Self, StartError> {
-        let folder = jetstream.store_dir.join("gannet");
-        Self::start_in(&folder, options, jetstream, router).map_err(|error| StartError { folder, error })
+        log::info!("Starting JetStream");
+        let folder = Folders::within(&jetstream.store_dir).ours().to_owned();
+        let failed = |error| StartError::Store { folder: folder.clone(), error };
+        let files = Arc::new(OsFolder::lock(&folder).map_err(failed)?);
+        import::move_in(&files, options, jetstream, Consent::default())?;
+        Self::start_in(&folder, open_disk(files, jetstream), options, jetstream, router).map_err(failed)
     }
 
     fn start_in(
         folder: &Path,
+        disk: Arc<Disk>,
         options: &Options,
         jetstream: &JetStreamOptions,
         router: Arc<Router>,
     ) -> Result<Self, OpenError> {
-        log::info!("Starting JetStream");
         let started = Instant::now();
-        let files = Arc::new(OsFolder::lock(folder)?);
-        let disk = match &jetstream.encryption {
-            None => Disk::new(files, jetstream.max_cache),
-            Some(encryption) => Disk::encrypted(files, jetstream.max_cache, keys(encryption)),
-        };
         let Restored { store, store_id, catalog: (catalog_replica, listings), streams } = restore(&disk)?;
         let stored: u64 = streams.values().map(|(_, stream)| stream.messages().bytes()).sum();
         // The server's own data is part of what it may use, or each restart would shrink the limit.
@@ -185,6 +185,13 @@ fn hand_out(
     ready
 }
 
+pub(crate) fn open_disk(files: Arc<OsFolder>, jetstream: &JetStreamOptions) -> Arc<Disk> {
+    match &jetstream.encryption {
+        None => Disk::new(files, jetstream.max_cache),
+        Some(encryption) => Disk::encrypted(files, jetstream.max_cache, keys(encryption)),
+    }
+}
+
 fn keys(Encryption { key, previous_key, cipher }: &Encryption) -> Keys {
     let cipher = match cipher {
         gannet_config::Cipher::ChaCha => Cipher::ChaCha,
@@ -216,12 +223,6 @@ fn log_settings(jetstream: &JetStreamOptions, folder: &Path, max_storage: u64, s
         log::warn!(
             "JetStream holds {stored} bytes, above its max_file_store of {max_storage}. \
              Publishes are refused until messages are removed or the limit is raised"
-        );
-    }
-    let theirs = jetstream.store_dir.join("jetstream");
-    if theirs.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-        log::warn!(
-            "{theirs:?} looks like nats-server's store. This version of gannet cannot import it, and leaves it untouched"
         );
     }
 }

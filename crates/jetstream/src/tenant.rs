@@ -96,12 +96,20 @@ pub(crate) fn or_unlimited(limit: Option<u64>) -> i64 {
     limit.map_or(-1, |limit| i64::try_from(limit).unwrap_or(i64::MAX))
 }
 
+/// `None` if the account does not exist, or may not use JetStream.
+pub(crate) fn limits_of(options: &Options, name: &str) -> Option<AccountJetStreamLimits> {
+    if let Some(configured) = options.accounts.iter().find(|configured| configured.name == name) {
+        return configured.jetstream;
+    }
+    // Once there are other accounts, each must ask for JetStream.
+    let global_only =
+        options.accounts.iter().all(|account| Some(&*account.name) == options.system_account_name());
+    (global_only && name == GLOBAL_ACCOUNT).then(AccountJetStreamLimits::default)
+}
+
 impl Tenant {
     /// One for each of the router's accounts.
     pub fn all(router: &Router, options: &Options, jetstream: &JetStreamOptions) -> Vec<Arc<Self>> {
-        let is_system = |name: &str| Some(name) == options.system_account_name();
-        // Once there are other accounts, each must ask for JetStream.
-        let global_only = options.accounts.iter().all(|account| is_system(&account.name));
         let batch = jetstream.limits.batch;
         let batches = BatchSettings {
             max_msgs: batch.max_msgs as u64,
@@ -112,13 +120,7 @@ impl Tenant {
             fast_slots: BatchSlots::default(),
         };
         let tenant = |(index, account): (usize, Arc<Account>)| {
-            let configured = options.accounts.iter().find(|configured| configured.name == account.name());
-            let limits = match configured {
-                Some(configured) => configured.jetstream,
-                None => {
-                    (global_only && account.name() == GLOBAL_ACCOUNT).then(AccountJetStreamLimits::default)
-                }
-            };
+            let limits = limits_of(options, account.name());
             let ack_scope =
                 format!("{}.{}.", jetstream.domain.as_deref().unwrap_or("_"), short_hash(account.name()));
             let settings = Settings {

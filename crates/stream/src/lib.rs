@@ -7,6 +7,7 @@
 mod backup;
 mod headers;
 mod leader;
+mod load;
 mod op;
 mod state;
 mod timers;
@@ -18,6 +19,7 @@ pub use leader::{
     BatchSettings, BatchSlots, Call, Leader, LinkId, Listener, Outlet, Piece, Proposal, Request, Settings,
     disk_refusal,
 };
+pub use load::{Ending, SourcePlace};
 pub use op::{ConsumerId, Definition};
 pub use state::{Place, Stream, Unacked};
 

@@ -6,6 +6,7 @@
 use std::io::Read;
 
 use super::checksum::Checksum;
+use super::crypto::FileKey;
 use crate::error::{bounded, require};
 use crate::fields::{ReadFields, split_off};
 use crate::s2::Decompressor;
@@ -18,6 +19,12 @@ const ERASED: u64 = 1 << 63;
 const TOMBSTONE: u64 = 1 << 62;
 /// A record's bytes apart from subject, headers and payload.
 const OVERHEAD: u32 = 30;
+/// A record's bytes before its subject.
+const HEAD: usize = 22;
+/// The years 2006 to 2116, in nanoseconds.
+const PLAUSIBLE_TIMES: std::ops::Range<i64> = 1 << 60..1 << 62;
+/// The searches behind one block's faults together checksum at most this many times its size.
+const SEARCH_EFFORT: usize = 32;
 const COMPRESSED_START: &[u8] = b"cmp\x01";
 
 /// One record of a block.
@@ -31,6 +38,21 @@ pub enum Record<'a> {
     Tombstone { seq: u64, time: i64 },
 }
 
+/// What is wrong with a block.
+#[derive(Debug)]
+pub struct Harm {
+    /// Of the first fault.
+    pub offset: usize,
+    /// The first fault.
+    pub fault: Fault,
+    /// How many bytes belong to no whole record.
+    pub bytes: usize,
+    /// No whole record follows the first fault.
+    pub is_tail: bool,
+    /// The block ends in the middle of a record, and has no other fault.
+    pub is_cut: bool,
+}
+
 /// A block's records, decompressed.
 pub struct Block {
     bytes: Vec<u8>,
@@ -40,11 +62,83 @@ pub struct Block {
 impl Block {
     /// Takes the file `number.blk` of the stream with this name.
     pub fn new(stream: &str, number: u32, file: Vec<u8>) -> Result<Self, Fault> {
-        let bytes = match file.strip_prefix(COMPRESSED_START) {
-            Some(rest) => decompress(rest)?,
-            None => file,
-        };
-        Ok(Self { bytes, checksum: Checksum::keyed(&format!("{stream}-{number}")) })
+        let mut block = Self { bytes: file, checksum: Checksum::keyed(&format!("{stream}-{number}")) };
+        // The size of a record of 24,145,251 bytes reads as the start of a compressed block.
+        if let Some(rest) = block.bytes.strip_prefix(COMPRESSED_START)
+            && block.record_at(0).is_err()
+        {
+            block.bytes = decompress(rest)?;
+        }
+        Ok(block)
+    }
+
+    /// As [`Block::new`], for a file that has a key.
+    pub fn decrypt(stream: &str, number: u32, file: Vec<u8>, key: &FileKey) -> Result<Self, Fault> {
+        let mut bytes = file.clone();
+        key.decrypt_block(&mut bytes);
+        let mut block = Self::new(stream, number, bytes)?;
+        block.take_erasures_from(&Self { bytes: file, checksum: block.checksum.clone() });
+        Ok(block)
+    }
+
+    /// Older versions erase a message by writing over it without encrypting what they write.
+    fn take_erasures_from(&mut self, stored: &Self) {
+        let mut offset = 0;
+        while offset < self.size().min(stored.size()) {
+            if let Ok((Record::Erased { time: 0, .. }, next)) = stored.trusted_record_at(offset)
+                && next <= self.size()
+                && stored.record_at(offset).is_ok()
+            {
+                self.bytes[offset..next].copy_from_slice(&stored.bytes[offset..next]);
+            }
+            let Ok((_, next)) = self.trusted_record_at(offset) else { return };
+            offset = next;
+        }
+    }
+
+    /// Visits each whole record with its offset, and searches on behind what is none.
+    pub fn walk<'a>(&'a self, mut visit: impl FnMut(usize, Record<'a>)) -> Option<Harm> {
+        let (mut offset, mut harm, mut effort) = (0, None, SEARCH_EFFORT * self.size());
+        while offset < self.size() {
+            offset = match self.record_at(offset) {
+                Ok((record, next)) => {
+                    visit(offset, record);
+                    next
+                }
+                Err(fault) => {
+                    let next = self.search(offset + 1, &mut effort).unwrap_or(self.size());
+                    let is_tail = next == self.size() && effort > 0;
+                    let is_cut = is_tail && matches!(fault, Fault::Truncated) && self.begins_record(offset);
+                    harm.get_or_insert(Harm { offset, fault, bytes: 0, is_tail, is_cut }).bytes +=
+                        next - offset;
+                    next
+                }
+            };
+        }
+        harm
+    }
+
+    /// The offset of the next whole record.
+    fn search(&self, from: usize, effort: &mut usize) -> Option<usize> {
+        (from..self.size()).find(|&offset| {
+            // Cheap tests first: in random bytes, one offset in a few hundred reads as a size that fits.
+            let rest = &self.bytes[offset..];
+            let is_plausible = *effort > 0
+                && rest.first_chunk().is_some_and(|&size| {
+                    (OVERHEAD as usize..=rest.len())
+                        .contains(&((u32::from_le_bytes(size) & !HAS_HEADERS) as usize))
+                })
+                && has_plausible_time(rest);
+            let Some(Ok(frame)) = is_plausible.then(|| Frame::parse(rest)) else { return false };
+            let space = frame.message.subject.iter().position(|byte| b" \t\r\n".contains(byte));
+            *effort = effort.saturating_sub(space.unwrap_or(frame.size));
+            space.is_none() && self.record_at(offset).is_ok()
+        })
+    }
+
+    /// Whether the bytes from `offset` on could be the start of a record.
+    fn begins_record(&self, offset: usize) -> bool {
+        self.bytes.get(offset..offset + HEAD).is_none_or(has_plausible_time)
     }
 
     /// Its size in bytes, which is the offset after the last record.
@@ -80,6 +174,12 @@ impl Block {
 pub fn record_size(message: &Message<'_>) -> u64 {
     let headers = if message.headers.is_empty() { 0 } else { 4 + message.headers.len() };
     u64::from(OVERHEAD) + (message.subject.len() + headers + message.payload.len()) as u64
+}
+
+/// An erased record has no time.
+fn has_plausible_time(record: &[u8]) -> bool {
+    let time = record.get(12..).and_then(<[u8]>::first_chunk).map(|&time| i64::from_le_bytes(time));
+    time.is_some_and(|time| time == 0 || PLAUSIBLE_TIMES.contains(&time))
 }
 
 /// The original size, an S2 stream, and the last checksum, which stays uncompressed.

@@ -19,6 +19,8 @@ const MAX_LISTED: u64 = limits::BLOCK / 30;
 pub struct BlockIndex {
     /// How many messages are left.
     pub messages: u64,
+    /// The size of their records.
+    pub bytes: u64,
     /// The records below this are deleted.
     pub first_seq: u64,
     /// The last sequence that the index knows of.
@@ -32,7 +34,7 @@ impl BlockIndex {
     /// Reads an `.idx` file, which has no checksum of its own.
     pub fn parse(mut bytes: &[u8]) -> Result<Self, Fault> {
         let version = read_version(&mut bytes, MAGIC, 2)?;
-        let (messages, _size) = (bytes.unsigned()?, bytes.unsigned()?);
+        let (messages, size) = (bytes.unsigned()?, bytes.unsigned()?);
         // The flag of an erased record may have stuck to either sequence.
         let (first_seq, _first_time) = (bytes.unsigned()? & limits::SEQUENCE, bytes.signed()?);
         let (last_seq, last_time) = (bytes.unsigned()? & limits::SEQUENCE, bytes.signed()?);
@@ -45,7 +47,7 @@ impl BlockIndex {
         };
         // The counter can drift, and too high a count would make a whole block look short.
         let messages = messages.min(count_left(first_seq, last_seq, deletions));
-        Ok(Self { messages, first_seq, last_seq, last_time, deleted })
+        Ok(Self { messages, bytes: size, first_seq, last_seq, last_time, deleted })
     }
 
     /// Whether it knows the message to be deleted.
@@ -64,6 +66,8 @@ impl BlockIndex {
 pub struct StreamIndex {
     /// How many messages the stream has.
     pub messages: u64,
+    /// The size of their records.
+    pub bytes: u64,
     /// The last sequence given out.
     pub last_seq: u64,
     /// When that was.
@@ -77,12 +81,19 @@ pub struct StreamIndex {
 impl StreamIndex {
     /// Reads the index of the stream with this name.
     pub fn parse(stream: &str, file: &[u8]) -> Result<Self, Fault> {
-        let (mut bytes, sum) = file.split_last_chunk().ok_or(Fault::Truncated)?;
-        if Checksum::keyed(stream).of(&[bytes]) != *sum {
-            return Err(Fault::Checksum);
-        }
+        Self::parse_verified(Self::verify(stream, file)?)
+    }
+
+    /// The file without its checksum, which covers the bytes as they are stored.
+    pub(crate) fn verify<'a>(stream: &str, file: &'a [u8]) -> Result<&'a [u8], Fault> {
+        let (bytes, sum) = file.split_last_chunk().ok_or(Fault::Truncated)?;
+        if Checksum::keyed(stream).of(&[bytes]) == *sum { Ok(bytes) } else { Err(Fault::Checksum) }
+    }
+
+    /// Reads what [`StreamIndex::verify`] gave, decrypted.
+    pub fn parse_verified(mut bytes: &[u8]) -> Result<Self, Fault> {
         let version = read_version(&mut bytes, STREAM_INDEX_MAGIC, 4)?;
-        let (messages, _size) = (bytes.unsigned()?, bytes.unsigned()?);
+        let (messages, size) = (bytes.unsigned()?, bytes.unsigned()?);
         let (_first_seq, first_time) = (bytes.unsigned()?, bytes.signed()?);
         let last_seq = bounded("the last sequence", bytes.unsigned()?, limits::SEQUENCE)?;
         let last_time = bytes.signed()?;
@@ -91,7 +102,7 @@ impl StreamIndex {
             .map(|_| read_block(&mut bytes, version, first_time))
             .collect::<Result<_, _>>()?;
         let last_block = (read_block_number(&mut bytes)?, bytes.array()?);
-        Ok(Self { messages, last_seq, last_time, blocks, last_block })
+        Ok(Self { messages, bytes: size, last_seq, last_time, blocks, last_block })
     }
 }
 
@@ -118,7 +129,7 @@ fn read_block_number(bytes: &mut &[u8]) -> Result<u32, Fault> {
 }
 
 fn read_block(bytes: &mut &[u8], version: u8, base_time: i64) -> Result<(u32, BlockIndex), Fault> {
-    let (number, _size) = (read_block_number(bytes)?, bytes.unsigned()?);
+    let (number, size) = (read_block_number(bytes)?, bytes.unsigned()?);
     let (first_seq, _first_time) = (bytes.unsigned()?, bytes.signed()?);
     let (last_seq, last_time) = (bytes.unsigned()?, bytes.signed()?.wrapping_add(base_time));
     let deletions = bytes.unsigned()?;
@@ -128,7 +139,7 @@ fn read_block(bytes: &mut &[u8], version: u8, base_time: i64) -> Result<(u32, Bl
     }
     let deleted = if deletions == 0 { SequenceSet::default() } else { SequenceSet::read_bitmaps(bytes)? };
     let messages = count_left(first_seq, last_seq, deletions);
-    Ok((number, BlockIndex { messages, first_seq, last_seq, last_time, deleted }))
+    Ok((number, BlockIndex { messages, bytes: size, first_seq, last_seq, last_time, deleted }))
 }
 
 /// Words of 64 bits, each beside its first sequence divided by 64, and sorted by that.

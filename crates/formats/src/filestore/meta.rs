@@ -11,8 +11,13 @@ use crate::{Fault, Stream, limits};
 
 /// A stream's description.
 pub fn stream(json: &[u8], sum: &[u8]) -> Result<Stream, Fault> {
+    let stream = parse_stream(json)?;
+    verify(&stream.config.name, json, sum)?;
+    Ok(stream)
+}
+
+pub(crate) fn parse_stream(json: &[u8]) -> Result<Stream, Fault> {
     let (config, created): (StreamConfig, _) = parse(json)?;
-    verify(&config.name, json, sum)?;
     Ok(Stream { config, created })
 }
 
@@ -24,6 +29,10 @@ pub fn consumer(
     sum: &[u8],
 ) -> Result<(ConsumerConfig, Timestamp), Fault> {
     verify(&format!("{stream}/{name}"), json, sum)?;
+    parse_consumer(name, json)
+}
+
+pub(crate) fn parse_consumer(name: &str, json: &[u8]) -> Result<(ConsumerConfig, Timestamp), Fault> {
     let (config, created) = parse(json)?;
     Ok((ConsumerConfig { name: name.to_owned(), ..config }, created))
 }
@@ -37,7 +46,8 @@ fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<(T, Timestamp), Fault> {
     Ok((parse_config(&serde_json::to_vec(&fields)?)?, created.unwrap_or_default()))
 }
 
-fn verify(key: &str, json: &[u8], sum: &[u8]) -> Result<(), Fault> {
-    let expected = format!("{:016x}", u64::from_be_bytes(Checksum::keyed(key).of(&[json])));
+/// The checksum covers the file as it is stored, which may be encrypted.
+pub(crate) fn verify(key: &str, stored: &[u8], sum: &[u8]) -> Result<(), Fault> {
+    let expected = format!("{:016x}", u64::from_be_bytes(Checksum::keyed(key).of(&[stored])));
     if expected.as_bytes() == sum { Ok(()) } else { Err(Fault::Checksum) }
 }

@@ -1,4 +1,4 @@
-//! The files of nats-server's store, each decoded from its bytes, unencrypted.
+//! The files of nats-server's store, each decoded from its bytes.
 //!
 //! | File in a stream's folder | Decoded by |
 //! |---|---|
@@ -8,12 +8,17 @@
 //! | `msgs/index.db`, from 2.10 | [`index::StreamIndex::parse`] |
 //! | `obs/NAME/meta.inf`, `meta.sum` | [`meta::consumer`] |
 //! | `obs/NAME/o.dat` | [`consumer_state::parse`] |
+//! | `msgs/sched.db`, `sources.db` | [`places`] |
+//! | `meta.key`, `msgs/N.key` | [`crypto::Keys::unwrap`] |
 
 pub mod block;
 mod checksum;
 pub mod consumer_state;
+pub mod crypto;
 pub mod index;
+pub(crate) mod ledger;
 pub mod meta;
+pub mod places;
 
 use crate::Fault;
 use crate::error::require;

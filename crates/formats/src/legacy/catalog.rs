@@ -7,6 +7,7 @@ use crate::error::{Locate, bounded, require};
 use crate::fields::ReadFields;
 use crate::filestore::block::{Block, Record};
 use crate::filestore::index::{BlockIndex, StreamIndex};
+use crate::filestore::ledger::Ledger;
 use crate::filestore::{consumer_state, meta};
 use crate::{Consumer, Error, Fault, Stream, limits};
 
@@ -48,13 +49,7 @@ pub(super) struct Catalog {
     /// In the tar's order, which is by number.
     pub blocks: Vec<BlockFile>,
     pub consumers: BTreeMap<String, ConsumerFiles>,
-    pub block_indexes: BTreeMap<u32, BlockIndex>,
-    /// How many messages `index.db` counts, if it is up to date.
-    pub indexed_messages: Option<u64>,
-    /// Sorted.
-    tombstones: Vec<u64>,
-    /// The last sequence given out, and when.
-    pub last: (u64, i64),
+    pub ledger: Ledger,
 }
 
 impl Catalog {
@@ -81,19 +76,6 @@ impl Catalog {
             return Err(Fault::invalid("the tar's end marker is damaged").at(place));
         }
         scan.finish()
-    }
-
-    /// Whether the record of this message in this block is a leftover.
-    pub fn is_deleted(&self, block: u32, seq: u64) -> bool {
-        let index = self.block_indexes.get(&block);
-        if self.indexed_messages.is_some() {
-            return index.is_none_or(|index| index.is_deleted(seq) || seq > index.last_seq);
-        }
-        index.is_some_and(|index| index.is_deleted(seq)) || self.tombstones.binary_search(&seq).is_ok()
-    }
-
-    fn note_sequence(&mut self, seq: u64, time: i64) {
-        self.last = self.last.max((seq, time));
     }
 }
 
@@ -168,8 +150,8 @@ impl Scan {
         } else if let Some(stem) = file.strip_suffix(".idx") {
             let index = BlockIndex::parse(&read_file(entry, limits::BLOCK)?)?;
             self.charge(index.footprint())?;
-            self.catalog.note_sequence(index.last_seq, index.last_time);
-            self.catalog.block_indexes.insert(number(stem)?, index);
+            self.catalog.ledger.note_sequence(index.last_seq, index.last_time);
+            self.catalog.ledger.block_indexes.insert(number(stem)?, index);
         } else if let Some(stem) = file.strip_suffix(".blk") {
             let file =
                 BlockFile { number: number(stem)?, offset: entry.raw_file_position(), size: entry.size() };
@@ -188,15 +170,10 @@ impl Scan {
             let (record, next) = block
                 .record_at(offset)
                 .map_err(|fault| Fault::invalid(format_args!("{fault}, in the record at byte {offset}")))?;
-            match record {
-                Record::Message(message) => self.catalog.note_sequence(message.seq, message.time),
-                Record::Erased { seq, time } => self.catalog.note_sequence(seq, time),
-                Record::Tombstone { seq, time } => {
-                    self.charge(size_of_val(&seq) as u64)?;
-                    self.catalog.tombstones.push(seq);
-                    self.catalog.note_sequence(seq, time);
-                }
+            if let Record::Tombstone { seq, .. } = record {
+                self.charge(size_of_val(&seq) as u64)?;
             }
+            self.catalog.ledger.note_record(record);
             offset = next;
         }
         self.last_block = (file.number, block.last_checksum());
@@ -215,14 +192,11 @@ impl Scan {
             return Err(Fault::invalid("meta.inf or meta.sum is missing").at("the tar"));
         }
         let mut catalog = self.catalog;
-        catalog.tombstones.sort_unstable();
-        catalog.note_sequence(catalog.stream.config.first_seq.saturating_sub(1).min(limits::SEQUENCE), 0);
+        catalog.ledger.note_start(&catalog.stream.config);
         // The index is written after the blocks were copied. If the stream took messages in between, it may
         // call a key's value deleted whose successor is in no block here, so it must not be believed.
         if let Some(index) = self.stream_index.filter(|index| index.last_block == self.last_block) {
-            catalog.note_sequence(index.last_seq, index.last_time);
-            catalog.block_indexes = index.blocks;
-            catalog.indexed_messages = Some(index.messages);
+            catalog.ledger.believe(index);
         }
         Ok(catalog)
     }

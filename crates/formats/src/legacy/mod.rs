@@ -60,9 +60,8 @@ impl<R: Read + Seek> TarReader<R> {
             return Ok(self.next_message()?.map(Item::Message));
         };
         let mut consumer = files.decode(&self.catalog.stream.config.name, &name)?;
-        // Consumers are copied last. One that is ahead of the blocks would skip the next messages published.
-        consumer.progress.limit_to(self.state.last_seq);
-        consumer.progress.settle();
+        // Consumers are copied last, and may be ahead of the blocks.
+        consumer.fit_to(self.state.last_seq);
         Ok(Some(Item::Consumer(Box::new(consumer))))
     }
 
@@ -72,7 +71,7 @@ impl<R: Read + Seek> TarReader<R> {
     }
 
     fn count(&mut self) -> Result<StreamState, Error> {
-        let (last_seq, last_time) = self.catalog.last;
+        let (last_seq, last_time) = self.catalog.ledger.last;
         let mut state = StreamState {
             first_seq: if last_seq == 0 { 0 } else { last_seq + 1 },
             last_seq,
@@ -94,12 +93,13 @@ impl<R: Read + Seek> TarReader<R> {
     }
 
     fn check_nothing_is_missing(&self) -> Result<(), Error> {
-        for (&number, index) in &self.catalog.block_indexes {
+        for (&number, index) in &self.catalog.ledger.block_indexes {
             if self.catalog.blocks.binary_search_by_key(&number, |file| file.number).is_err() {
                 check_count(0, index.messages).at(format_args!("msgs/{number}.blk, which is missing"))?;
             }
         }
-        check_count(self.state.messages, self.catalog.indexed_messages.unwrap_or(0)).at("msgs/index.db")
+        check_count(self.state.messages, self.catalog.ledger.indexed_messages.unwrap_or(0))
+            .at("msgs/index.db")
     }
 
     fn next_message(&mut self) -> Result<Option<Message<'_>>, Error> {
@@ -144,20 +144,17 @@ impl Cursor {
             let (record, next) = block.trusted_record_at(offset).at(format_args!("msgs/{number}.blk"))?;
             self.offset = next;
             let Record::Message(message) = record else { continue };
-            // A write that was tried again leaves a sequence twice in a block. nats-server keeps the first.
-            let is_repeat = self.found > 0 && message.seq <= self.previous_seq;
-            if is_repeat || catalog.is_deleted(*number, message.seq) {
+            let is_live = catalog.ledger.is_live(*number, &message, self.previous_seq, self.found);
+            if !is_live.at(format_args!("msgs/{number}.blk, message {}", message.seq))? {
                 continue;
             }
-            message
-                .check(self.previous_seq)
-                .at(format_args!("msgs/{number}.blk, message {}", message.seq))?;
             self.previous_seq = message.seq;
             self.found += 1;
             return Ok(Some(offset));
         }
         // `index.db` is checked by its total, which nats-server keeps better than each block's count.
-        let index = catalog.block_indexes.get(number).filter(|_| catalog.indexed_messages.is_none());
+        let index =
+            catalog.ledger.block_indexes.get(number).filter(|_| catalog.ledger.indexed_messages.is_none());
         check_count(self.found, index.map_or(0, |index| index.messages))
             .at(format_args!("msgs/{number}.blk"))?;
         Ok(None)

@@ -89,6 +89,15 @@ const FLAGS: &[Flag] = &[
     setting("ports_file_dir", "DIR", "Write <program>_<pid>.ports here", |d, g| {
         set(&mut d.options.ports_file_dir, g.path())
     }),
+    command("check", "", "After import: report what is there, and write nothing", |c, g| {
+        set(&mut c.import.is_check, g.bool()?)
+    }),
+    command("skip-damaged", "", "After import: leave out what is damaged or unknown", |c, g| {
+        set(&mut c.import.consent.skip_damaged, g.bool()?)
+    }),
+    command("from-cluster", "", "After import: take a clustered server's store as a lone one's", |c, g| {
+        set(&mut c.import.consent.from_cluster, g.bool()?)
+    }),
     command("sl signal", "NAME[=PID]", "Signal a server: quit, term, stop, ldm, reopen, reload", |c, g| {
         set(&mut c.signal, g.text()?)
     }),
@@ -180,6 +189,7 @@ pub(super) struct CommandLine {
     pub help: bool,
     pub version: bool,
     pub check: bool,
+    pub import: super::import::Request,
     pub signal: Option<String>,
     pub config: Option<PathBuf>,
     overrides: Vec<(Apply<Draft>, Given)>,
@@ -194,6 +204,7 @@ impl CommandLine {
                 [b'-', b'-', flag @ ..] | [b'-', flag @ ..] => line.flag(flag, &mut args)?,
                 word if word.eq_ignore_ascii_case(b"help") => line.help = true,
                 word if word.eq_ignore_ascii_case(b"version") => line.version = true,
+                b"import" => line.import.is_wanted = true,
                 _ => {
                     let advice =
                         "a configuration file needs -c, and a boolean is switched off by -flag=false";
@@ -201,6 +212,7 @@ impl CommandLine {
                 }
             }
         }
+        line.import.check_flags()?;
         // So that a bad value is reported as a flag's, and before any file is read.
         line.apply(&mut Draft::default())?;
         Ok(line)
@@ -251,7 +263,7 @@ fn unlisted(given: Given) -> Outcome {
 /// The text of `-h`.
 pub(super) fn help(program: &str) -> String {
     let mut text = format!(
-        "gannet {}: {}\n\nUsage: {program} [flags]\n\n",
+        "gannet {}: {}\n\nUsage: {program} [flags]\n       {program} import [flags]   Import nats-server's store and exit\n\n",
         env!("CARGO_PKG_VERSION"),
         env!("CARGO_PKG_DESCRIPTION")
     );

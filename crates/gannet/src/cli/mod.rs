@@ -1,6 +1,7 @@
 //! The `gannet` command: flags, the log, signals and the process's limits.
 
 mod flags;
+mod import;
 mod log_file;
 mod logger;
 mod signals;
@@ -46,6 +47,8 @@ fn execute(line: &CommandLine, program: &str) -> Result<ExitCode, Error> {
         say(stdout(), &flags::help(program));
     } else if let Some(request) = &line.signal {
         signals::send(request, program)?;
+    } else if line.import.is_wanted {
+        return line.import.execute(load(line)?);
     } else if line.check {
         check(line, program)?;
     } else {
@@ -86,8 +89,10 @@ fn serve(options: Options) -> Result<ExitCode, Error> {
     let runtime = runtime.map_err(|error| Error::new(format!("cannot start threads: {error}")))?;
     let outcome = runtime.block_on(async {
         // First, so that no signal finds a server that is ready but would die of it.
-        let signals = Signals::listen()?;
-        signals.run(Server::start(Config(options)).await?, logger).await;
+        let mut signals = Signals::listen()?;
+        if let Some(server) = signals.unless_stopped(Server::start(Config(options)), logger).await {
+            signals.run(server?, logger).await;
+        }
         Ok(())
     });
     runtime.shutdown_background();

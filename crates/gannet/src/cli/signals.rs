@@ -1,12 +1,16 @@
 //! Signals: those that the server receives, and `--signal`, which sends them.
 
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::logger::Logger;
 use crate::{Error, Server};
+
+/// A start that takes longer than this, as an import may, no longer holds back a signal to stop.
+const SHORT_START: Duration = Duration::from_secs(2);
 
 /// The signals that a running server answers.
 pub(super) struct Signals {
@@ -30,6 +34,22 @@ impl Signals {
             reopen: listen(SignalKind::user_defined1())?,
             lame_duck: listen(SignalKind::user_defined2())?,
         })
+    }
+
+    /// Waits for a start. `None` if a signal has ended it, which the store bears at any moment.
+    pub async fn unless_stopped<T>(&mut self, start: impl Future<Output = T>, logger: &Logger) -> Option<T> {
+        let stopped = async {
+            tokio::time::sleep(SHORT_START).await;
+            self.next_stop(logger).await;
+            log::info!(
+                "Server Exiting.. It had not finished starting, and the next start goes on from there"
+            );
+        };
+        tokio::select! {
+            biased;
+            started = start => Some(started),
+            () = stopped => None,
+        }
     }
 
     /// Answers signals until one ends the server, and shuts it down.

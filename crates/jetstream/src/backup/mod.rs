@@ -17,6 +17,7 @@ use gannet_stream::Stream;
 use crate::catalog::Asker;
 use crate::context::Context;
 use crate::tenant::unique_id;
+pub(crate) use restore::saved;
 
 /// The snapshots and restores that one account may have under way.
 const MOST_TRANSFERS: usize = 16;

@@ -144,7 +144,7 @@ fn give(transfer: &Transfer, piece: Piece) -> Result<(), Refusal> {
     outcome.try_recv().map_err(failed)?
 }
 
-fn saved(Consumer { config, created, progress }: Consumer) -> SavedConsumer {
+pub(crate) fn saved(Consumer { config, created, progress }: Consumer) -> SavedConsumer {
     let place = |Position { consumer_seq, stream_seq }| Place { consumer_seq, stream_seq };
     let unacked = progress.pending.iter().map(|(&seq, delivery)| {
         let deliveries =

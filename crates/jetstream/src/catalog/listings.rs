@@ -53,19 +53,18 @@ impl Listings {
         }
         let change = decode(control)?;
         match &change {
-            Change::Put(listing) => {
-                let Definition { account, config, .. } = &listing.definition;
-                self.by_account
-                    .entry(account.clone())
-                    .or_default()
-                    .insert(config.name.clone(), (**listing).clone());
-            }
+            Change::Put(listing) => self.insert((**listing).clone()),
             Change::Delete { group, account, name } => {
                 self.by_account.get_mut(account).and_then(|streams| streams.remove(name));
                 self.deleted.insert(*group);
             }
         }
         Ok(Some(change))
+    }
+
+    pub fn insert(&mut self, listing: Listing) {
+        let Definition { account, config, .. } = &listing.definition;
+        self.by_account.entry(account.clone()).or_default().insert(config.name.clone(), listing);
     }
 
     /// A lone server's memory streams end with it, as in nats-server.

@@ -34,6 +34,14 @@ impl OsFolder {
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
     }
+
+    /// Writes out the whole file system, where that can be asked for. Syncing thousands of new files is
+    /// far quicker afterwards, since none needs a commit of its own.
+    pub fn write_back(&self) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        rustix::fs::syncfs(&self.handle)?;
+        Ok(())
+    }
 }
 
 impl Folder for OsFolder {

@@ -131,6 +131,14 @@ impl MessageLog {
         self.last_seq = self.last_seq.max(seq);
     }
 
+    /// As [`MessageLog::skip_to`], for a last message that is gone and whose time is known.
+    pub fn end_at(&mut self, seq: u64, time: i64) {
+        if seq > self.last_seq && time != 0 {
+            self.last_time = time;
+        }
+        self.skip_to(seq);
+    }
+
     fn name(&self, file: u64) -> Name {
         Name::Segment { group: self.group, file }
     }

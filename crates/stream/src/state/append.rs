@@ -87,6 +87,8 @@ impl Stream {
             && let Some(provenance) = Provenance::parse(directives.source)
         {
             self.sourced.insert(provenance.key(), (provenance.seq, provenance.identity.to_owned()));
+        } else if self.is_restoring && !directives.source.is_empty() {
+            self.note_early_provenance(directives.source);
         }
     }
 
