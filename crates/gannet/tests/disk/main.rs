@@ -9,7 +9,12 @@ use gannet_testkit::{RawClient, Server, wait_until};
 use serde_json::{Value, json};
 
 fn start(disk: &Disk) -> (Server, RawClient) {
+    start_with(disk, "")
+}
+
+fn start_with(disk: &Disk, settings: &str) -> (Server, RawClient) {
     let server = Server::builder(env!("CARGO_BIN_EXE_gannet"))
+        .config(format!("jetstream {{ {settings} }}"))
         .jetstream_in(disk.path().join("store"))
         .monitoring()
         .start();
@@ -204,6 +209,58 @@ fn a_stalled_disk_holds_back_acknowledgements_and_nothing_else() {
         assert_eq!(server.get("/varz").status, 200);
     });
     assert_eq!(client.next_message_on("acks").json()["seq"], 1);
+}
+
+#[test]
+fn reads_that_wait_for_a_stalled_disk_are_bounded() {
+    const READS: usize = 30;
+    let Some(under) = Disk::new(128 * MIB) else { return };
+    let Some(disk) = Disk::inside(&under.path(), 64 * MIB) else { return };
+    let (_server, mut client) = start_with(&disk, "max_buffered_size: 100000");
+    api(
+        &mut client,
+        "STREAM.UPDATE.LOG",
+        json!({"name": "LOG", "subjects": ["log.>"], "allow_direct": true}),
+    );
+    // Otherwise the stream's thread would itself stall, making its first segment.
+    client.request("log.a", "x");
+    let filter = format!("log.{}", "x".repeat(10_000));
+    for (operation, body) in [
+        ("DIRECT.GET", json!({"last_by_subj": filter})),
+        ("STREAM.MSG.GET", json!({"last_by_subj": filter})),
+        ("STREAM.INFO", json!({"subjects_filter": filter})),
+    ] {
+        let (inbox, subject) = (client.new_inbox(), format!("$JS.API.{operation}.LOG"));
+        let is_refused = |client: &mut RawClient| {
+            let answer = client.next_message_on(&inbox);
+            answer.header("Gannet-Reason").is_some_and(|reason| reason.contains("max_buffered_size=100000"))
+        };
+        under.frozen(|| {
+            client.publish("log.a", "x");
+            (0..READS).for_each(|_| client.publish_with(&subject, Some(&inbox), &[], body.to_string()));
+            assert!((0..READS - 10).all(|_| is_refused(&mut client)), "{operation}");
+        });
+        assert!((0..10).filter(|_| !is_refused(&mut client)).count() >= 9, "{operation}");
+    }
+}
+
+#[test]
+fn deliveries_and_their_acks_go_on_while_the_disk_is_full() {
+    const LEN: usize = 100_000;
+    let Some(disk) = Disk::new(64 * MIB) else { return };
+    let (mut server, mut client) = start(&disk);
+    let config = json!({"durable_name": "c", "ack_policy": "explicit"});
+    api(&mut client, "CONSUMER.CREATE.LOG.c", json!({"stream_name": "LOG", "config": config}));
+    disk.fill(4 * MIB);
+    let last = overflow(&mut client, LEN);
+    // Each confirmation is a write, and together they are more than the journal's files hold.
+    for (seq, is_final) in (1..=last).flat_map(|seq| (1..=20).map(move |round| (seq, round == 20))) {
+        let delivery = client.request("$JS.API.CONSUMER.MSG.NEXT.LOG.c", "");
+        assert!(delivery.payload == payload(seq, LEN), "message {seq} differs");
+        client.request(&delivery.reply.unwrap(), if is_final { "+ACK" } else { "-NAK" });
+    }
+    let info = api(&mut cut_power(&mut server, &disk), "CONSUMER.INFO.LOG.c", Value::Null);
+    assert_eq!([&info["ack_floor"]["stream_seq"], &info["num_ack_pending"]], [last, 0]);
 }
 
 #[test]

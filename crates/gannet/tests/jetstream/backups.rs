@@ -1,5 +1,7 @@
 //! Snapshots of a stream, and restoring them.
 
+use gannet_formats::Writer;
+use gannet_schema::{StreamState, Timestamp};
 use gannet_testkit::{Builder, Server};
 use serde_json::{Value, json};
 
@@ -236,4 +238,23 @@ pub fn a_restore_over_max_consumers_leaves_nothing() {
         (10062, r#"restore failed: failed to add consumer "D": maximum consumers limit reached (10026)"#)
     );
     assert_eq!(error(&js.api("STREAM.INFO.S", Value::Null)).0, 10059);
+}
+
+pub fn a_message_from_the_future_ages_no_other() {
+    let now = jiff::Timestamp::now().as_nanosecond() as i64;
+    let state = StreamState { messages: 2, first_seq: 1, last_seq: 2, ..StreamState::default() };
+    let mut writer = Writer::new(&state, Timestamp(now)).unwrap();
+    for (seq, time) in [(1, now), (2, now + 1000 * HOUR)] {
+        writer.message(gannet_formats::Message { seq, time, subject: b"s.a", ..Default::default() }).unwrap();
+    }
+    writer.finish().unwrap();
+    let backup = Backup {
+        description: json!({"config": stream_config(json!({"max_age": HOUR})), "state": state}),
+        chunks: std::iter::from_fn(|| writer.next_chunk(1 << 16)).map(Vec::from).collect(),
+    };
+    let (mut server, mut js) = start();
+    succeeded(restore(&mut js, &backup));
+    js.fill("b");
+    assert_eq!(js.held(), [1, 2, 3]);
+    assert_eq!(again(&mut server, Server::kill).held(), [1, 2, 3]);
 }

@@ -288,6 +288,23 @@ fn a_restore_over_max_consumers_leaves_nothing() {
 }
 
 #[test]
+fn an_upload_is_refused_once_it_is_larger_than_the_room_for_its_stream() {
+    let server = accounts::with_limits("max_file: 100000");
+    let mut js = Session::login(&server, "a");
+    let opened = js.ok("STREAM.RESTORE.S", json!({"config": stream_config(json!({})), "state": {}}));
+    let answers = (0..100).map(|_| js.request(opened["deliver_subject"].as_str().unwrap(), [1; 100_000]));
+    let (taken, refusal) = answers.enumerate().find(|(_, answer)| !answer.payload.is_empty()).unwrap();
+    assert_eq!((taken, error(&refusal.json()).0), (11, 10023));
+    expect_reason(&refusal, &["limit room=100000, present 1200000"]);
+    assert_eq!(js.create_stream(json!({}))["did_create"], true);
+}
+
+#[test]
+fn a_restored_message_from_the_future_ages_no_other() {
+    backups::a_message_from_the_future_ages_no_other();
+}
+
+#[test]
 fn a_limit_below_what_is_stored_is_told_at_the_start_and_to_publishers() {
     let (mut server, mut js) = start_with_stream(json!({}));
     js.put("s.a", [0; 100_000]);

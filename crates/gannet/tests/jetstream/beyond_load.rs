@@ -73,3 +73,39 @@ fn acknowledged_messages_survive_kills_just_after_checkpoints() {
         );
     }
 }
+
+#[test]
+fn a_flood_of_batched_direct_gets_does_not_close_its_client_as_a_slow_consumer() {
+    const GETS: usize = 30;
+    let server = builder().config("max_pending: 8MB").start();
+    let mut js = Session(server.client());
+    js.create_stream(json!({"allow_direct": true}));
+    (0..100).for_each(|_| _ = js.put("s.a", [0; 20_000]));
+    let (inbox, body) = (js.new_inbox(), r#"{"seq": 1, "batch": 100}"#);
+    // Whole answers to them all would be seven times max_pending.
+    js.send(format!("PUB $JS.API.DIRECT.GET.S {inbox} {}\r\n{body}\r\n", body.len()).repeat(GETS));
+    for _ in 0..GETS {
+        let answers = std::iter::repeat_with(|| js.next_message_on(&inbox));
+        let (count, end) = answers.enumerate().find(|(_, answer)| answer.status().is_some()).unwrap();
+        assert!(count > 0 && end.status() == Some("204 EOB"), "{end:?} after {count}");
+        assert_eq!(end.header("Nats-Num-Pending"), Some((100 - count).to_string().as_str()));
+    }
+}
+
+#[test]
+fn publishes_that_wait_for_each_other_do_not_starve_a_schedule() {
+    const HELD: u64 = 200;
+    let (_server, mut js) = start_with_stream(json!({"allow_msg_schedules": true}));
+    let frame = |subject: &str, headers: &str| {
+        let block = format!("NATS/1.0\r\n{headers}\r\n\r\n");
+        format!("HPUB {subject} {0} {0}\r\n{block}\r\n", block.len())
+    };
+    let schedule = frame("s.plan", "Nats-Schedule: @at 2000-01-01T00:00:00Z\r\nNats-Schedule-Target: s.tick");
+    // An expectation about a wildcard waits for whatever is in flight.
+    let expectation =
+        "Nats-Expected-Last-Subject-Sequence: 0\r\nNats-Expected-Last-Subject-Sequence-Subject: s.none.*";
+    js.send(schedule + &frame("s.a", expectation).repeat(HELD as usize));
+    eventually(HELD + 2, || js.span()[2]);
+    let fired = js.get(json!({"last_by_subj": "s.tick"}))["message"]["seq"].as_u64().unwrap();
+    assert!(fired < HELD / 2, "the schedule fired as message {fired}");
+}

@@ -29,6 +29,31 @@ pub struct Request {
     pub call: Call,
 }
 
+impl Request {
+    /// About the memory that it holds while it waits. The server's own come one at a time.
+    pub(super) fn len(&self) -> u64 {
+        let texts = match &self.call {
+            Call::Purge(purge) => purge.filter.len(),
+            Call::PutConsumer { request, identity } => {
+                gannet_store::encode(&request.config).len() + identity.len()
+            }
+            Call::ResetConsumer { name, identity, .. } => name.len() + identity.len(),
+            Call::UnpinConsumer { name, .. }
+            | Call::PauseConsumer { name, .. }
+            | Call::DeleteConsumer { name }
+            | Call::ConsumerInfo { name } => name.len(),
+            Call::Info(info) => info.subjects_filter.len(),
+            Call::Get(get) => {
+                let filters = get.multi_last.iter().chain([&get.last_by_subj, &get.next_by_subj]);
+                filters.map(|filter| size_of::<String>() + filter.len()).sum()
+            }
+            Call::DeleteMessage(_) | Call::Consumers { .. } => 0,
+            Call::Configure(_) | Call::Restore(..) | Call::Inspect(_) => return 0,
+        };
+        (size_of::<Self>() + self.reply.len() + texts) as u64
+    }
+}
+
 /// What a [`Request`] asks for.
 pub enum Call {
     /// Follow the catalog. A revision that the stream has already is only answered.

@@ -81,7 +81,7 @@ impl Held {
         match self {
             Self::Publish(kept) | Self::Link(_, kept) => kept.len(),
             Self::Traced(kept, trace) => kept.len() + trace.bytes() as u64,
-            Self::Request(_) => 0,
+            Self::Request(request) => request.len(),
         }
     }
 }
@@ -100,7 +100,8 @@ impl Waiter {
     fn len(&self) -> u64 {
         match self {
             Self::DirectGet(kept) | Self::Pull(_, kept) => kept.len(),
-            Self::Request(_) | Self::Done(_) | Self::Release => 0,
+            Self::Request(request) => request.len(),
+            Self::Done(_) | Self::Release => 0,
         }
     }
 }
@@ -121,7 +122,7 @@ pub struct Leader {
     flight: Flight,
     ahead: Ahead,
     held: VecDeque<Held>,
-    /// Those of the held changes, and of the gets and pulls that wait for an entry.
+    /// Those of the held changes, and of the reads and pulls that wait for an entry.
     held_bytes: u64,
     gate: Gate,
     senders: BTreeMap<ConsumerId, Sender>,
