@@ -58,6 +58,7 @@ pub use response::{
     PublishAck, Purged, Reply, SUBJECTS_PAGE, Status, StoredMessage, StreamCreated, StreamInfoPage,
     StreamList, StreamNames, Success,
 };
+pub use rules::is_reserved_destination;
 pub use schedule::Schedule;
 pub use stream::{
     ConsumerLimits, External, Placement, Republish, SourceConsumer, StreamConfig, StreamContext,

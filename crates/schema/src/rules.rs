@@ -117,3 +117,15 @@ pub(crate) fn check_replicas(num_replicas: i64) -> Checked {
     );
     Ok(())
 }
+
+/// Whether a message to this subject would act as a request to the server, or as a routed reply. The server
+/// sends none there on a client's word, or whoever may publish to a stream could use its rights.
+pub fn is_reserved_destination(subject: &[u8]) -> bool {
+    let mut tokens = gannet_subject::tokens(subject);
+    matches!(
+        [tokens.next(), tokens.next(), tokens.next()],
+        [Some(b"_R_" | b"_GR_" | b"$GR"), Some(_), _]
+            | [Some(b"$JS"), Some(b"API" | b"ACK" | b"FC" | b"SNAPSHOT" | b"EVENT"), _]
+            | [Some(b"$JS"), _, Some(b"API")]
+    )
+}

@@ -150,6 +150,7 @@ fn a_faulty_request_is_refused() {
         ("SNAPSHOT.T", json!({"deliver_subject": "out"}), 10059),
         ("SNAPSHOT.S", json!({"deliver_subject": "out.*"}), 10015),
         ("SNAPSHOT.S", json!({"deliver_subject": "$JS.API.INFO"}), 10015),
+        ("SNAPSHOT.S", json!({"deliver_subject": "_R_.a"}), 10015),
         ("RESTORE.T", Value::Null, 10003),
         ("RESTORE.T", json!({"config": {"name": "U"}}), 10056),
         ("RESTORE.T", json!({"config": {"name": "T", "max_age": 1}}), 10052),

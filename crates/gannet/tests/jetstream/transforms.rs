@@ -88,6 +88,22 @@ fn a_stored_message_is_republished_with_its_place() {
 }
 
 #[test]
+fn nothing_is_republished_to_the_servers_own_subjects_or_to_wildcards() {
+    let (server, mut js) = start_with_stream(json!({}));
+    let republish = json!({"src": "t.*.>", "dest": "{{split(1,-)}}.>"});
+    js.create_stream(json!({"name": "T", "subjects": ["t.*.>"], "republish": republish}));
+    js.subscribe("_R_.>", "1");
+    js.subscribe("r.>", "2");
+    for subject in ["t.$JS-API.STREAM.DELETE.S", "t._R_.a", "t.r.*", "t.r.last"] {
+        js.put(subject, "");
+    }
+    assert_eq!(js.next_message().subject, "r.last");
+    js.create_stream(json!({"name": "U", "subjects": ["u"]}));
+    assert_eq!(js.put("s.a", ""), 1);
+    server.wait_for_log("suppressing republish with invalid subject \"$JS.API.STREAM.DELETE.S\"");
+}
+
+#[test]
 fn republishing_is_added_by_an_update_and_may_leave_the_payload_out() {
     let (_server, mut js) = start_with_stream(json!({}));
     js.subscribe("r.>", "r");

@@ -7,7 +7,7 @@ use gannet_formats::api::{self, BackupEvent, SnapshotRequest, SnapshotStarted};
 use gannet_formats::{Consumer, Delivery, Position, Progress, Writer};
 use gannet_reason::{Code, Refusal};
 use gannet_router::{Batch, Message};
-use gannet_schema::{StreamState, Timestamp};
+use gannet_schema::{StreamState, Timestamp, is_reserved_destination};
 
 use gannet_stream::{Export, OwnedRecord, Place, SavedConsumer};
 
@@ -24,9 +24,9 @@ impl<E: std::fmt::Display> From<E> for Failure {
 
 impl Transfer {
     pub fn snapshot(self, request: SnapshotRequest) -> Result<(), Refusal> {
-        if request.deliver_subject.starts_with("$JS.") {
+        if is_reserved_destination(request.deliver_subject.as_bytes()) {
             let refusal = Refusal::new(Code::SnapshotDeliverSubjectInvalid)
-                .cause("subjects under $JS are the server's own");
+                .cause("the server itself acts on that subject");
             return Err(refusal.fix("set deliver_subject to an inbox"));
         }
         self.spawn(move |transfer| run(transfer, &request))

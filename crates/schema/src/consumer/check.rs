@@ -134,7 +134,7 @@ impl ConsumerConfig {
         refuse_if!(gannet_subject::has_wildcards(subject.as_bytes()), Code::ConsumerDeliverToWildcards);
         refuse_if!(!is_valid_filter(subject), Code::ConsumerInvalidDeliverSubject);
         refuse_if!(
-            is_reserved(subject),
+            crate::is_reserved_destination(subject.as_bytes()),
             Refusal::new(Code::ConsumerInvalidDeliverSubject)
                 .cause(format_args!("{subject:?} is one of the server's own subjects"))
         );
@@ -276,15 +276,4 @@ fn within(code: Code, name: &'static str, limit: i64, present: i64) -> Checked {
         Refusal::new(code).detail(limit).limit(name, limit as u64, present as u64)
     );
     Ok(())
-}
-
-/// Whether a delivery to this subject would act as a request to the server, or as a routed reply.
-fn is_reserved(subject: &str) -> bool {
-    let mut tokens = subject.split('.');
-    matches!(
-        [tokens.next(), tokens.next(), tokens.next()],
-        [Some("_R_" | "_GR_" | "$GR"), Some(_), _]
-            | [Some("$JS"), Some("API" | "ACK" | "FC" | "SNAPSHOT" | "EVENT"), _]
-            | [Some("$JS"), _, Some("API")]
-    )
 }

@@ -13,7 +13,7 @@ mod traced;
 use std::io;
 
 use gannet_reason::{Code, Refusal};
-use gannet_schema::{Discard, FastBatch, PersistMode, StreamConfig, Timestamp};
+use gannet_schema::{Discard, FastBatch, PersistMode, StreamConfig, Timestamp, is_reserved_destination};
 use gannet_store::record::{self, Record};
 use gannet_store::{Fault, SubjectIndex};
 use gannet_subject::Transform;
@@ -308,6 +308,17 @@ impl Leader {
             .as_ref()
             .is_some_and(|transform| transform.apply(record.subject, &mut to));
         if !is_wanted || stream.is_restoring || !stream.would_keep(record.subject) {
+            return;
+        }
+        if is_reserved_destination(&to) || !gannet_subject::is_valid_subject(&to) {
+            if self.other_warnings.admit_nanos(out.now() as u64).is_some() {
+                log::warn!(
+                    "JetStream stream '{}' is suppressing republish with invalid subject {:?}; it has wildcards, or \
+                     the server itself acts on it",
+                    stream.label(),
+                    checks::text(&to)
+                );
+            }
             return;
         }
         let stored = |stream: &mut Stream| {
