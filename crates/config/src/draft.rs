@@ -103,6 +103,7 @@ impl Draft {
         let Self { key, previous_key, cipher, .. } = self;
         jetstream.encryption = key.map(|key| Encryption { key, previous_key, cipher });
         options.jetstream = self.jetstream_enabled.then_some(jetstream);
+        keys::map_own_domain(&mut options);
         Ok(options)
     }
 

@@ -7,6 +7,8 @@ pub(crate) struct Mappings {
     /// The most specific source first.
     ranked: Vec<Mapping>,
     ranks: Trie<usize>,
+    /// Whether a subject that starts with the byte can match.
+    first_bytes: [bool; 256],
 }
 
 /// Lower is more specific, and the leftmost token that differs decides.
@@ -25,10 +27,21 @@ impl Mappings {
         let mut ranked = mappings.to_vec();
         ranked.sort_by_cached_key(|mapping| vagueness(&mapping.source));
         let mut ranks = Trie::default();
+        let mut first_bytes = [false; 256];
         for (rank, mapping) in ranked.iter().enumerate() {
+            match mapping.source.as_bytes()[0] {
+                b'*' | b'>' => first_bytes.fill(true),
+                first => first_bytes[usize::from(first)] = true,
+            }
             ranks.update(mapping.source.as_bytes(), |slot| *slot = Some(rank));
         }
-        (!ranked.is_empty()).then_some(Self { ranked, ranks })
+        (!ranked.is_empty()).then_some(Self { ranked, ranks, first_bytes })
+    }
+
+    /// False for most subjects if the only mappings are a JetStream domain's.
+    #[inline]
+    pub fn may_apply(&self, subject: &[u8]) -> bool {
+        subject.first().is_some_and(|&first| self.first_bytes[usize::from(first)])
     }
 
     /// The subject that a message goes to instead, if any. That of a dropped message is empty, which no

@@ -1,7 +1,7 @@
 //! The keys of each block, as tables that serve both reading and suggesting.
 
 mod accounts;
-mod default_domains;
+mod domains;
 mod field;
 mod jetstream;
 mod mappings;
@@ -11,7 +11,7 @@ use crate::Draft;
 use crate::diagnostic::Diagnostic;
 use crate::excerpt::is_conventional_variable;
 use crate::syntax::Map;
-pub(crate) use default_domains::DefaultDomain;
+pub(crate) use domains::{DefaultDomain, map_own_domain};
 use field::Field;
 pub(crate) use field::{Checked, Report};
 

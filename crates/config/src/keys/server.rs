@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Block, Checked, Field, accounts, default_domains, jetstream, mappings, set, set_some};
+use super::{Block, Checked, Field, accounts, domains, jetstream, mappings, set, set_some};
 use crate::draft::{Draft, Setting, port_number, split_host_port};
 use crate::syntax::Value;
 use crate::{GLOBAL_ACCOUNT, Options, WriteTimeout};
@@ -96,7 +96,7 @@ pub(super) const SERVER: Block<Draft> = Block {
         // JetStream
         ("feature_flags", feature_flags),
         ("jetstream", jetstream::server),
-        ("default_js_domain", default_domains::read),
+        ("default_js_domain", domains::read_defaults),
         ("store_dir storedir", jetstream::store_dir),
         (
             "syslog proxy_protocol allow_non_tls ocsp ocsp_cache disable_sublist_cache no_sublist_cache",

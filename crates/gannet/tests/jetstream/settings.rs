@@ -5,6 +5,26 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 #[test]
+fn a_servers_domain_is_a_second_name_for_its_api_and_its_buckets() {
+    let server = builder().config("jetstream { domain: hub }").start();
+    let mut js = Session(server.client());
+    let bucket = json!({"name": "KV_b", "subjects": ["$KV.b.>"], "allow_direct": true});
+    succeeded(js.request("$JS.hub.API.STREAM.CREATE.KV_b", bucket.to_string()).json());
+    js.subscribe("traces", "traces");
+    let ack = js.try_put("$JS.hub.API.$KV.b.k", &[("Nats-Trace-Dest", "traces")], "v");
+    assert_eq!(ack, json!({"stream": "KV_b", "domain": "hub", "seq": 1}));
+    let events = js.next_message_on("traces").json()["events"].take();
+    assert_eq!([&events[1]["to"], &events[2]["stream"]], ["$KV.b.k", "KV_b"]);
+    for api in ["$JS.API", "$JS.hub.API"] {
+        assert_eq!(js.request(&format!("{api}.INFO"), "").json()["domain"], "hub");
+        assert_eq!(js.request(&format!("{api}.DIRECT.GET.KV_b.$KV.b.k"), "").text(), "v");
+    }
+    for subject in ["$JS.other.API.INFO", "$JS.hub.API.DIRECT.GET.T", "$JS.hub.API.UNKNOWN"] {
+        assert_eq!(js.request(subject, "").status(), Some("503"), "{subject}");
+    }
+}
+
+#[test]
 fn an_accounts_default_domain_gets_its_requests() {
     let config = "accounts { A { users: [{ user: a, password: pw }] } }, default_js_domain { A: hub }";
     let server = builder().config(config).start();

@@ -34,12 +34,9 @@ impl Door {
     /// Subscribes in every account. One without JetStream is told so.
     pub fn open(self: &Arc<Self>) -> (InboxHandle, Vec<InternalSubscription>) {
         let inbox = self.context.router.register_inbox(self.clone());
-        let in_domain = self.context.options.domain.iter().map(|domain| format!("$JS.{domain}.API.>"));
-        let filters: Vec<_> = in_domain.chain([format!("{API_PREFIX}>")]).collect();
-        let subscriptions = self.context.tenants.iter().flat_map(|tenant| {
-            filters.iter().map(|filter| {
-                tenant.account.subscribe(filter.as_bytes(), NOT_THE_CATALOGS, &inbox, tenant.index as u64)
-            })
+        let filter = format!("{API_PREFIX}>");
+        let subscriptions = self.context.tenants.iter().map(|tenant| {
+            tenant.account.subscribe(filter.as_bytes(), NOT_THE_CATALOGS, &inbox, tenant.index as u64)
         });
         let subscriptions = subscriptions.collect();
         (inbox, subscriptions)

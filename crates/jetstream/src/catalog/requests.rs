@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gannet_formats::api::{RestoreRequest, SnapshotRequest};
 use gannet_reason::{Code, Refusal};
-use gannet_router::{Batch, Delivery, Message};
+use gannet_router::{Batch, Message};
 use gannet_schema::{
     Api, ConsumerRequest, ConsumersRequest, MessageDeleteRequest, MessageGetRequest, PauseRequest,
     PurgeRequest, Reply, ResetRequest, StreamRequest, UnpinRequest, check_required_level, is_empty_request,
@@ -41,22 +41,9 @@ impl Catalog {
         let is_open = self.subscriptions.is_some();
         for (tenant, message) in batch.iter().filter(|_| is_open) {
             let tenant = self.context.tenants[tenant as usize].clone();
-            match message.subject.strip_prefix(API_PREFIX.as_bytes()) {
-                Some(operation) => self.handle_request(tenant, operation, message, batch),
-                None => self.leave_domain(&tenant, message),
+            if let Some(operation) = message.subject.strip_prefix(API_PREFIX.as_bytes()) {
+                self.handle_request(tenant, operation, message, batch);
             }
-        }
-    }
-
-    /// Passes `$JS.<domain>.API.…` on to the subject that it stands for.
-    fn leave_domain(&mut self, tenant: &Tenant, message: Message<'_>) {
-        let rest = message.subject.splitn(4, |&byte| byte == b'.').nth(3).unwrap_or_default();
-        let is_bucket = rest.starts_with(b"$KV.") || rest.starts_with(b"$OBJ.");
-        let subject = &[if is_bucket { b"" } else { API_PREFIX.as_bytes() }, rest].concat();
-        if self.publisher.publish(&tenant.account, subject, Message { subject, ..message })
-            == Delivery::Nobody
-        {
-            tenant.reply(&mut self.publisher, message.reply, b"NATS/1.0 503\r\n\r\n", b"");
         }
     }
 

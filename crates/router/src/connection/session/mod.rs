@@ -153,7 +153,9 @@ impl Session {
             && let Some((publish, length)) = parse_usual_publish(rest, &self.limits)
             && !path_trace::may_be_wished(account, publish.message.headers)
         {
-            if HAS_MAPPINGS {
+            if HAS_MAPPINGS
+                && account.mappings.as_ref().is_some_and(|all| all.may_apply(publish.message.subject))
+            {
                 self.map_and_publish(account, &publish, pass);
             } else {
                 self.publish(account, publish.message.subject, &publish, pass);

@@ -1,4 +1,4 @@
-//! `default_js_domain`: accounts without JetStream whose requests go to a domain.
+//! JetStream domains, which are subject mappings: out of the server's own, and into an account's default.
 
 use gannet_subject::Transform;
 
@@ -11,6 +11,7 @@ const API_SUBJECTS: [&str; 7] =
     ["INFO", "STREAM.>", "CONSUMER.>", "DIRECT.>", "META.>", "SERVER.>", "ACCOUNT.>"];
 const BUCKET_SUBJECTS: [&str; 2] = ["$KV.>", "$OBJ.>"];
 
+/// An entry of `default_js_domain`.
 #[derive(Clone)]
 pub(crate) struct DefaultDomain {
     account: String,
@@ -19,28 +20,50 @@ pub(crate) struct DefaultDomain {
     at: Position,
 }
 
-pub(super) fn read(draft: &mut Draft, block: Field) -> Checked<()> {
+/// Each subject of JetStream, and what it is called in the domain.
+fn subjects(domain: &str) -> impl Iterator<Item = (String, String)> {
+    let plain =
+        API_SUBJECTS.map(|rest| ("$JS.API.", rest)).into_iter().chain(BUCKET_SUBJECTS.map(|all| ("", all)));
+    plain.map(move |(prefix, rest)| (format!("{prefix}{rest}"), format!("$JS.{domain}.API.{rest}")))
+}
+
+/// `None` if the domain's name would be read as a function.
+fn mapping(source: String, destination: &str) -> Option<Mapping> {
+    let destinations =
+        vec![Destination { transform: Transform::new(&source, destination).ok()?, weight: 100 }];
+    Some(Mapping { source, destinations, remainder: Remainder::Kept })
+}
+
+/// Lets every account reach JetStream by the server's domain too. Its own mappings come first.
+pub(crate) fn map_own_domain(options: &mut Options) {
+    let Some(domain) = options.jetstream.as_ref().and_then(|jetstream| jetstream.domain.as_deref()) else {
+        return;
+    };
+    for mappings in
+        options.accounts.iter_mut().map(|account| &mut account.mappings).chain([&mut options.mappings])
+    {
+        for (plain, in_domain) in subjects(domain) {
+            if mappings.iter().all(|own| own.source != in_domain) {
+                mappings.extend(mapping(in_domain, &plain));
+            }
+        }
+    }
+}
+
+pub(super) fn read_defaults(draft: &mut Draft, block: Field) -> Checked<()> {
     for (key, entry) in block.map()?.in_order() {
         let field = Field { key, node: &entry.node, ..block };
-        block.report.record(mappings(field).map(|mappings| {
+        block.report.record(mappings_into(field).map(|mappings| {
             draft.default_domains.push(DefaultDomain { account: key.into(), mappings, at: field.at() });
         }));
     }
     Ok(())
 }
 
-fn mappings(field: Field) -> Checked<Vec<Mapping>> {
+fn mappings_into(field: Field) -> Checked<Vec<Mapping>> {
     let Some(domain) = jetstream::domain(field)? else { return Ok(Vec::new()) };
-    let sources =
-        API_SUBJECTS.map(|rest| ("$JS.API.", rest)).into_iter().chain(BUCKET_SUBJECTS.map(|all| ("", all)));
-    let mapping = |(prefix, rest): (&str, &str)| {
-        let source = format!("{prefix}{rest}");
-        let transform = Transform::new(&source, &format!("$JS.{domain}.API.{rest}"))
-            .map_err(|_| field.must_be("the plain name of a domain"))?;
-        let destinations = vec![Destination { transform, weight: 100 }];
-        Ok(Mapping { source, destinations, remainder: Remainder::Kept })
-    };
-    sources.map(mapping).collect()
+    let mappings = subjects(&domain).map(|(plain, in_domain)| mapping(plain, &in_domain));
+    mappings.collect::<Option<_>>().ok_or_else(|| field.must_be("the plain name of a domain"))
 }
 
 impl DefaultDomain {
