@@ -235,3 +235,14 @@ fn a_shorter_ack_wait_applies_to_what_is_already_out() {
     js.consumer(json!({"ack_wait": 50 * MILLISECOND}));
     assert_eq!(delivery(&js.take(1)[0]).count, 2);
 }
+
+#[test]
+fn progress_that_comes_after_a_nak_does_not_take_it_back() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("a");
+    js.consumer(json!({"ack_wait": HOUR}));
+    let message = js.take(1).remove(0);
+    js.answer(&message, "-NAK");
+    js.answer(&message, "+WPI");
+    assert_eq!(delivery(&js.take(1)[0]).count, 2);
+}

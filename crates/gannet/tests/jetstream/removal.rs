@@ -139,3 +139,11 @@ fn a_rollup_on_a_subject_with_wildcards_takes_all_that_match() {
     js.put_with("s.*", &[("Nats-Rollup", "sub")], "");
     eventually(vec![3, 4], || js.held());
 }
+
+#[test]
+fn only_a_purge_of_everything_changes_an_unused_stream() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    for (request, first_seq) in [(json!({"seq": 1}), 0), (json!({"keep": 1}), 0), (Value::Null, 1)] {
+        assert_eq!((js.purge(request), js.span()), (0, [0, first_seq, 0]));
+    }
+}

@@ -103,3 +103,12 @@ fn switching_to_interest_drops_what_is_already_acknowledged() {
     js.update_stream(json!({"retention": "interest"}));
     eventually(vec![3], || js.held());
 }
+
+#[test]
+fn a_full_interest_stream_still_takes_what_nobody_wants() {
+    let (_server, mut js) =
+        start_with_stream(json!({"retention": "interest", "discard": "new", "max_msgs": 1}));
+    js.consumer(json!({"filter_subject": "s.a"}));
+    js.fill("ab");
+    assert_eq!((error(&js.try_put("s.a", &[], "")).0, js.span()), (10077, [1, 1, 2]));
+}

@@ -103,7 +103,13 @@ impl<O: Outlet> Serving<'_, O> {
                 let due = if delay > 0 { self.now.saturating_add(delay) } else { self.sender.last_nak };
                 self.step(Step::Rewait { seq, since: due.saturating_sub(wait) });
             }
-            (Ack::Progress, Some(_)) => self.step(Step::Rewait { seq, since: self.now }),
+            (Ack::Progress, Some(unacked)) => {
+                // A client's timer may report progress once more after it has refused the message.
+                let due = unacked.since.saturating_add(self.view.deadlines.wait_after(unacked.deliveries));
+                if due > self.sender.last_nak {
+                    self.step(Step::Rewait { seq, since: self.now });
+                }
+            }
             (Ack::Nak { .. } | Ack::Progress | Ack::Unknown, _) => {}
         }
         true

@@ -271,6 +271,8 @@ impl Leader {
                 None => break,
             }
         }
+        // Only a purge of everything makes an unused stream count from 1.
+        let below = if below == 1 && (seq > 0 || keep > 0) { 0 } else { below };
         self.propose_barrier(Op::Purge { filter, below });
         Ok(Change::Purged)
     }

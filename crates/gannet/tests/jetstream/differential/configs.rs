@@ -61,7 +61,14 @@ impl Run {
             {"retention": "interest"}, {"deny_purge": true}, {"max_age": SECOND}, {"first_seq": 5},
             {"pedantic": true},
         ]);
-        self.varied(json!({"name": name, "subjects": [format!("{name}.>")]}), &choices, 3)
+        let config = self.varied(json!({"name": name, "subjects": [format!("{name}.>")]}), &choices, 3);
+        // Of a cycle of origins and a bad republish, nats-server names the first and gannet the second.
+        let has_origin = config.get("mirror").or(config.get("sources")).is_some();
+        if has_origin && config["republish"]["dest"] != "r.>" {
+            merged(config, json!({"republish": null}))
+        } else {
+            config
+        }
     }
 
     fn any_consumer(&mut self, stream: &str) -> Value {

@@ -38,7 +38,7 @@ impl Run {
             0..5 => self.publish_with_feature(),
             choice @ 5..8 => {
                 let messages = self.messages();
-                if choice < 7 { self.atomic_batch(&messages) } else { self.fast_batch(&messages) }
+                if choice < 7 { self.atomic_batch(&messages) } else { self.fast_batch(messages) }
             }
             8..11 => self.get_batch(),
             _ => self.reset(),
@@ -85,7 +85,11 @@ impl Run {
     }
 
     /// Gaps are allowed, so that each batch runs to its commit.
-    pub(super) fn fast_batch(&mut self, messages: &[(&str, Vec<Header>)]) -> Agreed {
+    pub(super) fn fast_batch(&mut self, mut messages: Vec<(&str, Vec<Header>)>) -> Agreed {
+        // Here nats-server may compare with a last sequence that the stream has not reached.
+        for (_, headers) in &mut messages {
+            headers.retain(|(name, _)| *name != "Nats-Expected-Last-Sequence");
+        }
         let replies = self.both(format!("fast batch {messages:?}"), |js| {
             let inbox = js.new_inbox();
             js.subscribe(&format!("{inbox}.>"), &format!("{inbox}.fast"));

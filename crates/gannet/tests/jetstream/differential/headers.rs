@@ -18,19 +18,13 @@ impl Run {
             ),
         )?;
         for _ in 0..STEPS {
-            let mut messages: Vec<_> =
+            let messages: Vec<_> =
                 (0..self.rng.u8(1..3)).map(|_| (self.pick(&SUBJECTS), self.faults())).collect();
             match self.rng.u8(..4) {
                 0 => self.store(messages[0].0, &borrowed(&messages[0].1), 0)?,
                 1 => self.trace(messages[0].0, &messages[0].1)?,
                 2 => self.atomic_batch(&messages)?,
-                _ => {
-                    // Here nats-server may name a last sequence that the stream has not reached.
-                    messages.iter_mut().for_each(|(_, headers)| {
-                        headers.retain(|(name, _)| *name != "Nats-Expected-Last-Sequence")
-                    });
-                    self.fast_batch(&messages)?;
-                }
+                _ => self.fast_batch(messages)?,
             }
         }
         self.compare_contents()

@@ -157,6 +157,7 @@ impl Run {
             4 => Some(("Nats-Expected-Last-Subject-Sequence", (self.sequence() - 1).to_string())),
             5 => {
                 self.acknowledge_everything();
+                self.delete_snapshot_readers()?;
                 Some(("Nats-Rollup", self.pick(&["sub", "sub", "sub", "all"]).to_owned()))
             }
             _ => None,
@@ -228,7 +229,7 @@ impl Run {
         count as u64 == request["keep"].as_u64().unwrap_or(0) + 1
     }
 
-    /// After a purge, nats-server miscounts and skips messages of a consumer that began `last_per_subject`.
+    /// After a purge or roll-up, nats-server miscounts and skips messages of a consumer that began `last_per_subject`.
     fn delete_snapshot_readers(&mut self) -> Agreed {
         for name in CONSUMERS {
             let info = self.sessions[1].api(&format!("CONSUMER.INFO.S.{name}"), Value::Null);

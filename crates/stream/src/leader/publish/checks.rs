@@ -329,7 +329,13 @@ impl Leader {
             over_count.or(over_bytes).is_some(),
             config.discard_new_per_subject && directives.rollup.is_empty(),
         );
-        if !is_over && !per_subject {
+        // What nobody wants takes no room, unless a consumer in flight comes to want it.
+        let is_dropped = || {
+            origin == Origin::Client
+                && self.consumers_in_flight.is_empty()
+                && !stream.would_keep(message.subject)
+        };
+        if (!is_over && !per_subject) || is_dropped() {
             return Ok(());
         }
         let is_in_flight = self.ahead.last_of(message.subject).is_some();
