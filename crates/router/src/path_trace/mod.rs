@@ -6,12 +6,10 @@
 mod report;
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use gannet_schema::{PathTrace, TracedConnection, TracedRequest};
 use gannet_wire::headers;
-use memchr::memmem::Finder;
 
 use crate::account::Account;
 use crate::client::Client;
@@ -30,15 +28,13 @@ pub(crate) enum Wish {
 }
 
 /// False for nearly every block for which [`Wish::read`] would give nothing.
-#[inline]
+#[inline(always)]
 pub(crate) fn may_be_wished(account: &Account, block: &[u8]) -> bool {
-    !block.is_empty() && has_tracing_header(account, block)
-}
-
-#[inline(never)]
-fn has_tracing_header(account: &Account, block: &[u8]) -> bool {
-    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(DESTINATION));
-    FINDER.find(block).is_some() || (account.msg_trace.is_some() && has_sampled_parent(block))
+    // In a short block, one rare byte is found much sooner than a whole name.
+    let ends_name = |at: usize| block[at..].starts_with(b"Dest:");
+    !block.is_empty()
+        && (memchr::memchr_iter(b'D', block).any(ends_name)
+            || (account.msg_trace.is_some() && has_sampled_parent(block)))
 }
 
 /// Whether a W3C `traceparent` has its `sampled` flag set.

@@ -144,19 +144,31 @@ impl Session {
         }
     }
 
-    /// The loop that nearly all traffic stays in. Accounts without mappings have a copy that never asks for them.
-    #[inline(never)]
     fn handle_usual_publishes<const HAS_MAPPINGS: bool>(&mut self, input: &mut &[u8], pass: &mut Pass<'_>) {
+        self.handle_run::<HAS_MAPPINGS, false>(input, pass);
+        if input.starts_with(b"H") {
+            self.handle_run::<HAS_MAPPINGS, true>(input, pass);
+        }
+    }
+
+    /// The loop that nearly all traffic stays in. It has copies that never ask for mappings, or for headers.
+    #[inline(never)]
+    fn handle_run<const HAS_MAPPINGS: bool, const HAS_HEADERS: bool>(
+        &mut self,
+        input: &mut &[u8],
+        pass: &mut Pass<'_>,
+    ) {
         let Some(account) = self.account.as_ref().filter(|account| !account.is_traced()) else { return };
-        let mut rest = *input;
+        let (mut rest, limits) =
+            (*input, Limits { headers: HAS_HEADERS && self.limits.headers, ..self.limits });
         while !pass.publisher.is_full()
-            && let Some((publish, length)) = parse_usual_publish(rest, &self.limits)
+            && let Some((publish, length)) = parse_usual_publish(rest, &limits)
             && !path_trace::may_be_wished(account, publish.message.headers)
         {
             if HAS_MAPPINGS
                 && account.mappings.as_ref().is_some_and(|all| all.may_apply(publish.message.subject))
             {
-                self.map_and_publish(account, &publish, pass);
+                self.map_and_publish(account, publish, pass);
             } else {
                 self.publish(account, publish.message.subject, &publish, pass);
             }
@@ -183,7 +195,7 @@ impl Session {
             {
                 self.trace_and_publish(account, &publish, pass);
             }
-            (Op::Publish(publish), Some(account)) => self.map_and_publish(account, &publish, pass),
+            (Op::Publish(publish), Some(account)) => self.map_and_publish(account, publish, pass),
             (Op::Subscribe { filter, queue, sid }, Some(account)) => {
                 pass.publisher.remove_spent();
                 match self.subscribe(account, filter, queue, sid) {
@@ -204,10 +216,11 @@ impl Session {
         Ok(None)
     }
 
-    fn map_and_publish(&self, account: &Arc<Account>, publish: &Publish<'_>, pass: &mut Pass<'_>) {
+    #[inline(never)]
+    fn map_and_publish(&self, account: &Arc<Account>, publish: Publish<'_>, pass: &mut Pass<'_>) {
         let as_sent = publish.message.subject;
         let mut buffer = std::mem::take(&mut pass.publisher.mapped_subject);
-        let mut publish = *publish;
+        let mut publish = publish;
         publish.message.subject = self.map(account, as_sent, &mut buffer).unwrap_or(as_sent);
         self.publish(account, as_sent, &publish, pass);
         pass.publisher.mapped_subject = buffer;

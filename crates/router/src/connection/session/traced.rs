@@ -22,17 +22,17 @@ impl Session {
     ) {
         let message = publish.message;
         match Wish::read(account, message.headers, message.size()) {
-            Wish::Nothing => self.map_and_publish(account, publish, pass),
+            Wish::Nothing => self.map_and_publish(account, *publish, pass),
             Wish::Declined => {
                 let message = Message { headers: &path_trace::disabled(message.headers), ..message };
-                self.map_and_publish(account, &Publish { message, verbatim: None }, pass);
+                self.map_and_publish(account, Publish { message, verbatim: None }, pass);
             }
             Wish::Trace(trace) => match check_destination(account, &trace) {
                 Ok(()) => self.publish_traced(account, publish, trace, pass),
                 Err(fault) => {
                     self.refuse(&fault, pass.publisher);
                     if matches!(fault, Fault::InvalidTraceDestination(_)) && !trace.is_dry_run {
-                        self.map_and_publish(account, publish, pass);
+                        self.map_and_publish(account, *publish, pass);
                     }
                 }
             },
