@@ -228,3 +228,10 @@ fn a_kill_amid_commits_leaves_each_batch_whole_or_absent() {
         assert!(messages == last_seq && messages >= acknowledged && messages % SIZE == 0, "{:?}", js.span());
     }
 }
+
+#[test]
+fn a_full_stream_takes_a_replacement_alone_but_not_in_a_batch() {
+    let (_server, mut js) = start_atomic(json!({"discard": "new", "max_msgs": 1, "max_msgs_per_subject": 1}));
+    js.fill("aa");
+    assert_eq!(error(&batch(&mut js, &[("s.a", &[])])), (10077, "maximum messages exceeded"));
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Agreed, Run};
+use super::{Agreed, Run, agree};
 use crate::support::*;
 
 pub const STREAMS: [&str; 3] = ["S", "T", "U"];
@@ -18,10 +18,17 @@ impl Run {
                 6 => (format!("STREAM.DELETE.{name}"), Value::Null),
                 _ => (format!("CONSUMER.CREATE.{name}.C"), self.any_consumer(name)),
             };
-            self.both(format!("{operation} {body}"), |js| {
+            self.story.push(format!("{operation} {body}"));
+            let answers = self.sessions.each_mut().map(|js| {
                 let mut reply = masked(js.api(&operation, body.clone()));
                 json!([reply["error"].take(), reply["config"].take()])
-            })?;
+            });
+            // Of a cycle of origins and a bad transform, nats-server names the first and gannet the second.
+            let [ours, theirs] =
+                answers.each_ref().map(|answer| answer[0]["description"].as_str().unwrap_or_default());
+            if !(theirs == "detected cycle" && (ours.contains("transform") || ours.contains("republish"))) {
+                agree(answers)?;
+            }
         }
         Ok(())
     }
@@ -61,14 +68,7 @@ impl Run {
             {"retention": "interest"}, {"deny_purge": true}, {"max_age": SECOND}, {"first_seq": 5},
             {"pedantic": true},
         ]);
-        let config = self.varied(json!({"name": name, "subjects": [format!("{name}.>")]}), &choices, 3);
-        // Of a cycle of origins and a bad republish, nats-server names the first and gannet the second.
-        let has_origin = config.get("mirror").or(config.get("sources")).is_some();
-        if has_origin && config["republish"]["dest"] != "r.>" {
-            merged(config, json!({"republish": null}))
-        } else {
-            config
-        }
+        self.varied(json!({"name": name, "subjects": [format!("{name}.>")]}), &choices, 3)
     }
 
     fn any_consumer(&mut self, stream: &str) -> Value {

@@ -311,7 +311,8 @@ impl Leader {
     }
 
     /// Messages in flight are counted as if they replaced nothing. If that is too much, the exact
-    /// answer waits for them; within a batch it cannot, and the count stands.
+    /// answer waits for them; within a batch it cannot, and the count stands. As in nats-server, a batch
+    /// gets no room from what it replaces.
     pub(super) fn check_discard_new(
         &self,
         stream: &mut Stream,
@@ -355,7 +356,9 @@ impl Leader {
             (Some(most), _) if per_subject => {
                 return full("maximum messages per subject exceeded", "max_msgs_per_subject", most, own);
             }
-            (Some(_), Some(id)) => stream.log.first_of(id)?,
+            (Some(_), Some(id)) if !matches!(origin, Origin::Batch | Origin::FastBatch) => {
+                stream.log.first_of(id)?
+            }
             _ => None,
         };
         match (over_count, over_bytes) {
