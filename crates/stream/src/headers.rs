@@ -79,7 +79,8 @@ impl<'a> Directives<'a> {
     /// What a stream keeps of the block that these were read from. A status would make a delivery look
     /// like the server's own word, and `Nats-Request-Info` describes a requester to one responder.
     pub fn stored_part<'b>(&self, block: &'b [u8], buffer: &'b mut Vec<u8>) -> &'b [u8] {
-        let has_status = block.strip_prefix(b"NATS/1.0").is_some_and(|rest| !rest.starts_with(b"\r"));
+        let has_status =
+            block.starts_with(b"NATS/1.0") && !matches!(block.get(8), None | Some(b'\r' | b'\n'));
         if has_status || !self.request_info.is_empty() {
             Block::without(block, &["Nats-Request-Info:"], buffer).finish_if_any()
         } else {

@@ -20,6 +20,7 @@ fn a_status_and_a_requesters_details_are_not_stored() {
         ("NATS/1.0 100\r\nk: v\r\n\r\n", "NATS/1.0\r\nk: v\r\n\r\n"),
         ("NATS/1.0\r\nNats-Request-Info: {}\r\n\r\n", ""),
         ("NATS/1.0\r\nNats-Request-Info: {}\r\nk: v\r\n\r\n", "NATS/1.0\r\nk: v\r\n\r\n"),
+        ("NATS/1.0\nk: v\n\n", "NATS/1.0\nk: v\n\n"),
         ("NATS/1.0\r\n\r\n", "NATS/1.0\r\n\r\n"),
     ]
     .into_iter()
