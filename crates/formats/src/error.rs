@@ -70,6 +70,7 @@ impl<T, E: Into<Fault>> Locate<T> for Result<T, E> {
 }
 
 /// `size`, unless it is above `limit`.
+#[inline]
 pub(crate) fn bounded(what: &'static str, size: u64, limit: u64) -> Result<u64, Fault> {
     if size > limit { Err(Fault::TooLarge { what, size, limit }) } else { Ok(size) }
 }

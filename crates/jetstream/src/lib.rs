@@ -9,7 +9,7 @@
 //! | `js-journal` | Writing and syncing the journal |
 //! | `js-keeper` | Checkpoints and spare files |
 //! | `js-backup` | One snapshot or restore |
-//! | `js-import` | The checkpoints of an [`import`], before the others start |
+//! | `js-import` | Reading ahead for an [`import`], or its checkpoints, before the others start |
 
 mod backup;
 mod catalog;

@@ -13,13 +13,15 @@ use bytes::Buf;
 
 use crate::checksum;
 use crate::crypto::{self, Encryptor, FileKey};
-use crate::record::Found;
+use crate::record::{Found, MAX_PAYLOAD};
 
 const HEAD_LEN: usize = 12;
 /// What an encrypted parcel adds to its content.
 pub(crate) const OVERHEAD: usize = HEAD_LEN + crypto::OVERHEAD;
 /// A compressed parcel holds at most this many bytes of records, or else one record.
 const BLOCK_LEN: usize = 32 << 10;
+/// More than any record has. A block that claims more is damaged, whatever its checksum says.
+const LONGEST_CONTENT: usize = 2 * MAX_PAYLOAD;
 
 /// A parcel whose head is sound. Its body is not checked yet.
 #[derive(Clone, Copy)]
@@ -62,6 +64,9 @@ impl<'a> Parcel<'a> {
 
 fn decompress(block: &[u8], out: &mut Vec<u8>) {
     let Ok((len, _)) = minlz::decode_len(block) else { return };
+    if len > LONGEST_CONTENT {
+        return;
+    }
     let start = out.len();
     out.resize(start + len, 0);
     let len = minlz::decode_into(&mut out[start..], block).unwrap_or(0);

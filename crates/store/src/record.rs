@@ -77,6 +77,7 @@ pub struct Found<'a> {
 
 impl<'a> Found<'a> {
     /// The record at the start of `bytes`, if there is one.
+    #[inline]
     pub fn at(bytes: &'a [u8], group: GroupId) -> Option<Self> {
         Self::unchecked(bytes).filter(|found| {
             found.record.seq != 0
@@ -85,6 +86,7 @@ impl<'a> Found<'a> {
     }
 
     /// The record at the start of bytes that have been checked before.
+    #[inline]
     pub(crate) fn unchecked(bytes: &'a [u8]) -> Option<Self> {
         let mut fields = bytes.get(8..OVERHEAD)?;
         let (seq, time) = (fields.get_u64_le(), fields.get_i64_le());
@@ -104,12 +106,60 @@ impl<'a> Found<'a> {
     }
 
     /// Whether headers and payload are what was written.
+    #[inline]
     pub fn is_whole(&self, group: GroupId) -> bool {
         (&self.bytes[4..]).get_u32_le() == checksum(&self.bytes[self.body_at()..], group.0)
     }
 
     fn body_at(&self) -> usize {
         self.bytes.len() - self.record.headers.len() - self.record.payload.len()
+    }
+}
+
+/// Stands for some records: how many they are, and the sum of their checksums.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digest {
+    pub count: u64,
+    sum: u64,
+}
+
+impl Digest {
+    /// `record` starts with the two checksums.
+    pub(crate) fn add(&mut self, record: &[u8]) {
+        self.join(Self { count: 1, sum: { record }.get_u64_le() });
+    }
+
+    /// Adds other records.
+    pub fn join(&mut self, other: Self) {
+        (self.count, self.sum) = (self.count + other.count, self.sum.wrapping_add(other.sum));
+    }
+}
+
+/// Records that were encoded here, and so need no checking.
+pub struct Encoded {
+    bytes: Vec<u8>,
+    digest: Digest,
+}
+
+impl Encoded {
+    /// Takes `capacity` bytes at once. The caller has checked what [`Record::encode`] asks for.
+    pub fn new<'a>(records: impl Iterator<Item = Record<'a>>, group: GroupId, capacity: usize) -> Self {
+        let (mut bytes, mut digest) = (Vec::with_capacity(capacity), Digest::default());
+        records.for_each(|record| {
+            let start = bytes.len();
+            record.encode(group, &mut bytes);
+            digest.add(&bytes[start..]);
+        });
+        Self { bytes, digest }
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Found<'_>> {
+        let mut rest = &self.bytes[..];
+        std::iter::from_fn(move || Found::unchecked(rest).inspect(|found| rest = &rest[found.bytes.len()..]))
     }
 }
 

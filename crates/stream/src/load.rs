@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use gannet_store::record::Record;
+use gannet_store::record::Encoded;
 use gannet_store::{MessageLog, encode, encode_onto};
 
 use crate::headers::source_key;
 use crate::op::{ConsumerDefinition, ConsumerId, Op};
 use crate::{Definition, MAX_SEQ, SavedConsumer, Stream};
-
-/// An entry's records end here. It stays in the processor's cache between being encoded and being stored.
-const ENTRY: usize = 128 << 10;
 
 /// How far a source has been copied.
 pub struct SourcePlace {
@@ -41,26 +38,14 @@ impl Stream {
         let (mut stream, mut definition) = (Self::new(log), definition.clone());
         // The messages' own sequences count, also if they lie below this.
         definition.config.first_seq = 0;
-        stream.apply_all(now, &[Op::Configure(Box::new(definition)), Op::BeginRestore], &[])?;
+        stream.apply_all(now, &[Op::Configure(Box::new(definition)), Op::BeginRestore])?;
         Ok(stream)
     }
 
-    /// Stores messages as they are. Their sequences rise, and their sizes fit a record.
-    pub fn load<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) -> io::Result<()> {
-        let (mut records, mut ops, mut bulk) = (records.peekable(), Vec::<Op>::new(), Vec::new());
-        while let Some(record) = records.next() {
-            record.encode(self.log.group(), &mut bulk);
-            let op = Op::Append { first: record.seq, count: 1 };
-            if !ops.last_mut().is_some_and(|last| last.absorb(&op)) {
-                ops.push(op);
-            }
-            if bulk.len() >= ENTRY || records.peek().is_none() {
-                self.apply_all(self.time, &ops, &bulk)?;
-                self.ids.expire(self.time.saturating_sub(self.config().duplicate_window));
-                ops.clear();
-                bulk.clear();
-            }
-        }
+    /// Stores messages as they are. Their sequences rise.
+    pub fn load(&mut self, records: &Encoded) -> io::Result<()> {
+        records.iter().try_for_each(|found| self.append(&found))?;
+        self.ids.expire(self.time.saturating_sub(self.config().duplicate_window));
         self.log.flush()
     }
 
@@ -74,13 +59,13 @@ impl Stream {
             let start = Some(Box::new(saved.progress_in(self)));
             let created = if saved.created == 0 { now } else { saved.created };
             let definition = Box::new(ConsumerDefinition { id, created, config: saved.config });
-            self.apply_all(now, &[Op::PutConsumer { definition, start }], &[])?;
+            self.apply_all(now, &[Op::PutConsumer { definition, start }])?;
         }
-        self.apply_all(now, &[Op::Configure(Box::new(definition))], &[])
+        self.apply_all(now, &[Op::Configure(Box::new(definition))])
     }
 
-    fn apply_all(&mut self, time: i64, ops: &[Op], bulk: &[u8]) -> io::Result<()> {
-        self.apply(&ops.iter().fold(encode(&time), |control, op| encode_onto(op, control)), bulk)
+    fn apply_all(&mut self, time: i64, ops: &[Op]) -> io::Result<()> {
+        self.apply(&ops.iter().fold(encode(&time), |control, op| encode_onto(op, control)), &[])
     }
 
     /// The messages that would tell may be gone, as in a work queue.

@@ -8,7 +8,7 @@ use std::io::Read;
 use super::checksum::Checksum;
 use super::crypto::FileKey;
 use crate::error::{bounded, require};
-use crate::fields::{ReadFields, split_off};
+use crate::fields::ReadFields;
 use crate::s2::Decompressor;
 use crate::{Fault, Message, limits};
 
@@ -152,18 +152,17 @@ impl Block {
     }
 
     /// The record at `offset` and the offset of the next, if the record is whole and its checksum matches.
+    #[inline]
     pub fn record_at(&self, offset: usize) -> Result<(Record<'_>, usize), Fault> {
         let frame = Frame::parse(self.bytes.get(offset..).unwrap_or_default())?;
-        let Message { seq, time, subject, headers, payload } = frame.message;
-        if self.checksum.of(&[&seq.to_le_bytes(), &time.to_le_bytes(), subject, headers, payload])
-            != frame.sum
-        {
+        if self.checksum.of(&frame.covered) != frame.sum {
             return Err(Fault::Checksum);
         }
         Ok((frame.record(), offset + frame.size))
     }
 
     /// [`Block::record_at`] for a block whose checksums were verified before.
+    #[inline]
     pub(crate) fn trusted_record_at(&self, offset: usize) -> Result<(Record<'_>, usize), Fault> {
         let frame = Frame::parse(self.bytes.get(offset..).unwrap_or_default())?;
         Ok((frame.record(), offset + frame.size))
@@ -197,28 +196,54 @@ fn decompress(mut rest: &[u8]) -> Result<Vec<u8>, Fault> {
 /// A record's fields, with the flags still in its sequence.
 struct Frame<'a> {
     message: Message<'a>,
+    /// What the checksum covers: all but the sizes.
+    covered: [&'a [u8]; 3],
     sum: [u8; 8],
     size: usize,
 }
 
 impl<'a> Frame<'a> {
-    fn parse(mut bytes: &'a [u8]) -> Result<Self, Fault> {
-        let flagged_size = u32::from_le_bytes(bytes.array()?);
-        let size = flagged_size & !HAS_HEADERS;
-        require!(size >= OVERHEAD, "a record cannot be {size} bytes long");
-        let seq = u64::from_le_bytes(bytes.array()?);
-        let time = i64::from_le_bytes(bytes.array()?);
-        let subject_size = u16::from_le_bytes(bytes.array()?);
-        let mut body = split_off(&mut bytes, (size - OVERHEAD).into())?;
-        let subject = split_off(&mut body, subject_size.into())?;
-        let headers_size =
-            if flagged_size & HAS_HEADERS == 0 { 0 } else { u32::from_le_bytes(body.array()?) };
-        bounded("the message's size", body.len() as u64, limits::MESSAGE)?;
-        let headers = split_off(&mut body, headers_size.into())?;
-        let message = Message { seq, time, subject, headers, payload: body };
-        Ok(Self { message, sum: bytes.array()?, size: size as usize })
+    #[inline(always)]
+    fn parse(bytes: &'a [u8]) -> Result<Self, Fault> {
+        let Some(&flagged_size) = bytes.first_chunk() else { return Err(Fault::Truncated) };
+        let flagged_size = u32::from_le_bytes(flagged_size);
+        let size = (flagged_size & !HAS_HEADERS) as usize;
+        require!(size >= OVERHEAD as usize, "a record cannot be {size} bytes long");
+        let Some(frame) =
+            bytes.get(..size).and_then(|bytes| Self::split(bytes, flagged_size & HAS_HEADERS != 0))
+        else {
+            return Err(Fault::Truncated);
+        };
+        let Message { headers, payload, .. } = frame.message;
+        bounded("the message's size", (headers.len() + payload.len()) as u64, limits::MESSAGE)?;
+        Ok(frame)
     }
 
+    /// `None` if the sizes within the record do not fit it.
+    #[inline(always)]
+    fn split(record: &'a [u8], has_headers: bool) -> Option<Self> {
+        let (stamp, rest) = record.get(4..)?.split_first_chunk::<16>()?;
+        let (&subject_size, rest) = rest.split_first_chunk()?;
+        let (body, &sum) = rest.split_last_chunk()?;
+        let (subject, rest) = body.split_at_checked(u16::from_le_bytes(subject_size).into())?;
+        let (headers, payload, covered) = if has_headers {
+            let (&headers_size, rest) = rest.split_first_chunk()?;
+            let (headers, payload) = rest.split_at_checked(u32::from_le_bytes(headers_size) as usize)?;
+            (headers, payload, [stamp, subject, rest])
+        } else {
+            (&[][..], rest, [stamp, body, &[]])
+        };
+        let (seq, time) =
+            (u64::from_le_bytes(*stamp.first_chunk()?), i64::from_le_bytes(*stamp.last_chunk()?));
+        Some(Self {
+            message: Message { seq, time, subject, headers, payload },
+            covered,
+            sum,
+            size: record.len(),
+        })
+    }
+
+    #[inline(always)]
     fn record(&self) -> Record<'a> {
         let Message { seq: flagged, time, .. } = self.message;
         let seq = flagged & limits::SEQUENCE;

@@ -13,9 +13,10 @@ impl Checksum {
         Self(HighwayHasher::new(Key(std::array::from_fn(|index| u64::from_le_bytes(words[index])))))
     }
 
+    #[inline]
     pub fn of(&self, parts: &[&[u8]]) -> [u8; 8] {
         let mut hasher = self.0.clone();
-        for part in parts {
+        for part in parts.iter().filter(|part| !part.is_empty()) {
             hasher.append(part);
         }
         hasher.finalize64().to_le_bytes()

@@ -27,6 +27,10 @@ pub struct BlockIndex {
     pub last_seq: u64,
     /// When that was stored.
     pub last_time: i64,
+    /// In an `.idx`: its block's last checksum when it was written.
+    pub last_checksum: Option<[u8; 8]>,
+    /// In an `.idx`: how many more messages it counts than its sequences allow.
+    pub surplus: u64,
     deleted: SequenceSet,
 }
 
@@ -39,15 +43,24 @@ impl BlockIndex {
         let (first_seq, _first_time) = (bytes.unsigned()? & limits::SEQUENCE, bytes.signed()?);
         let (last_seq, last_time) = (bytes.unsigned()? & limits::SEQUENCE, bytes.signed()?);
         let deletions = bytes.unsigned()?;
-        let _last_checksum: [u8; 8] = bytes.array()?;
+        let last_checksum = Some(bytes.array()?);
         let deleted = match (deletions, version) {
             (0, _) => SequenceSet::default(),
             (_, 1) => SequenceSet::read_list(&mut bytes, first_seq, deletions)?,
             _ => SequenceSet::read_bitmaps(&mut bytes)?,
         };
         // The counter can drift, and too high a count would make a whole block look short.
-        let messages = messages.min(count_left(first_seq, last_seq, deletions));
-        Ok(Self { messages, bytes: size, first_seq, last_seq, last_time, deleted })
+        let surplus = messages.saturating_sub(count_left(first_seq, last_seq, deletions));
+        Ok(Self {
+            messages: messages - surplus,
+            bytes: size,
+            first_seq,
+            last_seq,
+            last_time,
+            last_checksum,
+            surplus,
+            deleted,
+        })
     }
 
     /// Whether it knows the message to be deleted.
@@ -139,7 +152,18 @@ fn read_block(bytes: &mut &[u8], version: u8, base_time: i64) -> Result<(u32, Bl
     }
     let deleted = if deletions == 0 { SequenceSet::default() } else { SequenceSet::read_bitmaps(bytes)? };
     let messages = count_left(first_seq, last_seq, deletions);
-    Ok((number, BlockIndex { messages, bytes: size, first_seq, last_seq, last_time, deleted }))
+    Ok((
+        number,
+        BlockIndex {
+            messages,
+            bytes: size,
+            first_seq,
+            last_seq,
+            last_time,
+            deleted,
+            ..BlockIndex::default()
+        },
+    ))
 }
 
 /// Words of 64 bits, each beside its first sequence divided by 64, and sorted by that.

@@ -14,7 +14,7 @@ pub(super) const INDEX: &str = "index.db";
 
 pub(super) struct Blocks<'a> {
     pub stream: &'a StreamFolder,
-    keys: &'a Keys,
+    pub keys: &'a Keys,
     is_encrypted: bool,
     /// `None` if there is no such folder.
     pub tree: Option<&'a Tree>,

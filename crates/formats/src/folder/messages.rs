@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gannet_schema::{Retention, StreamConfig};
 
+use super::atomic::{Staged, Unfinished};
 use super::blocks::{Blocks, INDEX};
 use super::{Described, Findings};
 use crate::Message;
@@ -28,18 +29,31 @@ impl Size {
 }
 
 /// The messages that are left in one block. Their checksums have been verified.
+#[derive(Default)]
 pub struct Batch {
-    block: Block,
+    block: Option<Block>,
     offsets: Vec<u32>,
+    staged: Vec<Staged>,
 }
 
 impl Batch {
     /// In the order of their sequences.
-    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> + Clone {
-        self.offsets.iter().map(|&offset| match self.block.trusted_record_at(offset as usize) {
-            Ok((Record::Message(message), _)) => message,
+    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+        self.offsets.iter().map(|&offset| self.at(offset)).chain(self.staged.iter().map(Staged::message))
+    }
+
+    /// No fewer bytes than their records have.
+    pub fn size(&self) -> usize {
+        let staged = self.staged.iter().map(|staged| record_size(&staged.message()) as usize);
+        self.block.as_ref().map_or(0, Block::size) + staged.sum::<usize>()
+    }
+
+    #[inline]
+    fn at(&self, offset: u32) -> Message<'_> {
+        match self.block.as_ref().map(|block| block.trusted_record_at(offset as usize)) {
+            Some(Ok((Record::Message(message), _))) => message,
             _ => unreachable!("a message was read there"),
-        })
+        }
     }
 }
 
@@ -64,6 +78,8 @@ pub struct Messages<'a> {
     /// Damage has been reported, which accounts for messages that are missing.
     is_damaged: bool,
     has_ended: bool,
+    /// If the last message so far leaves an atomic batch open.
+    unfinished: Option<Unfinished>,
 }
 
 impl<'a> Messages<'a> {
@@ -84,6 +100,7 @@ impl<'a> Messages<'a> {
             short_block: None,
             is_damaged: false,
             has_ended: false,
+            unfinished: None,
         };
         messages.ledger.note_start(&messages.config);
         match index.filter(|index| messages.ends_in(index.last_block)) {
@@ -114,6 +131,13 @@ impl<'a> Messages<'a> {
         for (number, _) in self.blocks.ending_in("idx") {
             let Some(index) = self.blocks.block_index(number, findings) else { continue };
             self.promised = self.promised.max((index.last_seq, index.last_time));
+            if index.surplus > 0 {
+                let text = format_args!(
+                    "it counts {} more messages than it leaves, and the import goes by what it leaves",
+                    index.surplus
+                );
+                findings.notice(&self.blocks.path(&format!("{number}.idx")), text);
+            }
             if index.messages == 0 {
                 self.ledger.note_sequence(index.last_seq, index.last_time);
             }
@@ -188,11 +212,16 @@ impl<'a> Messages<'a> {
         if !std::mem::replace(&mut self.has_ended, true) {
             self.report_missing(findings);
         }
-        None
+        let unfinished = self.unfinished.take().filter(|unfinished| unfinished.seq == self.last().0)?;
+        let staged = unfinished.rest(&self.config, self.blocks.keys, findings);
+        let last = staged.last()?.message();
+        self.ledger.note_sequence(last.seq, last.time);
+        (last.seq > self.skipped_through).then(|| Batch { staged, ..Batch::default() })
     }
 
     fn select(&mut self, number: u32, block: Block, findings: &mut Findings) -> Batch {
         let (mut offsets, mut found, mut last_seq, mut refused) = (Vec::new(), 0, 0, None);
+        let mut last_live = None;
         let harm = block.walk(|offset, record| match record {
             Record::Tombstone { .. } => {}
             Record::Erased { seq, time } => {
@@ -204,7 +233,7 @@ impl<'a> Messages<'a> {
                 self.ledger.note_sequence(message.seq, message.time);
                 match self.ledger.is_live(number, &message, self.previous_seq, found) {
                     Ok(true) => {
-                        (self.previous_seq, found) = (message.seq, found + 1);
+                        (self.previous_seq, found, last_live) = (message.seq, found + 1, Some(offset));
                         offsets.extend((message.seq > self.skipped_through).then_some(offset as u32));
                     }
                     Ok(false) => {}
@@ -218,11 +247,16 @@ impl<'a> Messages<'a> {
             self.is_damaged = true;
         }
         match harm {
-            Some(harm) => self.report_harm(number, &harm, findings),
+            Some(harm) => self.report_harm(number, &block, &harm, findings),
             None => self.compare_with_index(number, found, last_seq),
         }
         self.found = self.found.saturating_add(found);
-        Batch { block, offsets }
+        if let Some(Ok((Record::Message(last), _))) = last_live.map(|offset| block.trusted_record_at(offset))
+            && self.config.allow_atomic
+        {
+            self.unfinished = Unfinished::after(last, self.blocks.stream);
+        }
+        Batch { block: Some(block), offsets, staged: Vec::new() }
     }
 
     /// Whether a crash can have left this block unfinished.
@@ -231,11 +265,13 @@ impl<'a> Messages<'a> {
             && self.blocks.files.range(number..).skip(1).all(|(_, &size)| size == 0)
     }
 
-    fn report_harm(&mut self, number: u32, harm: &Harm, findings: &mut Findings) {
+    fn report_harm(&mut self, number: u32, block: &Block, harm: &Harm, findings: &mut Findings) {
         let (Harm { offset, fault, bytes, .. }, path) = (harm, self.blocks.block_path(number));
         // A record that an index knows of was written whole once. Only the file's length can have been lost.
         let was_whole = self.promised.0 > self.ledger.last.0 && !harm.is_cut;
-        if harm.is_tail && !was_whole && self.was_being_written(number) {
+        let index = self.ledger.block_indexes.get(&number);
+        let ends_as_indexed = index.is_some_and(|index| index.last_checksum == Some(block.last_checksum()));
+        if harm.is_tail && !was_whole && !ends_as_indexed && self.was_being_written(number) {
             let text = format_args!(
                 "it ends in {bytes} bytes that are no whole record, as after a crash. Like nats-server, the import drops them"
             );

@@ -8,6 +8,7 @@
 //! 3. [`Described::open`] reads its consumers and indexes, and says how much it holds.
 //! 4. [`Messages::next_batch`] reads its blocks, one at a time.
 
+mod atomic;
 mod blocks;
 mod consumers;
 mod finding;

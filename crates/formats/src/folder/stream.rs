@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::blocks::Blocks;
 use super::meta::{self, Owner};
 use super::tree::Tree;
-use super::{Findings, Keys, Messages, consumers};
+use super::{Findings, Keys, Messages, atomic, consumers};
 use crate::error::require;
 use crate::filestore::crypto::FileKey;
 use crate::filestore::meta::parse_stream;
@@ -19,7 +19,6 @@ const MESSAGES: &str = "msgs";
 const PURGED: &str = "__msgs__";
 /// Newer versions begin a purge by moving here the one block that will stay.
 const SURVIVORS: &str = "__new_msgs__";
-const BATCHES: &str = "batches";
 const SOURCES: &str = "sources.db";
 
 /// `ACCOUNT/streams/NAME`, as it was when the store was listed.
@@ -67,7 +66,7 @@ impl StreamFolder {
         let owner = Owner { account: &self.account, stream: &self.name, consumer: None };
         let (stream, key) = owner.read(&self.tree, keys, parse, findings)?;
         findings.unknown_files(&self.tree, |name| name == SOURCES || meta::FILES.contains(&name));
-        findings.unknown_folders(&self.tree, &[MESSAGES, PURGED, SURVIVORS, BATCHES, "obs"]);
+        findings.unknown_folders(&self.tree, &[MESSAGES, PURGED, SURVIVORS, atomic::FOLDER, "obs"]);
         Some(Described { folder: self, stream, keys, key })
     }
 }

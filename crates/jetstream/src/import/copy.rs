@@ -1,9 +1,13 @@
-//! Copies the streams a block at a time, and reads each message back.
+//! Copies the streams a block at a time, and reads them back before a checkpoint counts them.
 
-use gannet_formats::folder::{Batch, Contents, Findings, Size};
+use std::io;
+use std::sync::mpsc;
+
+use gannet_formats::folder::{Contents, Findings, Messages, Size};
 use gannet_formats::{Consumer, Message};
-use gannet_store::MessageLog;
-use gannet_store::record::Record;
+use gannet_schema::Compression;
+use gannet_store::record::{Digest, Encoded, Record};
+use gannet_store::{GroupId, MessageLog};
 use gannet_stream::{Ending, SourcePlace, Stream};
 
 use super::Error;
@@ -17,6 +21,8 @@ use crate::backup::saved;
 pub(super) const LEGS_UNDER_WAY: u64 = 2;
 /// A stream counts as this much towards a leg, since it costs a file however small it is.
 const STREAM_WEIGHT: u64 = 16 << 10;
+/// A smaller stream has too few blocks to read one while another is stored.
+const WORTH_A_THREAD: u64 = 8 << 20;
 
 /// How much is copied between two checkpoints. Each holds the list of a stream's segments, so a large store
 /// gets no more than a few hundred.
@@ -51,16 +57,25 @@ pub(super) fn copy_all(
 impl<J: Fn(&mut Findings) -> Result<(), Error>> Copier<J> {
     fn copy(&mut self, Plan { stream: candidate, contents }: Plan<'_>) -> Result<(), Error> {
         let Contents { consumers, schedules, sources, mut messages } = contents;
-        let (label, mut findings) = (candidate.label(), Findings::default());
-        let mut stream = self.target.begin(&candidate.definition)?;
-        messages.skip_through(stream.messages().last_seq());
-        while let Some(batch) = messages.next_batch(&mut findings) {
+        let (label, mut stream) = (candidate.label(), self.target.begin(&candidate.definition)?);
+        let mut unverified = Unverified::behind(stream.messages());
+        messages.skip_through(unverified.behind);
+        let is_large = messages.expected().bytes > WORTH_A_THREAD;
+        let pieces = pieces(&mut messages, stream.messages().group());
+        read_ahead(pieces, is_large, |(records, mut findings)| {
             (self.judge)(&mut findings)?;
-            self.save_if_due(Some(&mut stream))?;
-            self.unsaved += store(&batch, &mut stream)?;
+            let Some(records) = records else { return Ok(()) };
+            if self.unsaved >= self.leg_size {
+                unverified.verify(&stream)?;
+                self.target.add(&mut stream)?;
+                self.checkpoint()?;
+            }
+            self.unsaved += store(&records, &mut stream)?;
+            unverified.written.join(records.digest());
             self.progress.advance(&label, stream.messages().bytes());
-        }
-        (self.judge)(&mut findings)?;
+            Ok(())
+        })?;
+        unverified.verify(&stream)?;
 
         let (last, copied, consumer_count) = (messages.last(), stream.messages().count(), consumers.len());
         let fit = |mut consumer: Consumer| {
@@ -97,47 +112,86 @@ impl<J: Fn(&mut Findings) -> Result<(), Error>> Copier<J> {
             "  Imported stream '{label}': {copied} messages{removed}, {bytes} bytes, {consumer_count} consumers"
         );
         self.unsaved += STREAM_WEIGHT;
-        self.save_if_due(None)
+        if self.unsaved >= self.leg_size { self.checkpoint() } else { Ok(()) }
     }
 
-    fn save_if_due(&mut self, unfinished: Option<&mut Stream>) -> Result<(), Error> {
-        if self.unsaved >= self.leg_size {
-            self.unsaved = 0;
-            unfinished.map_or(Ok(()), |stream| self.target.add(stream))?;
-            self.target.checkpoint()?;
-        }
-        Ok(())
+    fn checkpoint(&mut self) -> Result<(), Error> {
+        self.unsaved = 0;
+        Ok(self.target.checkpoint()?)
     }
 }
 
-fn record(Message { seq, time, subject, headers, payload }: Message<'_>) -> Record<'_> {
-    Record { seq, time, subject, headers, payload }
+/// Each block's messages as gannet's records, with what reading it has found. The last has only findings.
+fn pieces(
+    messages: &mut Messages<'_>,
+    group: GroupId,
+) -> impl Iterator<Item = (Option<Encoded>, Findings)> + Send {
+    let mut has_ended = false;
+    std::iter::from_fn(move || {
+        let mut findings = (!has_ended).then(Findings::default)?;
+        let records = messages.next_batch(&mut findings).map(|batch| {
+            let record = |Message { seq, time, subject, headers, payload }| Record {
+                seq,
+                time,
+                subject,
+                headers,
+                payload,
+            };
+            Encoded::new(batch.messages().map(record), group, batch.size())
+        });
+        has_ended = records.is_none();
+        Some((records, findings))
+    })
+}
+
+/// Hands each piece to `take`, while another thread makes the next if that `is_worth_it`.
+fn read_ahead<T: Send>(
+    mut pieces: impl Iterator<Item = T> + Send,
+    is_worth_it: bool,
+    take: impl FnMut(T) -> Result<(), Error>,
+) -> Result<(), Error> {
+    if !is_worth_it {
+        return pieces.try_for_each(take);
+    }
+    std::thread::scope(|scope| {
+        let (sender, ready) = mpsc::sync_channel(1);
+        let reader = std::thread::Builder::new().name("js-import".to_owned());
+        reader.spawn_scoped(scope, move || pieces.try_for_each(|piece| sender.send(piece)).is_ok())?;
+        ready.into_iter().try_for_each(take)
+    })
 }
 
 /// Returns how many bytes it has stored.
-fn store(batch: &Batch, stream: &mut Stream) -> Result<u64, Error> {
-    let (count, bytes) = (stream.messages().count(), stream.messages().bytes());
-    stream.load(batch.messages().map(record))?;
-    if let Some(seq) = first_difference(batch, stream.messages_mut(), count)? {
-        return Err(Error::Mismatch { stream: stream.label(), seq });
-    }
-    let is_compressed = stream.definition().config.compression == gannet_schema::Compression::S2;
+fn store(records: &Encoded, stream: &mut Stream) -> io::Result<u64> {
+    let (bytes, is_compressed) =
+        (stream.messages().bytes(), stream.definition().config.compression == Compression::S2);
+    stream.load(records)?;
     let log = stream.messages_mut();
     while is_compressed && log.compact()? {}
-    // Only the table of the segment that grows is needed again.
-    if let Some(newest) = log.cached().map(|(stamp, _)| stamp).max() {
-        newest.checked_sub(1).into_iter().for_each(|older| log.evict_through(older));
-    }
-    Ok(log.bytes() - bytes)
+    log.evict_through(u64::MAX);
+    Ok(log.bytes().saturating_sub(bytes))
 }
 
-/// Reading verifies gannet's checksums, as reading the batch has verified nats-server's.
-fn first_difference(batch: &Batch, log: &mut MessageLog, mut count: u64) -> Result<Option<u64>, Error> {
-    for original in batch.messages().map(record) {
-        count += 1;
-        if log.read(original.seq, usize::MAX)? != Some(original) {
-            return Ok(Some(original.seq));
-        }
+/// The messages that were stored and have not been read back yet.
+struct Unverified {
+    /// The last sequence before them, and how many messages the stream had then.
+    behind: u64,
+    count: u64,
+    written: Digest,
+}
+
+impl Unverified {
+    fn behind(log: &MessageLog) -> Self {
+        Self { behind: log.last_seq(), count: log.count(), written: Digest::default() }
     }
-    Ok((log.count() != count).then(|| log.last_seq()))
+
+    /// Reading back verifies gannet's checksums, as reading the blocks has verified nats-server's.
+    fn verify(&mut self, stream: &Stream) -> Result<(), Error> {
+        let log = stream.messages();
+        if log.count() != self.count + self.written.count || log.digest_behind(self.behind)? != self.written {
+            return Err(Error::Mismatch { stream: stream.label(), behind: self.behind });
+        }
+        *self = Self::behind(log);
+        Ok(())
+    }
 }

@@ -90,10 +90,10 @@ pub enum Error {
     )]
     Marker { folders: Folders, file: &'static str, problem: String },
     #[error(
-        "message {seq} of stream '{stream}' did not read back as it was written. Check the disk and the memory, and \
+        "the messages of stream '{stream}' behind {behind} did not read back as they were written. Check the disk and the memory, and \
          start again"
     )]
-    Mismatch { stream: String, seq: u64 },
+    Mismatch { stream: String, behind: u64 },
     #[error("gannet's store cannot be opened: {0}")]
     Store(#[from] OpenError),
     #[error("gannet's store cannot be written: {0}. Mend that and start again, and the import goes on")]

@@ -6,7 +6,7 @@ use super::parcels::Image;
 use super::segment::{Slot, Table};
 use super::{MessageLog, SubjectIndex};
 use crate::header::{HEADER_LEN, Header};
-use crate::record::{self, Found, Record};
+use crate::record::{self, Digest, Found, Record};
 
 const MOST_READ_AHEAD: usize = 256 << 10;
 
@@ -124,6 +124,17 @@ impl MessageLog {
                 is_next
             })
             .map(|(offset, found)| (HEADER_LEN + offset, found))
+    }
+
+    /// Reads the files back, and sums up their whole records behind `seq`, whether those count or not.
+    pub fn digest_behind(&self, seq: u64) -> io::Result<Digest> {
+        let mut digest = Digest::default();
+        for index in self.segment_index(seq.saturating_add(1))..self.segments.len() {
+            record::scan(&self.read_segment(index)?.bytes[HEADER_LEN..], self.group)
+                .filter(|(_, found)| found.record.seq > seq && found.is_whole(self.group))
+                .for_each(|(_, found)| digest.add(found.bytes));
+        }
+        Ok(digest)
     }
 
     /// The segment and the place in its table.

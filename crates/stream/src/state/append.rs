@@ -38,7 +38,7 @@ impl Stream {
     }
 
     /// If the message is the last already, an error has cut this short, and only the removals remain.
-    fn append(&mut self, found: &Found<'_>) -> io::Result<()> {
+    pub(crate) fn append(&mut self, found: &Found<'_>) -> io::Result<()> {
         let (record, directives) = (found.record, Directives::read(found.record.headers));
         let mut subject = None;
         if record.seq > self.log.last_seq() {
