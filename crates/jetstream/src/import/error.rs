@@ -29,7 +29,7 @@ pub enum Verdict {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "{finding}{}. Nothing is served or changed. Choose: (1) mend it from a copy, or move it or its stream's \
+        "{finding}{}. Nothing is served. Choose: (1) mend it from a copy, or move it or its stream's \
          folder out of {:?}, and start again; (2) run `gannet import --skip-damaged` with this server's flags, \
          which imports all the rest, and start again; or (3) go on with nats-server. `gannet import --check` lists \
          all that cannot be read",
