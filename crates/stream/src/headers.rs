@@ -78,6 +78,7 @@ impl<'a> Directives<'a> {
 
     /// What a stream keeps of the block that these were read from. A status would make a delivery look
     /// like the server's own word, and `Nats-Request-Info` describes a requester to one responder.
+    #[inline]
     pub fn stored_part<'b>(&self, block: &'b [u8], buffer: &'b mut Vec<u8>) -> &'b [u8] {
         let has_status =
             block.starts_with(b"NATS/1.0") && !matches!(block.get(8), None | Some(b'\r' | b'\n'));

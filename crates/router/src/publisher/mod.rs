@@ -359,7 +359,7 @@ impl Staging {
         if stage.backlog + length >= self.congested_bytes { Delivery::Congested } else { Delivery::Sent }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver_to_inbox(
         &mut self,
         target: &InboxTarget,

@@ -156,13 +156,15 @@ impl Leader {
         true
     }
 
+    #[inline]
     fn take_publish(
         &mut self,
         stream: &mut Stream,
         out: &mut impl Outlet,
         message: Message<'_>,
     ) -> Result<(), Verdict> {
-        let (directives, mut buffer) = (Directives::read(message.headers), Vec::new());
+        let directives = Directives::read(message.headers);
+        let mut buffer = Vec::new();
         let message = Message { headers: directives.stored_part(message.headers, &mut buffer), ..message };
         match FastBatch::parse(message.reply) {
             Ok(Some(batch)) => self.take_fast(stream, out, message, batch),
