@@ -1,16 +1,24 @@
 //! An account: a subject space of its own, with its subscriptions and limits.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use gannet_config::{AccountLimits, MsgTrace, Options};
 use gannet_subject::{Reach, Trie, is_valid_filter};
 use parking_lot::RwLock;
 
+use crate::fault::Fault;
 use crate::inbox::InboxHandle;
 use crate::mappings::Mappings;
 use crate::subscription::{InboxTarget, Members, Subscription, Target};
 use crate::watch::{InterestWatch, Watches};
+
+/// Only servers may ask for an answer on subjects that start like this.
+const RESERVED_REPLIES: [&[u8]; 4] = [b"_R_.", b"$JS.", b"_GR_.", b"$GR."];
+/// Gateways route replies on these.
+const RESERVED_SUBJECTS: [&[u8]; 2] = [b"_GR_.", b"$GR."];
+/// Consensus traffic, which is for the system account alone.
+const SYSTEM_SUBJECTS: &[u8] = b"$NRG.";
 
 /// No two states of any accounts get the same number, so it alone tells whether a cached match still holds.
 fn next_generation() -> u64 {
@@ -21,13 +29,26 @@ fn next_generation() -> u64 {
 /// A subject space. Nothing published in one account reaches another.
 pub struct Account {
     name: String,
-    pub(crate) limits: AccountLimits,
+    pub limits: AccountLimits,
     pub(crate) mappings: Option<Mappings>,
     pub(crate) msg_trace: Option<MsgTrace>,
+    pub(crate) tap: OnceLock<Tap>,
     pub(crate) is_system: bool,
     is_traced: bool,
     subscriptions: Arc<Subscriptions>,
     connections: AtomicUsize,
+}
+
+/// Takes what clients publish with certain headers, whatever the subject.
+pub(crate) struct Tap {
+    pub target: InboxTarget,
+    name: memchr::memmem::Finder<'static>,
+}
+
+impl Tap {
+    pub fn wants(&self, headers: &[u8]) -> bool {
+        self.name.find(headers).is_some()
+    }
 }
 
 /// Apart from the account, so that guards can hold on to it.
@@ -76,6 +97,7 @@ impl Account {
             limits: configured.limits,
             mappings: Mappings::new(&configured.mappings),
             msg_trace: configured.msg_trace.clone(),
+            tap: OnceLock::new(),
             is_system,
             is_traced,
             subscriptions,
@@ -122,7 +144,8 @@ impl Account {
         self.subscribe_inside(filter, queue, &[], inbox, tag)
     }
 
-    fn subscribe_inside(
+    /// As [`Account::subscribe`] and [`Account::subscribe_in_group`] together.
+    pub fn subscribe_inside(
         &self,
         filter: &[u8],
         queue: &[u8],
@@ -146,6 +169,39 @@ impl Account {
     /// that matches the literal `subject` comes or goes, until the guard is dropped.
     pub fn watch_interest(&self, subject: &[u8], inbox: &InboxHandle, tag: u64) -> InterestWatch {
         self.subscriptions.watches.add(subject, inbox, tag)
+    }
+
+    /// Has the inbox given, for as long as it lives, each message that a client publishes with a header whose
+    /// name starts with `prefix`. Only the first call counts.
+    pub fn tap_headers(&self, prefix: &str, inbox: &InboxHandle, tag: u64) {
+        let target = InboxTarget { inbox: inbox.downgrade(), tag, except_prefixes: &[] };
+        let name = memchr::memmem::Finder::new(&format!("\n{prefix}")).into_owned();
+        self.tap.get_or_init(|| Tap { target, name });
+    }
+
+    /// The subject that a client's message goes to instead, if any. That of a dropped message is empty.
+    #[inline]
+    pub fn map_subject<'a>(&self, subject: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        self.mappings.as_ref()?.apply(subject, buffer)
+    }
+
+    /// Whether a client may publish to this subject, and ask for an answer on that one.
+    #[inline]
+    pub fn takes_from_clients(&self, subject: &[u8], reply: &[u8]) -> bool {
+        self.check_not_reserved(subject, reply).is_ok()
+    }
+
+    #[inline]
+    pub(crate) fn check_not_reserved(&self, subject: &[u8], reply: &[u8]) -> Result<(), Fault> {
+        if RESERVED_SUBJECTS.iter().any(|prefix| subject.starts_with(prefix))
+            || (subject.starts_with(SYSTEM_SUBJECTS) && !self.is_system)
+        {
+            return Err(Fault::ReservedSubject(subject.into()));
+        }
+        if RESERVED_REPLIES.iter().any(|prefix| reply.starts_with(prefix)) {
+            return Err(Fault::ReservedReply(reply.into()));
+        }
+        Ok(())
     }
 
     /// Its filter must be valid.

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::outbox::Outbox;
+use crate::shared::Shared;
 use crate::subscription::Subscription;
 
 /// How the log names a connection.
@@ -19,6 +20,20 @@ use crate::subscription::Subscription;
 pub(crate) struct Peer {
     pub id: u64,
     pub address: SocketAddr,
+}
+
+impl Peer {
+    /// Numbers a new connection.
+    pub fn new(shared: &Shared, address: SocketAddr) -> Self {
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        Self { id: shared.counters.connections.increment(), address }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Nats,
+    Visitor,
 }
 
 impl fmt::Display for Peer {
@@ -38,6 +53,7 @@ pub struct Profile {
 
 pub(crate) struct Client {
     pub peer: Peer,
+    pub kind: Kind,
     /// A small number that no other open connection has.
     pub slot: usize,
     pub outbox: Outbox,
@@ -99,14 +115,14 @@ pub(crate) struct Registry(Mutex<Slab<Arc<Client>>>);
 
 impl Registry {
     /// Adds a client unless there are `limit` already.
-    pub fn admit(&self, peer: Peer, outbox: Outbox, limit: usize) -> Option<Arc<Client>> {
+    pub fn admit(&self, peer: Peer, kind: Kind, outbox: Outbox, limit: usize) -> Option<Arc<Client>> {
         let mut clients = self.0.lock();
         if clients.len() >= limit {
             return None;
         }
         let entry = clients.vacant_entry();
         let (subscriptions, profile, takes_headers) = Default::default();
-        let client = Client { peer, slot: entry.key(), outbox, subscriptions, profile, takes_headers };
+        let client = Client { peer, kind, slot: entry.key(), outbox, subscriptions, profile, takes_headers };
         Some(entry.insert(Arc::new(client)).clone())
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use gannet_schema::PathTrace;
 use gannet_wire::Message;
+use tokio::sync::oneshot;
 
 use crate::Publisher;
 use crate::client::{Client, Profile};
@@ -18,6 +19,11 @@ pub trait Inbox: Send + Sync {
 
     /// While this holds after an `accept`, the connection that sent the batch waits briefly before it reads on.
     fn is_congested(&self) -> bool;
+
+    /// Whether it stands for one client, which may then hold a sender up no longer than any subscriber.
+    fn is_a_subscriber(&self) -> bool {
+        false
+    }
 
     /// A subscription that matches a watched subject may have come or gone.
     fn interest_changed(&self, tag: u64);
@@ -63,6 +69,21 @@ pub struct Batch {
     /// Each with the position of its message.
     traces: Vec<(usize, Box<PathTrace>)>,
     trace_bytes: usize,
+    pub(crate) receipt: Option<Receipt>,
+}
+
+/// A sender waits until every copy of this is dropped. A stream keeps one until the messages are on disk.
+#[derive(Clone)]
+pub struct Receipt(Arc<oneshot::Sender<()>>);
+
+impl Receipt {
+    pub(crate) fn new(sender: oneshot::Sender<()>) -> Self {
+        Self(Arc::new(sender))
+    }
+
+    pub(crate) fn is_out(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
 }
 
 impl Batch {
@@ -75,6 +96,10 @@ impl Batch {
         self.sender
             .upgrade()
             .map(|client| (client.peer.id, client.peer.address, client.profile.lock().clone()))
+    }
+
+    pub fn receipt(&self) -> Option<&Receipt> {
+        self.receipt.as_ref()
     }
 
     /// Gives back room that the batch would hold unused while it waits in a queue.

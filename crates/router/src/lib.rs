@@ -10,25 +10,30 @@ mod client;
 mod connection;
 mod fault;
 mod inbox;
+mod laggards;
 mod mappings;
 mod matches;
 mod outbox;
 mod path_trace;
 mod publisher;
+mod relay;
 mod router;
 mod shared;
 mod socket;
 mod stage;
 mod subscription;
 mod trace;
+mod visitor;
 mod watch;
 
 pub use account::{Account, InternalSubscription};
 pub use client::Profile;
 pub use gannet_wire::Message;
-pub use inbox::{Batch, Inbox, InboxHandle};
+pub use inbox::{Batch, Inbox, InboxHandle, Receipt};
 pub use publisher::{Delivery, Interest, Publisher};
+pub use relay::{Relay, Settling};
 pub use router::{Router, Stats};
+pub use visitor::{Dismissal, Visitor};
 pub use watch::InterestWatch;
 
 /// The version of nats-server that `INFO` gives, since clients switch features by it.

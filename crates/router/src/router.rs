@@ -1,19 +1,22 @@
 //! The router as the rest of the server sees it: accounts, the accept loop, and the ways to stop.
 
+use std::fmt::Display;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use gannet_auth::Authenticator;
 use gannet_config::{GLOBAL_ACCOUNT, Options};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::client::Kind;
 use crate::connection::{self, Endpoint, FAREWELL};
 use crate::fault::Fault;
 use crate::shared::Shared;
-use crate::{Account, Inbox, InboxHandle, Publisher};
+use crate::{Account, Inbox, InboxHandle, Publisher, Relay, Visitor};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// Lame duck mode closes clients at least this often.
@@ -118,6 +121,11 @@ impl Router {
         Publisher::new(self.shared.clone())
     }
 
+    /// A publisher for a network thread, between two waits of a task.
+    pub fn relay(&self) -> Relay {
+        Relay::new(&self.shared)
+    }
+
     /// The counters now.
     pub fn stats(&self) -> Stats {
         let Shared { counters, clients, accounts, .. } = &*self.shared;
@@ -137,8 +145,35 @@ impl Router {
 
     /// Accepts clients, each into a task of its own, until lame duck mode or a shutdown begins.
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let mut is_closing = self.is_closing.subscribe();
         let endpoint = Arc::new(Endpoint::new(self.shared.clone(), listener.local_addr().ok()));
+        self.accept(listener, &endpoint, |stream, address| connection::spawn(&endpoint, stream, address))
+            .await;
+    }
+
+    /// As [`Router::serve`], for connections that `welcome` takes care of.
+    pub async fn serve_visitors(&self, listener: TcpListener, name: &str, welcome: impl Fn(Visitor)) {
+        let admit =
+            |stream, address| Visitor::admit(&self.shared, stream, address).into_iter().for_each(&welcome);
+        self.accept(listener, name, admit).await;
+    }
+
+    /// Stops accepting and has the visitors end, which may take them a moment of the streams' time.
+    pub async fn dismiss_visitors(&self) {
+        self.stop_accepting().await;
+        let clients = self.shared.clients.snapshot();
+        clients
+            .iter()
+            .filter(|client| client.kind == Kind::Visitor)
+            .for_each(|client| client.outbox.shut_down());
+    }
+
+    async fn accept(
+        &self,
+        listener: TcpListener,
+        name: impl Display + Copy,
+        take: impl Fn(TcpStream, SocketAddr),
+    ) {
+        let mut is_closing = self.is_closing.subscribe();
         loop {
             let accepted = tokio::select! {
                 biased;
@@ -146,9 +181,9 @@ impl Router {
                 accepted = listener.accept() => accepted,
             };
             match accepted {
-                Ok((stream, address)) => connection::spawn(&endpoint, stream, address),
+                Ok((stream, address)) => take(stream, address),
                 Err(error) => {
-                    self.shared.faults.report(&endpoint, &Fault::Accept(error));
+                    self.shared.faults.report(name, &Fault::Accept(error));
                     sleep(ACCEPT_RETRY).await;
                 }
             }

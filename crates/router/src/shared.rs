@@ -53,7 +53,7 @@ impl Counter {
 
 /// Messages and their bytes, as one thread adds them up.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub struct Tally {
     messages: u64,
     bytes: u64,
 }

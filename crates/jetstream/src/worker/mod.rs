@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use gannet_reason::{Code, Refusal};
 use gannet_replica::Replica;
-use gannet_router::{Batch, Message};
-use gannet_schema::{MILLISECOND, PathTrace, SECOND, Storage};
+use gannet_router::{Batch, Message, Receipt};
+use gannet_schema::{MILLISECOND, PathTrace, Reply, SECOND, Storage};
 use gannet_store::{FileChanges, GroupId, MessageLog};
 use gannet_stream::{Call, Request, Stream, Timers};
 
@@ -268,6 +268,26 @@ impl Worker {
             taken = position + 1;
         }
         self.handle_messages(messages);
+        if let Some(receipt) = batch.receipt() {
+            self.keep_until_applied(batch, receipt);
+        }
+    }
+
+    /// Has each stream that the batch was for drop a copy of the receipt behind those messages.
+    fn keep_until_applied(&mut self, batch: &Batch, receipt: &Receipt) {
+        let routes: BTreeSet<u64> = batch.iter().map(|(tag, _)| Tag(tag).route()).collect();
+        for route in routes {
+            if let Some(group) =
+                self.desk.routes.get(&route).and_then(|route| self.groups.get_mut(&route.group))
+            {
+                let receipt = receipt.clone();
+                let call = Call::Inspect(Box::new(move |_| drop(receipt)));
+                group.handle_request(
+                    &mut self.desk,
+                    Request { reply: Box::default(), kind: Reply::System, call },
+                );
+            }
+        }
     }
 
     fn handle_traced(&mut self, tag: Tag, message: Message<'_>, trace: Box<PathTrace>) {

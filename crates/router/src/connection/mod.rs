@@ -23,24 +23,21 @@ pub(crate) use endpoint::Endpoint;
 use reader::{Aftermath, Reader};
 use session::{Blocker, Session};
 
-use crate::client::Peer;
+use crate::client::{Kind, Peer};
 use crate::fault::Fault;
+use crate::laggards::{Laggards, wait_while};
 use crate::outbox::{Interruption, Outbox};
-use crate::publisher::Laggards;
+
 use crate::socket::Socket;
 
 /// How long a closing connection tries to write what is pending.
 pub(crate) const FAREWELL: Duration = Duration::from_secs(1);
-/// How long slow subscribers hold up a publisher after each read. The timer's grain adds up to 2 ms.
-const LONGEST_STALL: Duration = Duration::from_millis(8);
-/// How long a congested inbox does.
-const LONGEST_INBOX_PAUSE: Duration = Duration::from_millis(250);
 /// How long a PONG waits for messages that other threads have staged.
 const LONGEST_FENCE: Duration = Duration::from_secs(1);
 /// How long a login waits for its turn at bcrypt.
 const LONGEST_LOGIN_QUEUE: Duration = Duration::from_secs(10);
 
-enum Ending {
+pub(crate) enum Ending {
     PeerClosed,
     Broken(io::Error),
     Shutdown,
@@ -56,13 +53,12 @@ impl From<Fault> for Ending {
 /// Greets a new client, and serves it or turns it away in a task of its own.
 pub(crate) fn spawn(endpoint: &Arc<Endpoint>, stream: TcpStream, address: SocketAddr) {
     let shared = &endpoint.shared;
-    let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-    let peer = Peer { id: shared.counters.connections.increment(), address };
+    let peer = Peer::new(shared, address);
     debug!("{peer} - Client connection created");
     let socket = Arc::new(Socket::new(stream));
     let mut greeting = endpoint.info(peer).to_line();
     let outbox = Outbox::new(socket.clone(), shared.options.max_pending);
-    if let Some(client) = shared.clients.admit(peer, outbox, shared.options.max_connections) {
+    if let Some(client) = shared.clients.admit(peer, Kind::Nats, outbox, shared.options.max_connections) {
         client.outbox.send(&greeting);
         let session = Session::new(endpoint.clone(), client);
         let timer = Box::pin(sleep_until(session.timers.next_deadline()));
@@ -145,22 +141,11 @@ impl Connection {
                 return Ok(());
             };
             timers.handle_backlog(options, backlog, Instant::now);
-            match self.poll_write(cx) {
+            match poll_write_backlog(&self.socket, &self.session.client.outbox, cx) {
                 Poll::Ready(count) => self.session.timers.handle_written(count),
                 Poll::Pending => return Ok(()),
             }
         }
-    }
-
-    /// After a failed write the connection reads on, so that what the client sent last is still handled.
-    fn poll_write(&self, cx: &mut Context<'_>) -> Poll<usize> {
-        let outbox = &self.session.client.outbox;
-        self.socket.poll_write(cx, || outbox.write_backlog(&self.socket)).map(|result| {
-            result.unwrap_or_else(|_| {
-                outbox.discard();
-                0
-            })
-        })
     }
 
     /// Awaits `future` without reading, while writes and deadlines go on.
@@ -203,17 +188,10 @@ impl Connection {
         }
     }
 
-    async fn wait_for_laggards(&mut self, Laggards { clients, inboxes }: Laggards) -> Result<(), Ending> {
-        let shared = self.session.shared();
-        if !clients.is_empty() && !shared.options.no_fast_producer_stall {
-            shared.counters.stalls.increment();
-            let threshold = shared.stall_threshold();
-            let is_behind = || clients.iter().any(|client| client.outbox.pending() >= threshold);
-            self.attend(wait_while(LONGEST_STALL, is_behind)).await?;
-            self.reader.is_throttled = true;
-        }
-        let is_congested = || inboxes.iter().any(|registration| registration.inbox.is_congested());
-        self.attend(wait_while(LONGEST_INBOX_PAUSE, is_congested)).await
+    async fn wait_for_laggards(&mut self, laggards: Laggards) -> Result<(), Ending> {
+        let shared = self.session.shared().clone();
+        self.reader.is_throttled |= self.attend(laggards.wait(&shared)).await?;
+        Ok(())
     }
 
     async fn close(mut self: Box<Self>, ending: Ending) {
@@ -226,7 +204,7 @@ impl Connection {
             Ending::Shutdown => debug!("{} - Client connection closed: Server Shutdown", self.session),
             Ending::Fault(fault) => self.report(fault),
         }
-        let _ = timeout(FAREWELL, self.write_all_pending()).await;
+        let _ = timeout(FAREWELL, write_all_pending(&self.socket, &self.session.client.outbox)).await;
         let Self { socket, session, .. } = *self;
         drop(session);
         if matches!(ending, Ending::Shutdown | Ending::Fault(_)) {
@@ -248,30 +226,30 @@ impl Connection {
         }
         debug!("{session} - Client connection closed");
     }
+}
 
-    async fn write_all_pending(&self) {
-        let outbox = &self.session.client.outbox;
-        while outbox.pending() > 0 {
-            if poll_fn(|cx| Poll::Ready(outbox.errands(cx.waker()))).await.backlog.is_some() {
-                poll_fn(|cx| self.poll_write(cx)).await;
-            } else {
-                // A publisher is in the middle of a write.
-                sleep(Duration::from_millis(1)).await;
-            }
+/// After a failed write the connection reads on, so that what the client sent last is still handled.
+pub(crate) fn poll_write_backlog(socket: &Socket, outbox: &Outbox, cx: &mut Context<'_>) -> Poll<usize> {
+    socket.poll_write(cx, || outbox.write_backlog(socket)).map(|result| {
+        result.unwrap_or_else(|_| {
+            outbox.discard();
+            0
+        })
+    })
+}
+
+pub(crate) async fn write_all_pending(socket: &Socket, outbox: &Outbox) {
+    while outbox.pending() > 0 {
+        if poll_fn(|cx| Poll::Ready(outbox.errands(cx.waker()))).await.backlog.is_some() {
+            poll_fn(|cx| poll_write_backlog(socket, outbox, cx)).await;
+        } else {
+            // A publisher is in the middle of a write.
+            sleep(Duration::from_millis(1)).await;
         }
     }
 }
 
-/// Looks about once a millisecond.
-async fn wait_while(longest: Duration, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while condition() && start.elapsed() < longest {
-        // Timers round up to the next millisecond.
-        sleep(Duration::from_micros(100)).await;
-    }
-}
-
-async fn run_slow_check(
+pub(crate) async fn run_slow_check(
     turns: Arc<Semaphore>,
     check: Box<SlowCheck>,
 ) -> Result<Result<Identity, Denial>, Ending> {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::Ending;
 use super::session::{Blocker, Pass, Session, Stop};
 use crate::fault::Fault;
-use crate::publisher::{Laggards, Publisher};
+use crate::laggards::Laggards;
+use crate::publisher::Publisher;
 use crate::shared::{Shared, Tally};
 use crate::socket::{Socket, must_retry};
 
@@ -47,7 +48,7 @@ pub(super) struct Aftermath {
 
 impl Aftermath {
     pub fn must_wait(&self) -> bool {
-        self.blocker.is_some() || !self.laggards.clients.is_empty() || !self.laggards.inboxes.is_empty()
+        self.blocker.is_some() || !self.laggards.is_empty()
     }
 }
 

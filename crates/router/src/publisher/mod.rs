@@ -9,7 +9,8 @@ use gannet_wire::{Message, Publish};
 
 use crate::account::Account;
 use crate::client::Client;
-use crate::inbox::{Batch, Registration};
+use crate::inbox::{Batch, Receipt, Registration};
+use crate::laggards::Laggards;
 use crate::matches::{MatchCache, Matches, group_name};
 use crate::shared::{Shared, Tally};
 use crate::stage::{Stages, Tape};
@@ -22,6 +23,8 @@ const CONGESTED_BYTES: usize = 4 << 20;
 const STAGE_BYTES: usize = 256 << 10;
 /// ...or this much for all receivers together.
 const ALL_STAGES_BYTES: usize = 16 << 20;
+/// So many open batches are searched in turn.
+const FEW_BATCHES: usize = 4;
 /// A body of this size with several receivers is copied once and shared.
 const SHARED_BODY_BYTES: usize = 8 << 10;
 
@@ -46,25 +49,6 @@ pub struct Publisher {
     pub(crate) mapped_subject: Vec<u8>,
 }
 
-/// Receivers that a connection should wait for before it reads on.
-#[derive(Default)]
-pub(crate) struct Laggards {
-    pub clients: Vec<Arc<Client>>,
-    pub inboxes: Vec<Arc<Registration>>,
-}
-
-impl Laggards {
-    /// Adds the others, and keeps each once.
-    pub fn merge(&mut self, others: Self) {
-        self.clients.extend(others.clients);
-        self.clients.sort_unstable_by_key(Arc::as_ptr);
-        self.clients.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        self.inboxes.extend(others.inboxes);
-        self.inboxes.sort_unstable_by_key(Arc::as_ptr);
-        self.inboxes.dedup_by(|a, b| Arc::ptr_eq(a, b));
-    }
-}
-
 struct OpenBatch {
     registration: Arc<Registration>,
     was_congested: bool,
@@ -75,6 +59,8 @@ struct Staging {
     shared: Arc<Shared>,
     stages: Stages,
     batches: Vec<OpenBatch>,
+    /// The places of those behind the first few, by their registrations' addresses.
+    batch_places: foldhash::HashMap<usize, usize>,
     /// The next batch is likely to be as large as the last.
     last_batch_bytes: usize,
     /// Subscriptions that have had their last message.
@@ -115,6 +101,7 @@ impl Publisher {
             shared,
             stages: Stages::default(),
             batches: Vec::new(),
+            batch_places: Default::default(),
             last_batch_bytes: 0,
             spent: Vec::new(),
             sent: Tally::default(),
@@ -183,6 +170,23 @@ impl Publisher {
         self.route(&mut parcel, None)
     }
 
+    /// Stages a message for the account's tap too, if it has one that wants it.
+    #[inline(never)]
+    pub(crate) fn tap(&mut self, account: &Account, message: &Message<'_>, origin: Origin<'_>) -> Delivery {
+        match account.tap.get().filter(|tap| tap.wants(message.headers)) {
+            Some(tap) => self.staging.deliver_to_inbox(&tap.target, message, origin),
+            None => Delivery::Nobody,
+        }
+    }
+
+    /// Puts a copy of the receipt in each staged batch that is not just for a subscriber.
+    pub(crate) fn ask_for(&mut self, receipt: &Receipt) {
+        for open in self.staging.batches.iter_mut().filter(|open| !open.registration.inbox.is_a_subscriber())
+        {
+            open.batch.receipt = Some(receipt.clone());
+        }
+    }
+
     /// Stages one of the server's own lines, in order with the messages for that client.
     pub(crate) fn say(&mut self, client: &Arc<Client>, line: &[u8]) {
         let tape = &mut self.staging.stages.of(client).tape;
@@ -237,6 +241,7 @@ impl Publisher {
         // What an inbox replies may be for an inbox again.
         while !self.staging.batches.is_empty() {
             let mut batches = std::mem::take(&mut self.staging.batches);
+            self.staging.batch_places = Default::default();
             batches.sort_unstable_by_key(|open| open.registration.rank);
             for OpenBatch { registration, mut batch, .. } in batches {
                 self.staging.last_batch_bytes = batch.bytes();
@@ -366,9 +371,8 @@ impl Staging {
         message: &Message<'_>,
         origin: Origin<'_>,
     ) -> Delivery {
-        let is_open = |open: &OpenBatch| Arc::as_ptr(&open.registration) == target.inbox.as_ptr();
         let Some(position) =
-            self.batches.iter().position(is_open).or_else(|| self.open_batch(&target.inbox, origin))
+            self.place_of_batch(&target.inbox).or_else(|| self.open_batch(&target.inbox, origin))
         else {
             return Delivery::Nobody;
         };
@@ -383,6 +387,13 @@ impl Staging {
         }
     }
 
+    #[inline]
+    fn place_of_batch(&self, inbox: &Weak<Registration>) -> Option<usize> {
+        let is_open = |open: &OpenBatch| Arc::as_ptr(&open.registration) == inbox.as_ptr();
+        let found = self.batches.iter().take(FEW_BATCHES).position(is_open);
+        found.or_else(|| self.batch_places.get(&inbox.as_ptr().addr()).copied())
+    }
+
     fn open_batch(&mut self, inbox: &Weak<Registration>, origin: Origin<'_>) -> Option<usize> {
         let registration = inbox.upgrade()?;
         let was_congested = registration.inbox.is_congested();
@@ -390,7 +401,12 @@ impl Staging {
             Origin::Server => Weak::new(),
             Origin::Client(client) | Origin::WithoutEcho(client) => Arc::downgrade(client),
         };
-        let batch = Batch::with_capacity(self.last_batch_bytes + self.last_batch_bytes / 8, sender);
+        let mut capacity = self.last_batch_bytes + self.last_batch_bytes / 8;
+        if self.batches.len() >= FEW_BATCHES {
+            self.batch_places.insert(inbox.as_ptr().addr(), self.batches.len());
+            capacity = 0;
+        }
+        let batch = Batch::with_capacity(capacity, sender);
         self.batches.push(OpenBatch { registration, was_congested, batch });
         Some(self.batches.len() - 1)
     }

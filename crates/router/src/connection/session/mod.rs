@@ -18,18 +18,13 @@ use super::timers::Timers;
 use crate::account::Account;
 use crate::client::Client;
 use crate::fault::{Fault, Quoted, Scope};
+use crate::laggards::Laggards;
 use crate::outbox::Epoch;
-use crate::publisher::{Delivery, Laggards, Origin, Publisher};
+use crate::publisher::{Delivery, Origin, Publisher};
 use crate::shared::{Shared, Tally};
 use crate::subscription::{Subscription, Target};
 use crate::{path_trace, trace};
 
-/// Only servers may ask for an answer on subjects that start like this.
-const RESERVED_REPLIES: [&[u8]; 4] = [b"_R_.", b"$JS.", b"_GR_.", b"$GR."];
-/// Gateways route replies on these.
-const RESERVED_SUBJECTS: [&[u8]; 2] = [b"_GR_.", b"$GR."];
-/// Consensus traffic, which is for the system account alone.
-const SYSTEM_SUBJECTS: &[u8] = b"$NRG.";
 const RESERVED_QUEUE: &[u8] = b"_sys_";
 /// With many subscribers, one read can be seconds of work. Other tasks get a turn after this much output.
 const OUTPUT_PER_TURN: usize = 4 << 20;
@@ -228,7 +223,7 @@ impl Session {
 
     #[inline]
     fn map<'a>(&self, account: &Account, subject: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        let mapped = account.mappings.as_ref()?.apply(subject, buffer)?;
+        let mapped = account.map_subject(subject, buffer)?;
         if account.is_traced() {
             trace::mapped(self.client.peer, subject, mapped);
         }
@@ -252,7 +247,10 @@ impl Session {
             }
             self.acknowledge(pass.publisher);
         }
-        let delivery = pass.publisher.relay(account, publish, self.origin());
+        let mut delivery = pass.publisher.relay(account, publish, self.origin());
+        if !message.headers.is_empty() {
+            delivery = delivery.max(pass.publisher.tap(account, message, self.origin()));
+        }
         self.answer_if_unheard(account, message, delivery, pass.publisher);
     }
 
@@ -287,11 +285,7 @@ impl Session {
             // As in nats-server, this is a warning: the message goes on to whatever matches it.
             self.refuse(&Fault::InvalidSubject(as_sent.into()), out);
         }
-        check_not_reserved(account, subject)?;
-        if RESERVED_REPLIES.iter().any(|prefix| reply.starts_with(prefix)) {
-            return Err(Fault::ReservedReply(reply.into()));
-        }
-        Ok(())
+        account.check_not_reserved(subject, reply)
     }
 
     fn subscribe(&self, account: &Account, filter: &[u8], queue: &[u8], sid: &[u8]) -> Result<(), Fault> {
@@ -537,15 +531,6 @@ impl Drop for Session {
         self.client.outbox.close();
         self.shared().clients.remove(&self.client);
     }
-}
-
-fn check_not_reserved(account: &Account, subject: &[u8]) -> Result<(), Fault> {
-    if RESERVED_SUBJECTS.iter().any(|prefix| subject.starts_with(prefix))
-        || (subject.starts_with(SYSTEM_SUBJECTS) && !account.is_system)
-    {
-        return Err(Fault::ReservedSubject(subject.into()));
-    }
-    Ok(())
 }
 
 fn scope_of(account: &Account) -> Scope {

@@ -6,7 +6,7 @@ use gannet_schema::{PathTrace, TraceEvent};
 use gannet_subject::is_valid_subject;
 use gannet_wire::{Message, ParseError, Publish};
 
-use super::{Pass, Session, check_not_reserved};
+use super::{Pass, Session};
 use crate::account::Account;
 use crate::fault::Fault;
 use crate::path_trace::{self, Wish, text};
@@ -61,7 +61,11 @@ impl Session {
             return pass.publisher.report_trace(account, &trace);
         }
         self.acknowledge(pass.publisher);
-        let delivery = pass.publisher.relay_traced(account, &publish.message, self.origin(), trace);
+        let is_dry_run = trace.is_dry_run;
+        let mut delivery = pass.publisher.relay_traced(account, &publish.message, self.origin(), trace);
+        if !is_dry_run {
+            delivery = delivery.max(pass.publisher.tap(account, &publish.message, self.origin()));
+        }
         self.answer_if_unheard(account, &publish.message, delivery, pass.publisher);
     }
 
@@ -90,7 +94,7 @@ fn check_destination(account: &Account, trace: &PathTrace) -> Result<(), Fault> 
     if !is_valid_subject(destination) {
         return Err(Fault::InvalidTraceDestination(destination.into()));
     }
-    check_not_reserved(account, destination)
+    account.check_not_reserved(destination, b"")
 }
 
 /// The subject of the `HPUB` that `input` starts with, and as much of its headers as has come.
