@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use gannet_config::JetStreamOptions;
 use gannet_reason::{Code, Refusal};
@@ -13,6 +13,7 @@ use gannet_store::{Disk, GroupId, Journal};
 use gannet_stream::{Call, Request, Stream};
 use parking_lot::Mutex;
 
+use crate::inside::LossWatcher;
 use crate::mailbox::Mailbox;
 use crate::tenant::{Quota, Tenant};
 use crate::{Trouble, catalog, keeper, worker};
@@ -38,6 +39,7 @@ pub(crate) struct Context {
     pub erasures: Mutex<Vec<keeper::Erasure>>,
     /// The streams that cannot apply their logs.
     pub troubles: Mutex<BTreeMap<GroupId, Trouble>>,
+    pub loss_watcher: OnceLock<LossWatcher>,
     /// A stream has found no space since the keeper last looked.
     pub has_met_full_disk: AtomicBool,
     /// The journal has closed, and the keeper's next checkpoint is its last.

@@ -15,6 +15,7 @@ mod backup;
 mod catalog;
 mod context;
 pub mod import;
+mod inside;
 mod keeper;
 mod mailbox;
 mod recover;
@@ -32,6 +33,7 @@ use gannet_schema::Storage;
 use parking_lot::Mutex;
 
 use context::Context;
+pub use inside::StreamHandle;
 pub use start::StartError;
 
 /// How long a stop waits for the disk at each step.
@@ -81,6 +83,14 @@ pub struct Scope {
     pub account: Option<String>,
     pub stream: Option<String>,
     pub consumer: Option<String>,
+}
+
+impl Scope {
+    pub fn includes(&self, trouble: &Trouble) -> bool {
+        let Trouble::Stream { account, stream, .. } = trouble else { return true };
+        self.account.as_ref().is_none_or(|wanted| wanted == account)
+            && self.stream.as_ref().is_none_or(|wanted| wanted == stream)
+    }
 }
 
 impl JetStream {

@@ -102,6 +102,7 @@ impl JetStream {
                 .collect(),
             erasures: Default::default(),
             troubles: Default::default(),
+            loss_watcher: Default::default(),
             has_met_full_disk: Default::default(),
             is_closed: Default::default(),
         });

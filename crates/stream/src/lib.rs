@@ -5,6 +5,7 @@
 //! the time and the way out are given to it as an [`Outlet`].
 
 mod backup;
+pub mod errand;
 mod headers;
 mod leader;
 mod load;

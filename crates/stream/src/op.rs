@@ -5,6 +5,7 @@
 use gannet_schema::{ConsumerConfig, StreamConfig};
 use serde::{Deserialize, Serialize};
 
+use crate::errand::Epoch;
 use crate::state::Progress;
 
 /// Names a consumer within its stream. An id is never used again.
@@ -20,6 +21,12 @@ pub struct Definition {
     pub revision: u64,
     #[serde(with = "as_json")]
     pub config: StreamConfig,
+}
+
+impl Definition {
+    pub fn epoch(&self) -> Epoch {
+        Epoch(self.created)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,6 +68,15 @@ pub(crate) enum Op {
     BeginRestore,
     /// Uses up the sequences through this one.
     SkipTo(u64),
+    /// Stands in the same entry as the message before it.
+    Claim(u64),
+    Unclaim(u64),
+    /// Creates or updates a consumer whose filters count from here on. A new one starts with what the
+    /// `absorbed` have yet to finish.
+    Follow {
+        definition: Box<ConsumerDefinition>,
+        absorbed: Vec<ConsumerId>,
+    },
 }
 
 /// A change to a consumer's progress.

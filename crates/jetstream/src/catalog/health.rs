@@ -10,16 +10,11 @@ pub(crate) fn check_health(
     scope: Scope,
     answer: impl FnOnce(Vec<Trouble>) + Send + 'static,
 ) {
-    let is_in_scope = |trouble: &&Trouble| match trouble {
-        Trouble::Stream { account, stream, .. } => {
-            scope.account.as_ref().is_none_or(|wanted| wanted == account)
-                && scope.stream.as_ref().is_none_or(|wanted| wanted == stream)
-        }
-        _ => true,
-    };
     let store = context.disk.fault().map(|fault| Trouble::Store(format!("JetStream {fault}")));
-    let troubles: Vec<_> =
-        store.into_iter().chain(context.troubles.lock().values().filter(is_in_scope).cloned()).collect();
+    let troubles: Vec<_> = store
+        .into_iter()
+        .chain(context.troubles.lock().values().filter(|trouble| scope.includes(trouble)).cloned())
+        .collect();
     let Some(account) = scope.account.filter(|_| troubles.is_empty()) else { return answer(troubles) };
     if context.tenant(&account).is_none() {
         return answer(vec![Trouble::AccountNotFound]);

@@ -10,6 +10,7 @@ use gannet_reason::Refusal;
 use gannet_router::{Delivery, InboxHandle, InterestWatch, InternalSubscription, Message, Publisher};
 use gannet_schema::{ConsumerConfig, Event, PathTrace, PersistMode, Reply, Storage, StreamConfig};
 use gannet_store::GroupId;
+use gannet_stream::errand::Loss;
 use gannet_stream::{ConsumerId, LinkId, Listener, Outlet, disk_refusal};
 
 use super::inbox::{Purpose, Tag};
@@ -219,6 +220,12 @@ impl Outlet for StreamOutlet<'_> {
 
     fn report_full_disk(&mut self) {
         self.desk.context.has_met_full_disk.store(true, Relaxed);
+    }
+
+    fn report_loss(&mut self, loss: Loss) {
+        if let Some(watcher) = self.desk.context.loss_watcher.get() {
+            watcher(self.lines.tenant.name(), &self.lines.name, loss);
+        }
     }
 
     fn open_stream(&mut self, config: &StreamConfig) {

@@ -13,8 +13,10 @@ use gannet_store::record::MAX_SUBJECT;
 use gannet_store::{Fault, Filter};
 use gannet_subject::short_hash;
 
+use super::errands::Running;
 use super::flight::Behind;
 use super::{Held, Leader, Outlet, Piece, Waiter, disk_refusal};
+use crate::errand::{Errand, Loss};
 use crate::op::{ConsumerId, Definition, Op};
 use crate::{MAX_SEQ, Stream};
 
@@ -48,7 +50,7 @@ impl Request {
                 filters.map(|filter| size_of::<String>() + filter.len()).sum()
             }
             Call::DeleteMessage(_) | Call::Consumers { .. } => 0,
-            Call::Configure(_) | Call::Restore(..) | Call::Inspect(_) => return 0,
+            Call::Configure(_) | Call::Restore(..) | Call::Inspect(_) | Call::Errand(_) => return 0,
         };
         (size_of::<Self>() + self.reply.len() + texts) as u64
     }
@@ -92,8 +94,15 @@ pub enum Call {
     },
     /// The outcome is sent as soon as the piece is proposed.
     Restore(Box<Piece>, mpsc::Sender<Result<(), Refusal>>),
+    Errand(Box<Running>),
     /// Shows the stream to the server itself. It is dropped uncalled if the stream goes first.
     Inspect(Box<dyn FnOnce(&mut Stream) + Send>),
+}
+
+impl From<Errand> for Request {
+    fn from(errand: Errand) -> Self {
+        Self { reply: Box::default(), kind: Reply::System, call: Call::Errand(Box::new(errand.into())) }
+    }
 }
 
 /// A change that has been proposed, and whom to tell.
@@ -131,8 +140,9 @@ fn check_identity(stream: &Stream, expected: &str) -> Result<(), Refusal> {
 impl Leader {
     /// Takes an API request. A read sees every publish and change that came before it.
     pub fn handle_request(&mut self, stream: &mut Stream, out: &mut impl Outlet, request: Request) {
-        // The catalog's word is never refused, or the stream would differ from it.
-        let is_the_servers = matches!(request.call, Call::Configure(_) | Call::Inspect(_));
+        // The catalog's word is never refused, or the stream would differ from it. Those who send errands
+        // bound them themselves.
+        let is_the_servers = matches!(request.call, Call::Configure(_) | Call::Inspect(_) | Call::Errand(_));
         match self.check_room(0) {
             Err(refusal) if !is_the_servers => out.answer(&request.reply, request.kind, Err(refusal)),
             _ => {
@@ -152,7 +162,12 @@ impl Leader {
         out: &mut impl Outlet,
         request: Request,
     ) -> Option<Request> {
+        if let Call::Errand(errand) = request.call {
+            let rest = self.run_errand(stream, out, *errand)?;
+            return Some(Request { call: Call::Errand(Box::new(rest)), ..request });
+        }
         let is_undecided = match &request.call {
+            Call::Errand(_) => false,
             Call::Configure(_) | Call::Purge(_) | Call::DeleteMessage(_) => {
                 !self.flight.is_clear(Behind::Changes)
             }
@@ -311,6 +326,14 @@ impl Leader {
         out: &mut impl Outlet,
         Outcome { reply, kind, change }: Outcome,
     ) {
+        match &change {
+            Change::Purged => {
+                out.report_loss(Loss::Messages(stream.news.as_ref().map_or(0, |news| news.purged)))
+            }
+            Change::MessageDeleted { .. } => out.report_loss(Loss::Messages(1)),
+            Change::ConsumerDeleted { config, .. } => out.report_loss(Loss::Consumer(config.name.clone())),
+            _ => {}
+        }
         let answer = match change {
             Change::None => Ok(self.describe(stream, out, kind)),
             Change::Configured(action) => {

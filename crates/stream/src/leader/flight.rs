@@ -171,7 +171,7 @@ impl Flight {
     }
 
     pub fn push(&mut self, op: Op) {
-        if !matches!(op, Op::Append { .. }) {
+        if !matches!(op, Op::Append { .. } | Op::Claim(_)) {
             self.open(0);
         }
         if !matches!(op, Op::Step(..)) {

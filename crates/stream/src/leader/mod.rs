@@ -6,6 +6,8 @@
 mod acks;
 mod calls;
 mod consumer_calls;
+mod directory;
+mod errands;
 mod feeds;
 mod flight;
 mod gets;
@@ -13,6 +15,7 @@ mod many_gets;
 mod outlet;
 mod publish;
 mod restore;
+mod scan;
 mod sender;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -23,10 +26,13 @@ use gannet_schema::{Event, MILLISECOND, PathTrace, PublishAck, SECOND};
 use gannet_wire::Message;
 
 use crate::Timers;
+use crate::errand::Loss;
 use crate::op::ConsumerId;
 use crate::state::{News, Stream, View};
 use calls::Outcome;
 pub use calls::{Call, Request};
+use directory::Directory;
+use errands::Conclusion;
 use feeds::Feed;
 pub use feeds::LinkId;
 pub use flight::Proposal;
@@ -92,6 +98,7 @@ enum Waiter {
     Done(Outcome),
     DirectGet(Kept),
     Pull(ConsumerId, Kept),
+    Errand(Box<Conclusion>),
     /// The entry was a barrier, and the changes behind it may go on.
     Release,
 }
@@ -101,7 +108,7 @@ impl Waiter {
         match self {
             Self::DirectGet(kept) | Self::Pull(_, kept) => kept.len(),
             Self::Request(request) => request.len(),
-            Self::Done(_) | Self::Release => 0,
+            Self::Done(_) | Self::Errand(_) | Self::Release => 0,
         }
     }
 }
@@ -130,6 +137,9 @@ pub struct Leader {
     /// The names of the consumers that an entry in flight creates, changes or deletes.
     consumers_in_flight: BTreeSet<String>,
     last_consumer_id: u64,
+    /// The stream's claims, with those in flight.
+    claims: BTreeSet<u64>,
+    directory: Directory,
     transforms: Transforms,
     timed: Timed,
     atomic: AtomicBatches,
@@ -155,6 +165,8 @@ impl Leader {
             timers: Timers::default(),
             consumers_in_flight: BTreeSet::new(),
             last_consumer_id: stream.consumers.last_id,
+            claims: stream.claims.clone(),
+            directory: Directory::default(),
             acks: PublishAck::new(&stream.config().name, &settings.domain),
             scratch: Vec::new(),
             transforms: Transforms::default(),
@@ -296,6 +308,7 @@ impl Leader {
             Waiter::Done(outcome) => self.report(stream, out, outcome),
             Waiter::DirectGet(kept) => self.get_directly(stream, out, kept.message()),
             Waiter::Pull(id, kept) => self.take_pull(stream, out, id, kept.message()),
+            Waiter::Errand(conclusion) => self.conclude_errand(stream, out, *conclusion),
             Waiter::Release => self.gate = Gate::Open,
         }
     }
@@ -435,6 +448,10 @@ impl Leader {
     pub fn handle_deletion(mut self, stream: &mut Stream, out: &mut impl Outlet) {
         let refusal =
             Refusal::new(Code::StreamNotFound).cause("the stream was deleted while the request waited");
+        out.report_loss(Loss::Stream {
+            messages: stream.log.count(),
+            consumers: stream.consumers.by_id.len(),
+        });
         self.flight.seal();
         let mut waiters = Vec::new();
         while let Some(owed) = self.flight.land() {
@@ -467,7 +484,7 @@ impl Leader {
                     out.answer(&reply, kind, Err(refusal.clone()));
                 }
                 Waiter::DirectGet(_) | Waiter::Pull(..) => self.resume(stream, out, waiter),
-                Waiter::Release => {}
+                Waiter::Errand(_) | Waiter::Release => {}
             }
         }
         self.feeds.drain(..).for_each(|feed| feed.close(out));

@@ -6,6 +6,7 @@ use gannet_reason::Refusal;
 use gannet_schema::{ConsumerConfig, ConsumerContext, Event, PathTrace, Reply, StreamConfig};
 use gannet_wire::Message;
 
+use crate::errand::Loss;
 use crate::{BatchSlots, ConsumerId, LinkId};
 
 /// Who listens on a subject.
@@ -44,6 +45,8 @@ pub trait Outlet {
     fn make_room(&mut self, entry: usize, state: usize) -> io::Result<()>;
     /// Tells the server that the stream has found the disk full.
     fn report_full_disk(&mut self);
+    /// Tells the server what a request has removed, before the request is answered.
+    fn report_loss(&mut self, loss: Loss);
     /// Starts passing on the stream's publishes and direct gets, or follows an update.
     fn open_stream(&mut self, config: &StreamConfig);
     /// Starts passing on the consumer's pulls, acks and changes of interest, or follows an update.

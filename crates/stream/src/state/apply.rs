@@ -36,6 +36,9 @@ impl Stream {
                 Op::DeleteConsumer(id) => self.delete_consumer(id)?,
                 Op::Step(id, step) => self.step(id, step)?,
                 Op::Reset(id, start) => self.reset(id, *start)?,
+                Op::Claim(claim) => _ = self.claims.insert(claim),
+                Op::Unclaim(claim) => _ = self.claims.remove(&claim),
+                Op::Follow { definition, absorbed } => self.follow(*definition, &absorbed)?,
                 Op::BeginRestore => self.is_restoring = true,
                 Op::SkipTo(seq) => self.log.skip_to(seq.min(MAX_SEQ)),
             }

@@ -4,6 +4,7 @@ mod append;
 mod apply;
 mod consumers;
 mod expire;
+mod follow;
 mod ids;
 mod progress;
 mod remove;
@@ -40,6 +41,8 @@ pub struct Stream {
     pub(crate) log: MessageLog,
     pub(crate) consumers: Consumers,
     pub(crate) ids: Ids,
+    /// Steps that span this stream and another, and whose part here is done.
+    pub(crate) claims: BTreeSet<u64>,
     /// The id of the last message, or empty if that had none.
     pub(crate) last_msg_id: Vec<u8>,
     /// The time of the last entry. It never falls.
@@ -99,6 +102,7 @@ impl Stream {
             log,
             consumers: Consumers::default(),
             ids: Ids::default(),
+            claims: BTreeSet::new(),
             last_msg_id: Vec::new(),
             time: 0,
             lifetimes: Lifetimes::default(),

@@ -31,6 +31,7 @@ struct Head<'a> {
     overdue: Cow<'a, BTreeSet<u64>>,
     sourced: Cow<'a, BTreeMap<String, (u64, String)>>,
     is_restoring: bool,
+    claims: Cow<'a, BTreeSet<u64>>,
 }
 
 impl Stream {
@@ -65,6 +66,7 @@ impl Stream {
             overdue: Cow::Borrowed(&self.overdue),
             sourced: Cow::Borrowed(&self.sourced),
             is_restoring: self.is_restoring,
+            claims: Cow::Borrowed(&self.claims),
         };
         let (group, head) = (self.log.group(), encode_onto(&head, prefix));
         Ok(GroupCheckpoint { group, head, parts, replaces_parts: saved.is_whole, files: saved.files })
@@ -100,6 +102,7 @@ impl Stream {
             overdue: head.overdue.into_owned(),
             sourced: head.sourced.into_owned(),
             is_restoring: head.is_restoring,
+            claims: head.claims.into_owned(),
             saved_bytes,
             ..Self::new(log)
         };

@@ -1,10 +1,11 @@
 //! Sending a consumer's messages: what is next, whether it may go now, and when to look again.
 
+mod fetch;
 mod priority;
 mod pull;
 mod push;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 
 use gannet_schema::{
@@ -17,10 +18,12 @@ use gannet_wire::Message;
 use super::calls::Outcome;
 use super::flight::Flight;
 use super::{Leader, Listener, Outlet, Settings};
+use crate::errand::Epoch;
 use crate::headers::Block;
 use crate::op::{ConsumerId, Op, Step};
 use crate::state::{Consumer, View};
 use crate::{Stream, limit};
+use fetch::Fetch;
 use priority::Pin;
 use pull::Pulls;
 use push::Push;
@@ -39,6 +42,7 @@ const INACTIVITY_GRACE: i64 = 250 * MILLISECOND;
 /// What only the leader knows of a consumer.
 pub(super) struct Sender {
     pulls: Pulls,
+    fetches: VecDeque<Fetch>,
     pin: Option<Pin>,
     push: Push,
     /// `$JS.ACK.<stream>.<consumer>.`, and behind it the last delivery's numbers.
@@ -75,6 +79,7 @@ impl Sender {
         let replay = Replay { through: stream.log.last_seq(), offset: None };
         Self {
             pulls: Pulls::default(),
+            fetches: VecDeque::new(),
             pin: None,
             push: Push::new(format!("$JS.FC.{names}"), now),
             ack_prefix_len: ack_subject.len(),
@@ -127,6 +132,7 @@ impl Sender {
 /// One consumer with all that serving it takes.
 pub(super) struct Serving<'a, O> {
     id: ConsumerId,
+    epoch: Epoch,
     pub stream: &'a StreamConfig,
     pub config: &'a ConsumerConfig,
     pub filter: &'a Filter,
@@ -167,9 +173,11 @@ impl Leader {
         id: ConsumerId,
     ) -> Option<Serving<'a, O>> {
         self.stamp(out);
+        let epoch = stream.epoch();
         let Consumer { definition, filter, logged, view } = stream.consumers.by_id.get_mut(&id)?;
         Some(Serving {
             id,
+            epoch,
             stream: &stream.definition.config,
             config: &definition.config,
             filter,
@@ -268,6 +276,9 @@ impl<O: Outlet> Serving<'_, O> {
         if self.sender.pause.is_some() {
             return Ok(Stop::Paused);
         }
+        if let Some(stop) = self.answer_fetches()? {
+            return Ok(stop);
+        }
         let mut sent = 0;
         while sent < TURN_BYTES {
             let obstacle = if self.config.is_push() { self.push_obstacle() } else { self.pull_obstacle()? };
@@ -353,13 +364,18 @@ impl<O: Outlet> Serving<'_, O> {
             pulls.send(self.out, message, size)
         };
         if listener != Listener::Nobody {
-            (self.sender.last_delivery, self.sender.active_at) = (Some(self.now), self.now);
-            self.step(match deliveries {
-                1 => Step::Deliver { first: seq, count: 1, first_consumer_seq: consumer_seq },
-                _ => Step::Redeliver { seq, consumer_seq, deliveries },
-            });
+            self.note_delivery(Next { seq, deliveries });
         }
         Ok(Ok(size))
+    }
+
+    fn note_delivery(&mut self, Next { seq, deliveries }: Next) {
+        let consumer_seq = self.view.progress.delivered.consumer_seq + 1;
+        (self.sender.last_delivery, self.sender.active_at) = (Some(self.now), self.now);
+        self.step(match deliveries {
+            1 => Step::Deliver { first: seq, count: 1, first_consumer_seq: consumer_seq },
+            _ => Step::Redeliver { seq, consumer_seq, deliveries },
+        });
     }
 
     /// The message is damaged, or it left the stream after the consumer's filter stopped matching it.

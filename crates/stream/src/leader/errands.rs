@@ -1,0 +1,296 @@
+//! Runs the errands of the server's own parts.
+
+use std::sync::Arc;
+
+use gannet_reason::{Code, Refusal};
+use gannet_schema::{Action, ConsumerConfig, Event, Retention};
+use gannet_store::record;
+use gannet_store::{Fault, SubjectIndex};
+use gannet_wire::Message;
+
+use super::calls::{Change, read_failed};
+use super::consumer_calls::make_room;
+use super::flight::Behind;
+use super::publish::{Origin, Verdict};
+use super::{Leader, Outlet, Waiter, disk_refusal};
+use crate::errand::{Done, Edit, Edited, Edits, Epoch, Errand, Page, Selection, Survey};
+use crate::headers::Directives;
+use crate::op::{ConsumerDefinition, ConsumerId, Op};
+use crate::{Stream, limit};
+
+/// An errand, and how far it has come.
+pub struct Running {
+    errand: Errand,
+    outcomes: Vec<Result<u64, Refusal>>,
+}
+
+impl From<Errand> for Running {
+    fn from(errand: Errand) -> Self {
+        Self { errand, outcomes: Vec::new() }
+    }
+}
+
+/// The part of an errand that waits for the entries in flight.
+pub(super) enum Conclusion {
+    Edited(Edited, Done<Edited>),
+    Scan(Selection, Done<Page>),
+    Survey(Done<Survey>),
+    /// Consumers that have been deleted, and one that has been put.
+    Consumers {
+        deleted: Vec<Change>,
+        put: Option<(ConsumerId, String)>,
+        done: Done<()>,
+    },
+}
+
+impl Stream {
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.definition.epoch()
+    }
+
+    fn survey(&self) -> Survey {
+        Survey {
+            consumers: self
+                .consumer_configs()
+                .map(|each| (each.name.clone(), each.filters().into()))
+                .collect(),
+            claims: self.claims.iter().copied().collect(),
+        }
+    }
+}
+
+impl Leader {
+    /// Gives the errand back if it must go on when an entry has been applied.
+    pub(super) fn run_errand(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        Running { errand, mut outcomes }: Running,
+    ) -> Option<Running> {
+        if self.meets_a_changing_consumer(&errand) {
+            return Some(Running { errand, outcomes });
+        }
+        let (behind, conclusion) = match errand {
+            Errand::Edit(edits, done) => {
+                if !self.edit_all(stream, out, &edits, &mut outcomes) {
+                    return Some(Running { errand: Errand::Edit(edits, done), outcomes });
+                }
+                let edited = Edited { epoch: stream.epoch(), outcomes };
+                // A refusal for a full disk must not wait for that disk.
+                if edited.outcomes.iter().all(Result::is_err) {
+                    _ = done.send(Ok(edited));
+                    return None;
+                }
+                (Behind::Changes, Conclusion::Edited(edited, done))
+            }
+            Errand::Scan(selection, done) => (Behind::Changes, Conclusion::Scan(selection, done)),
+            Errand::Survey(done) => (Behind::Changes, Conclusion::Survey(done)),
+            Errand::Follow { config, absorbed, done } => {
+                (Behind::Changes, self.follow(stream, out, *config, &absorbed, done)?)
+            }
+            Errand::Unfollow { consumer, done } => {
+                let deleted = self.delete_consumer(stream, &consumer).into_iter().collect();
+                (Behind::Changes, Conclusion::Consumers { deleted, put: None, done })
+            }
+            Errand::Fetch { consumer, most, done } => {
+                let id = *stream.consumers.by_name.get(&*consumer)?;
+                self.senders.get_mut(&id)?.add_fetch(most, done);
+                stream.wake(id);
+                return None;
+            }
+            Errand::Settle { consumer, acked, returned, done } => {
+                if let Some(&id) = stream.consumers.by_name.get(&*consumer)
+                    && let Some(mut serving) = self.serving(stream, out, id)
+                {
+                    acked.into_iter().for_each(|seq| _ = serving.acknowledge(seq));
+                    serving.take_back(returned);
+                    stream.wake(id);
+                }
+                if done.is_closed() {
+                    return None;
+                }
+                (Behind::Everything, Conclusion::Consumers { deleted: Vec::new(), put: None, done })
+            }
+        };
+        self.after(stream, out, behind, Waiter::Errand(Box::new(conclusion)));
+        None
+    }
+
+    fn meets_a_changing_consumer(&self, errand: &Errand) -> bool {
+        let is_changing = |name: &String| self.consumers_in_flight.contains(name);
+        match errand {
+            Errand::Follow { config, absorbed, .. } => absorbed.iter().chain([&config.name]).any(is_changing),
+            Errand::Unfollow { consumer, .. } => is_changing(consumer),
+            _ => false,
+        }
+    }
+
+    pub(super) fn conclude_errand(&mut self, stream: &mut Stream, out: &mut impl Outlet, end: Conclusion) {
+        match end {
+            Conclusion::Edited(edited, done) => _ = done.send(Ok(edited)),
+            Conclusion::Scan(_, done) if done.is_closed() => {}
+            Conclusion::Scan(selection, done) => {
+                _ = done.send(stream.scan(selection, &mut self.directory).map_err(read_failed))
+            }
+            Conclusion::Survey(done) => _ = done.send(Ok(stream.survey())),
+            Conclusion::Consumers { deleted, put, done } => {
+                for change in deleted {
+                    if let Change::ConsumerDeleted { id, config } = change {
+                        self.consumers_in_flight.remove(&config.name);
+                        self.close_consumer(out, id, &stream.config().name, &config);
+                    }
+                }
+                if let Some((id, name)) = put {
+                    self.consumers_in_flight.remove(&name);
+                    if !self.senders.contains_key(&id) {
+                        let (stream, action) = (&stream.config().name, Action::Create);
+                        out.announce(Event::Consumer { stream, consumer: &name, action });
+                    }
+                    self.open_consumer(stream, out, id);
+                }
+                _ = done.send(Ok(()));
+            }
+        }
+    }
+
+    /// False if the rest has to wait.
+    fn edit_all(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        edits: &Arc<Edits>,
+        outcomes: &mut Vec<Result<u64, Refusal>>,
+    ) -> bool {
+        self.stamp(out);
+        outcomes.reserve(edits.len() - outcomes.len());
+        while let Some((edit, message)) = edits.get(outcomes.len()) {
+            outcomes.push(match self.edit(stream, out, edit, message) {
+                Ok(seq) | Err(Verdict::Duplicate(seq)) => Ok(seq),
+                Err(Verdict::Refused(refusal) | Verdict::NoRoom(refusal)) => Err(refusal),
+                Err(Verdict::Wait) => return false,
+            });
+        }
+        true
+    }
+
+    fn edit(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        edit: Edit,
+        message: Message<'_>,
+    ) -> Result<u64, Verdict> {
+        let op = match edit {
+            Edit::Put => return self.put(stream, out, message),
+            Edit::PutOnce(claim) if self.claims.contains(&claim) => return Ok(0),
+            Edit::PutOnce(claim) => {
+                let seq = self.put(stream, out, message)?;
+                if seq > 0 {
+                    self.claims.insert(claim);
+                    self.flight.push(Op::Claim(claim));
+                }
+                return Ok(seq);
+            }
+            Edit::Unclaim(claim) if self.claims.remove(&claim) => Op::Unclaim(claim),
+            Edit::Unclaim(_) => return Ok(0),
+            Edit::Move(seq) => {
+                let copy = self.copy_if_absent(stream, out, message)?;
+                self.flight.push(Op::Delete { seq, erase: false });
+                return Ok(copy);
+            }
+            Edit::Remove(seq) => Op::Delete { seq, erase: false },
+            Edit::Clear if stream.log.count() + self.ahead.count == 0 => return Ok(0),
+            Edit::Clear if !gannet_subject::has_wildcards(message.subject) && !self.has(stream, message) => {
+                return Ok(0);
+            }
+            Edit::Clear => Op::Purge {
+                filter: String::from_utf8_lossy(message.subject).into_owned(),
+                below: self.last_seq(stream) + 1,
+            },
+        };
+        self.flight.push(op);
+        Ok(0)
+    }
+
+    /// The headers are the message's own, and say nothing to this stream.
+    fn put(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        message: Message<'_>,
+    ) -> Result<u64, Verdict> {
+        let may_be_wanted = stream.config().retention != Retention::Interest
+            || !self.consumers_in_flight.is_empty()
+            || stream.would_keep(message.subject);
+        if !may_be_wanted {
+            return Ok(0);
+        }
+        Ok(self.offer(stream, out, message, &Directives::default(), Origin::Client)?.seq)
+    }
+
+    fn has(&self, stream: &Stream, Message { subject, .. }: Message<'_>) -> bool {
+        stream.log.subjects().find(subject).is_some() || self.ahead.last_of(subject).is_some()
+    }
+
+    fn copy_if_absent(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        message: Message<'_>,
+    ) -> Result<u64, Refusal> {
+        if self.has(stream, message) {
+            return Ok(0);
+        }
+        self.check_capacity(stream, message, Origin::Client)?;
+        out.disk_trouble().map_or(Ok(()), Err)?;
+        let len = record::stored_len(message.subject, message.headers, message.payload);
+        let reserved = out.make_room(len, 0).and_then(|()| stream.log.reserve(len));
+        reserved.map_err(|error| disk_refusal(&Fault::new("take space for the message", &error)))?;
+        Ok(self.propose_message(stream, out, message, &Directives::default(), Origin::Client))
+    }
+
+    /// `None` if it is answered already.
+    fn follow(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        mut config: ConsumerConfig,
+        absorbed: &[String],
+        done: Done<()>,
+    ) -> Option<Conclusion> {
+        let context = self.settings.consumer_context;
+        let ceilings = [context.account_max_ack_pending, context.server_max_ack_pending];
+        config.max_ack_pending = ceilings.into_iter().filter(|&most| most > 0).min().unwrap_or(-1);
+        let existing = stream.consumers.named(&config.name).map(|consumer| &consumer.definition);
+        if absorbed.is_empty() && existing.is_some_and(|old| old.config.filters() == config.filters()) {
+            _ = done.send(Ok(()));
+            return None;
+        }
+        let (name, is_one_more) = (config.name.clone(), existing.is_none() && absorbed.is_empty());
+        let id = existing.map_or(ConsumerId(self.last_consumer_id + 1), |old| old.id);
+        let created = existing.map_or(self.stamp(out), |old| old.created);
+        let definition = Box::new(ConsumerDefinition { id, created, config });
+        let has_place = if is_one_more { self.check_set_limit(stream) } else { Ok(()) };
+        if let Err(refusal) = has_place.and_then(|()| make_room(out, &definition)) {
+            _ = done.send(Err(refusal));
+            return None;
+        }
+        self.last_consumer_id = self.last_consumer_id.max(id.0);
+        self.consumers_in_flight.insert(name.clone());
+        let ids = absorbed.iter().filter_map(|name| stream.consumers.by_name.get(name).copied());
+        self.flight.push(Op::Follow { definition, absorbed: ids.collect() });
+        let deleted = absorbed.iter().filter_map(|name| self.delete_consumer(stream, name).ok()).collect();
+        Some(Conclusion::Consumers { deleted, put: Some((id, name)), done })
+    }
+
+    /// `default_max_consumers` does not count here: a limit on sessions is one that an operator has set.
+    fn check_set_limit(&self, stream: &Stream) -> Result<(), Refusal> {
+        let most = limit(stream.config().max_consumers).into_iter().chain(self.settings.max_consumers).min();
+        let Some(most) = most else { return Ok(()) };
+        let coming = self.consumers_in_flight.iter().filter(|name| stream.consumers.named(name).is_none());
+        match (stream.consumers.by_id.len() + coming.count()) as u64 {
+            count if count < most => Ok(()),
+            count => Err(Refusal::new(Code::MaximumConsumersLimit).limit("max_consumers", most, count)),
+        }
+    }
+}
