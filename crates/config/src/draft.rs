@@ -42,6 +42,7 @@ pub struct Draft {
     pub(crate) http_host: Option<String>,
     pub(crate) http_base_path: String,
     pub(crate) jetstream: JetStreamOptions,
+    pub(crate) mqtt: keys::MqttDraft,
     pub(crate) info_queue_limit: Option<usize>,
     pub(crate) key: Option<Secret>,
     pub(crate) previous_key: Option<Secret>,
@@ -88,6 +89,7 @@ impl Draft {
         report.record(self.check_users());
         report.record(self.check_system_account());
         report.record(self.check_encryption());
+        report.record(self.mqtt.finish(&self).map(|mqtt| self.options.mqtt = mqtt));
         report.record(self.check_stream_threads());
         self.default_domains.drain(..).for_each(|domain| report.record(domain.apply(&mut self.options)));
         let errors = report.errors.into_inner();

@@ -10,6 +10,7 @@ mod excerpt;
 mod feature_flags;
 mod keys;
 mod mapping;
+mod mqtt;
 mod options;
 mod syntax;
 
@@ -18,4 +19,5 @@ pub use draft::{Draft, port_number};
 pub use duration::parse_duration;
 pub use feature_flags::FeatureFlags;
 pub use mapping::{Destination, Mapping, Remainder};
+pub use mqtt::MqttOptions;
 pub use options::*;

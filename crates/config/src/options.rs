@@ -85,6 +85,8 @@ pub struct Options {
 
     /// JetStream's settings, if it is on.
     pub jetstream: Option<JetStreamOptions>,
+    /// The MQTT listener, if any. It needs JetStream.
+    pub mqtt: Option<crate::MqttOptions>,
     /// The `feature_flags` block.
     pub feature_flags: FeatureFlags,
     /// Names in `feature_flags` that nats-server does not know either. They have no effect.
@@ -130,6 +132,7 @@ impl Default for Options {
             no_system_account: false,
             mappings: Vec::new(),
             jetstream: None,
+            mqtt: None,
             feature_flags: FeatureFlags::default(),
             unknown_feature_flags: Vec::new(),
             config_file: None,

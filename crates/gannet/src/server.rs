@@ -4,10 +4,12 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use gannet_config::Options;
+use gannet_config::{MqttOptions, Options};
 use gannet_jetstream::JetStream;
 use gannet_monitor::{Monitor, Phase};
+use gannet_mqtt::Mqtt;
 use gannet_router::{NATS_VERSION, Router};
+use tokio::net::TcpListener;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::listen::{host_port, listen};
@@ -24,6 +26,7 @@ const ADVISED_MAX_PAYLOAD: usize = 8 << 20;
 pub struct Server {
     router: Arc<Router>,
     jetstream: Option<Arc<JetStream>>,
+    mqtt: Option<Arc<Mqtt>>,
     monitor: Option<Arc<Monitor>>,
     client_addr: SocketAddr,
     monitor_addr: Option<SocketAddr>,
@@ -41,10 +44,12 @@ impl Server {
         let (clients, client_addr) = listen(&options.host, options.port)
             .map_err(|error| Error::new(format!("Error listening on port: {error}")))?;
         options.port = client_addr.port();
+        let devices = options.mqtt.as_mut().map(listen_for_mqtt).transpose()?;
         let listeners = JoinSet::new();
         let mut server = Self {
             router,
             jetstream: None,
+            mqtt: None,
             monitor: None,
             client_addr,
             monitor_addr: None,
@@ -57,6 +62,7 @@ impl Server {
         // Clients that connect meanwhile wait in the listener's backlog, and /healthz says that the
         // server is starting.
         server.start_jetstream(&options).await?;
+        server.start_mqtt(&options, devices).await;
 
         server.listeners.spawn(server.router.clone().serve(clients));
         log::info!("Listening for client connections on {}", host_port(&options.host, options.port));
@@ -75,7 +81,11 @@ impl Server {
     pub async fn shutdown(mut self) {
         log::info!("Initiating Shutdown...");
         self.enter(Phase::Leaving);
-        // JetStream goes first, while its last replies can still reach their clients.
+        // MQTT's wills and sessions need JetStream.
+        if let Some(mqtt) = self.mqtt.take() {
+            mqtt.shutdown().await;
+        }
+        // JetStream goes next, while its last replies can still reach their clients.
         if let Some(jetstream) = self.jetstream.take() {
             _ = spawn_blocking(move || jetstream.stop()).await;
         }
@@ -105,6 +115,20 @@ impl Server {
         }
         self.jetstream = Some(jetstream);
         Ok(())
+    }
+
+    async fn start_mqtt(&mut self, options: &Options, listener: Option<TcpListener>) {
+        let (Some(settings), Some(listener), Some(jetstream)) = (&options.mqtt, listener, &self.jetstream)
+        else {
+            return;
+        };
+        let mqtt = Mqtt::start(options, settings, self.router.clone(), jetstream).await;
+        if let Some(monitor) = &self.monitor {
+            monitor.watch_mqtt(mqtt.clone());
+        }
+        self.listeners.spawn(mqtt.clone().serve(listener));
+        log::info!("Listening for MQTT clients on mqtt://{}", host_port(&settings.host, settings.port));
+        self.mqtt = Some(mqtt);
     }
 
     fn start_monitor(&mut self, options: &Options) -> Result<(), Error> {
@@ -139,6 +163,13 @@ impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("client_addr", &self.client_addr).finish_non_exhaustive()
     }
+}
+
+fn listen_for_mqtt(options: &mut MqttOptions) -> Result<TcpListener, Error> {
+    let (listener, addr) = listen(&options.host, options.port)
+        .map_err(|error| Error::new(format!("Unable to listen for MQTT connections: {error}")))?;
+    options.port = addr.port();
+    Ok(listener)
 }
 
 fn log_identity(router: &Router, options: &Options) {

@@ -154,7 +154,9 @@ impl Monitor {
             return Ok(Vec::new());
         }
         let silent = |_| Problem::unavailable(format!("JetStream did not answer within {PROBE_TIMEOUT:?}"));
-        let faults = tokio::time::timeout(PROBE_TIMEOUT, probe.faults(scope)).await.map_err(silent)?;
+        let mut faults = tokio::time::timeout(PROBE_TIMEOUT, probe.faults(scope)).await.map_err(silent)?;
+        let of_mqtt = self.mqtt.get().into_iter().flat_map(|mqtt| mqtt.troubles());
+        faults.extend(of_mqtt.filter(|trouble| scope.includes(trouble)));
         Ok(faults.into_iter().map(|fault| Problem::from_fault(fault, scope)).collect())
     }
 

@@ -12,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use gannet_config::{MonitorOptions, Options};
+use gannet_mqtt::Mqtt;
 use gannet_router::Router;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -36,6 +37,7 @@ pub struct Monitor {
     listener: MonitorOptions,
     router: Arc<Router>,
     jetstream: OnceLock<Arc<dyn JetStreamProbe>>,
+    mqtt: OnceLock<Arc<Mqtt>>,
     phase: Mutex<Phase>,
     start: Timestamp,
     started: Instant,
@@ -52,6 +54,7 @@ impl Monitor {
             listener,
             router,
             jetstream: OnceLock::new(),
+            mqtt: OnceLock::new(),
             phase: Mutex::new(Phase::Starting),
             start: Timestamp::now(),
             started: Instant::now(),
@@ -63,6 +66,11 @@ impl Monitor {
     /// Notes that the server has moved on.
     pub fn set_phase(&self, phase: Phase) {
         *self.phase.lock() = phase;
+    }
+
+    /// Includes MQTT's streams in health checks. Only the first call counts.
+    pub fn watch_mqtt(&self, mqtt: Arc<Mqtt>) {
+        self.mqtt.get_or_init(|| mqtt);
     }
 
     /// Includes JetStream in the answers, once it has started. Only the first call counts.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gannet_config::{JetStreamOptions, SyncInterval, WriteTimeout};
+use gannet_config::{JetStreamOptions, MqttOptions, SyncInterval, WriteTimeout};
 use gannet_jetstream::Usage;
 use hyper::StatusCode;
 use jiff::Timestamp;
@@ -59,6 +59,7 @@ impl Monitor {
             "ping_max": options.ping_max,
             "write_deadline": nanos(options.write_deadline),
             "write_timeout": write_timeout,
+            "mqtt": options.mqtt.as_ref().map_or_else(|| json!({}), mqtt),
             "tls_timeout": 2,
             "config_load_time": self.start.to_string(),
             "config_digest": options.config_digest,
@@ -114,9 +115,21 @@ impl Monitor {
 /// What a server without links or other listeners reports; dashboards expect the fields.
 fn links() -> Value {
     json!({
-        "cluster": {}, "gateway": {}, "leaf": {}, "mqtt": {}, "websocket": {},
+        "cluster": {}, "gateway": {}, "leaf": {},  "websocket": {},
         "routes": 0, "remotes": 0, "leafnodes": 0,
     })
+}
+
+fn mqtt(options: &MqttOptions) -> Value {
+    let all = json!({
+        "host": options.host,
+        "port": options.port,
+        "no_auth_user": options.no_auth_user,
+        "auth_timeout": options.login_timeout.map(|timeout| number(timeout.as_secs_f64())),
+        "ack_wait": nanos(options.ack_wait),
+        "max_ack_pending": options.max_ack_pending,
+    });
+    Value::Object(present_fields(all).into_iter().collect())
 }
 
 fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {

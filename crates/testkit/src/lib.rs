@@ -14,6 +14,7 @@
 
 mod client;
 mod http;
+pub mod mqtt;
 mod server;
 mod wait;
 

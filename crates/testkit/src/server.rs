@@ -213,6 +213,13 @@ impl Server {
         RawClient::connect(self.addr())
     }
 
+    /// The address that the `mqtt` block's listener has got.
+    #[track_caller]
+    pub fn mqtt_addr(&self) -> SocketAddr {
+        let line = self.wait_for_log("Listening for MQTT clients on mqtt://");
+        line.rsplit('/').next().and_then(|addr| addr.parse().ok()).expect("an address")
+    }
+
     /// The process id.
     pub fn pid(&self) -> u32 {
         self.child.id()

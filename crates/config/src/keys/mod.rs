@@ -5,6 +5,7 @@ mod domains;
 mod field;
 mod jetstream;
 mod mappings;
+mod mqtt;
 mod server;
 
 use crate::Draft;
@@ -14,6 +15,7 @@ use crate::syntax::Map;
 pub(crate) use domains::{DefaultDomain, map_own_domain};
 use field::Field;
 pub(crate) use field::{Checked, Report};
+pub(crate) use mqtt::MqttDraft;
 
 /// Only so many characters of an unknown key are compared with the known ones.
 const MAX_COMPARED: usize = 64;
@@ -102,6 +104,7 @@ fn home_of(key: &str) -> Option<&'static str> {
         (accounts::AUTHORIZATION.find(key).is_some(), "in authorization { }"),
         (jetstream::BATCH.find(key).is_some(), "in jetstream { limits { batch { } } }"),
         (jetstream::ACCOUNT.find(key).is_some(), "in an account's jetstream { }"),
+        (mqtt::MQTT.find(key).is_some(), "in mqtt { }"),
     ];
     homes.into_iter().find_map(|(is_home, home)| is_home.then_some(home))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Block, Checked, Field, accounts, domains, jetstream, mappings, set, set_some};
+use super::{Block, Checked, Field, accounts, domains, jetstream, mappings, mqtt, set, set_some};
 use crate::draft::{Draft, Setting, port_number, split_host_port};
 use crate::syntax::Value;
 use crate::{GLOBAL_ACCOUNT, Options, WriteTimeout};
@@ -97,25 +97,26 @@ pub(super) const SERVER: Block<Draft> = Block {
         ("feature_flags", feature_flags),
         ("jetstream", jetstream::server),
         ("default_js_domain", domains::read_defaults),
+        ("mqtt", mqtt::read),
         ("store_dir storedir", jetstream::store_dir),
         (
             "syslog proxy_protocol allow_non_tls ocsp ocsp_cache disable_sublist_cache no_sublist_cache",
             |_, f| f.only_off(),
         ),
     ],
-    not_built: "tls https https_port cluster gateway leaf leafnodes websocket ws mqtt \
+    not_built: "tls https https_port cluster gateway leaf leafnodes websocket ws \
         remote_syslog prof_port prof_block_rate max_closed_clients connect_error_reports \
         reconnect_error_reports operator operators root roots root_operator root_operators trusted \
         trusted_keys resolver account_resolver accounts_resolver resolver_preload resolver_tls \
         resolver_pinned_accounts default_sentinel proxies",
 };
 
-fn port(field: Field, number: i64) -> Checked<Option<u16>> {
+pub(super) fn port(field: Field, number: i64) -> Checked<Option<u16>> {
     port_number(number).map_err(|problem| field.error(problem))
 }
 
 /// A port, or `host:port` with an optional host.
-fn address(field: Field) -> Checked<(Option<String>, Option<u16>)> {
+pub(super) fn address(field: Field) -> Checked<(Option<String>, Option<u16>)> {
     const WANTED: &str = "a port or host:port, such as 4222, \"127.0.0.1:4222\" or \"[::1]:4222\"";
     let (host, number) = match field.value() {
         Value::Integer(number) => ("", *number),

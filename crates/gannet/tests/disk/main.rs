@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod disk;
+mod mqtt;
 
 use base64::prelude::*;
 use disk::{Disk, MIB};

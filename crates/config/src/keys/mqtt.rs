@@ -1,0 +1,105 @@
+//! The `mqtt` block.
+
+use super::server::{address, port};
+use super::{Block, Checked, Field, set, set_some};
+use crate::diagnostic::{Diagnostic, Position};
+use crate::{Draft, MqttOptions};
+
+/// The block as it is read. It has no effect without a port.
+#[derive(Clone, Default)]
+pub(crate) struct MqttDraft {
+    options: MqttOptions,
+    port: Option<u16>,
+    domain: Option<String>,
+    at: Option<Position>,
+}
+
+pub(super) const MQTT: Block<MqttDraft> = Block {
+    keys: &[
+        ("listen", |m, f| {
+            let (host, port) = address(f)?;
+            m.port = port;
+            set_some(&mut m.options.host, host)
+        }),
+        ("host net", |m, f| set_some(&mut m.options.host, f.optional_text()?)),
+        ("port", |m, f| set(&mut m.port, port(f, f.integer()?)?)),
+        ("authorization authentication", |m, f| AUTHORIZATION.read(&mut m.options, f)),
+        ("no_auth_user", |m, f| set(&mut m.options.no_auth_user, f.optional_text()?)),
+        ("ack_wait ackwait", |m, f| set_some(&mut m.options.ack_wait, f.interval()?)),
+        ("max_ack_pending max_pending max_inflight", |m, f| {
+            set(&mut m.options.max_ack_pending, f.count_or(MqttOptions::default().max_ack_pending, 0xffff)?)
+        }),
+        ("js_api_timeout api_timeout", |m, f| set_some(&mut m.options.js_api_timeout, f.interval()?)),
+        ("js_domain", |m, f| set(&mut m.domain, f.optional_text()?)),
+        ("stream_replicas", |_, f| match f.integer()? {
+            ..=1 => Ok(()),
+            _ => Err(f.must_be("1, since this server is in no cluster")),
+        }),
+        ("consumer_replicas", |_, f| {
+            f.warn("consumer_replicas has no effect, as in nats-server: a consumer is replicated with its stream");
+            f.integer().map(drop)
+        }),
+        ("consumer_memory_storage", |m, f| set(&mut m.options.consumer_memory_storage, f.bool()?)),
+        ("consumer_inactive_threshold consumer_auto_cleanup", |m, f| {
+            set(&mut m.options.consumer_inactive_threshold, f.interval()?)
+        }),
+        ("reject_qos2_publish", |m, f| set(&mut m.options.reject_qos2_publish, f.bool()?)),
+        ("downgrade_qos2_subscribe", |m, f| set(&mut m.options.downgrade_qos2_subscribe, f.bool()?)),
+        ("retained_msgs_migration_timeout", |m, f| {
+            set_some(&mut m.options.retained_msgs_migration_timeout, f.interval()?)
+        }),
+    ],
+    not_built: "tls",
+};
+
+const AUTHORIZATION: Block<MqttOptions> = Block {
+    keys: &[
+        ("user username", |m, f| set(&mut m.login.name, f.text()?.into())),
+        ("password pass", |m, f| set(&mut m.login.password, f.text()?.into())),
+        ("token", |m, f| set(&mut m.token, f.optional_text()?)),
+        ("timeout", |m, f| set(&mut m.login_timeout, f.seconds()?)),
+    ],
+    not_built: "",
+};
+
+pub(super) fn read(draft: &mut Draft, field: Field) -> Checked<()> {
+    draft.mqtt.at = Some(field.at());
+    MQTT.read(&mut draft.mqtt, field)?;
+    if draft.mqtt.port.is_none() {
+        field.warn("the mqtt block has no port, so MQTT is off; add port: 1883");
+    }
+    Ok(())
+}
+
+impl MqttDraft {
+    /// Checks the block against the rest of the configuration.
+    pub(crate) fn finish(&self, draft: &Draft) -> Checked<Option<MqttOptions>> {
+        let Some(port) = self.port else { return Ok(None) };
+        let MqttOptions { login, token, no_auth_user, .. } = &self.options;
+        let (has_user, has_users) = (!login.name.is_empty(), !draft.user_names.is_empty());
+        let is_a_user = |name: &String| draft.user_names.iter().any(|(known, _)| known == name);
+        let message = match () {
+            () if !draft.jetstream_enabled => {
+                "mqtt requires JetStream to be enabled if running in standalone mode: add a jetstream block"
+            }
+            () if self.domain.is_some() && self.domain != draft.jetstream.domain => {
+                "a js_domain other than this server's needs leaf nodes, which are not built yet in gannet"
+            }
+            () if has_users && has_user => {
+                "mqtt authentication username not compatible with presence of users/nkeys: add it to the users"
+            }
+            () if has_users && token.is_some() => {
+                "mqtt authentication token not compatible with presence of users/nkeys: keep one"
+            }
+            () if has_user && token.is_some() => "mqtt cannot have a user/pass and token: keep one",
+            () if !has_user && !login.password.expose().is_empty() => {
+                "an mqtt password without a user would let everyone in: add the user"
+            }
+            () if !no_auth_user.iter().all(is_a_user) => {
+                "mqtt's no_auth_user is not in the users of authorization or of an account"
+            }
+            () => return Ok(Some(MqttOptions { port, ..self.options.clone() })),
+        };
+        Err(Diagnostic::new(self.at.as_ref(), message))
+    }
+}

@@ -1,0 +1,59 @@
+//! The settings of the `mqtt` block.
+
+use std::time::Duration;
+
+use crate::{Secret, User};
+
+/// The `mqtt` block.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MqttOptions {
+    /// The address to listen on.
+    pub host: String,
+    /// The port; 0 picks a free one.
+    pub port: u16,
+    /// The one login for MQTT, in place of the server's. Its name is empty if there is none.
+    pub login: User,
+    /// The token for MQTT, which clients give as their password.
+    pub token: Option<Secret>,
+    /// How long a client has to send CONNECT, in place of the server's time.
+    pub login_timeout: Option<Duration>,
+    /// The user that an MQTT client without credentials becomes.
+    pub no_auth_user: Option<String>,
+    /// How long a client of MQTT 3.1.1 has to acknowledge before a message is sent again. Never zero.
+    pub ack_wait: Duration,
+    /// The most unacknowledged messages of one session. Never zero.
+    pub max_ack_pending: u16,
+    /// How long a client's request waits for the streams. Never zero.
+    pub js_api_timeout: Duration,
+    /// The longest that a session is kept while its client is away.
+    pub consumer_inactive_threshold: Option<Duration>,
+    /// Shown in the consumers' configurations. Their state is on disk all the same.
+    pub consumer_memory_storage: bool,
+    /// Refuse messages and wills at QoS 2.
+    pub reject_qos2_publish: bool,
+    /// Grant QoS 1 to a subscription that asks for 2.
+    pub downgrade_qos2_subscribe: bool,
+    /// The longest pass of the migration of old retained messages. Never zero.
+    pub retained_msgs_migration_timeout: Duration,
+}
+
+impl Default for MqttOptions {
+    fn default() -> Self {
+        Self {
+            host: "0.0.0.0".into(),
+            port: 0,
+            login: User::default(),
+            token: None,
+            login_timeout: None,
+            no_auth_user: None,
+            ack_wait: Duration::from_secs(30),
+            max_ack_pending: 1024,
+            js_api_timeout: Duration::from_secs(5),
+            consumer_inactive_threshold: None,
+            consumer_memory_storage: false,
+            reject_qos2_publish: false,
+            downgrade_qos2_subscribe: false,
+            retained_msgs_migration_timeout: Duration::from_secs(10),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The end of a connection: its last answers, its will, and what its session keeps.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::future::join;
+use gannet_schema::SECOND;
+use gannet_stream::errand::Selection;
+
+use super::flights::Origin;
+use super::queues::OWN;
+use super::{Connection, Ending};
+use crate::fault::{Failure, Fault, Shown};
+use crate::publication::Kept;
+use crate::round::publish_will;
+use crate::session::{Owed, Record, Session, end_from_now};
+use crate::stores::Store;
+use crate::tenant::Tenant;
+
+impl Connection {
+    pub(super) async fn close(mut self: Box<Self>, ending: Ending) {
+        let mut expiry = self.session.record().expiry;
+        match &ending {
+            Ending::Left { keeps_will, session_expiry } => {
+                self.will.take_if(|_| !keeps_will);
+                expiry = session_expiry.unwrap_or(expiry);
+            }
+            Ending::Fault(fault) => self.report(fault),
+            Ending::Closed => {}
+        }
+        if let Err(fault) = poll_fn(|cx| self.poll_last_rounds(cx)).await {
+            self.report(&fault);
+        }
+        self.return_shared();
+        if let Ending::Fault(fault) = &ending {
+            self.sender.writer.disconnect(fault.reason(), &fault.explanation());
+        }
+        self.sender.flush();
+        log::debug!("{self} - Client connection closed");
+
+        let record = Record { expiry, owed_retained: self.owed_retained(), ..self.session.record().clone() };
+        let Self { tenant, session, sender, will, subscriptions, .. } = *self;
+        drop(subscriptions);
+        join(sender.visitor.close(), leave(&tenant, session, record, will)).await;
+    }
+
+    fn poll_last_rounds(&mut self, cx: &mut std::task::Context<'_>) -> Poll<Result<(), Fault>> {
+        while self.poll_rounds(cx)? {}
+        if self.is_settled() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    /// Other members get what this one has not acknowledged. The session's own messages wait for its return.
+    fn return_shared(&mut self) {
+        for (&tag, queue) in &mut self.queues {
+            let own =
+                self.flights.unreceived().filter(|flight| tag != OWN && flight.origin == Origin::Queue(tag));
+            queue.close(&self.tenant, own.map(|flight| (flight.epoch, flight.seq)));
+        }
+    }
+
+    fn owed_retained(&self) -> BTreeMap<String, Owed> {
+        let mut by_tag: BTreeMap<_, _> = self.scans.iter().map(|scan| (scan.tag, scan.owed)).collect();
+        for flight in self.flights.unreceived() {
+            if let Origin::Retained(tag) = flight.origin {
+                // A scan that has ended has nothing behind what it has sent.
+                let owed = by_tag.entry(tag).or_insert(Owed { from: flight.seq, ..Owed::default() });
+                (owed.from, owed.sent_through) =
+                    (owed.from.min(flight.seq), owed.sent_through.max(flight.seq));
+                owed.through = owed.through.max(Some(flight.seq));
+            }
+        }
+        let above_qos_0 = self.subscriptions.iter().filter(|(_, each)| u8::from(each.options.qos) > 0);
+        above_qos_0.filter_map(|(text, each)| Some((text.clone(), *by_tag.get(&each.tag)?))).collect()
+    }
+}
+
+async fn leave(tenant: &Arc<Tenant>, mut session: Session, mut record: Record, will: Option<(Kept, u32)>) {
+    match will {
+        Some((will, delay)) if delay > 0 && record.is_stored() => {
+            record.will = Some((will, crate::now() + i64::from(delay) * SECOND))
+        }
+        Some((will, _)) => publish_will(tenant, &will).await,
+        None => {}
+    }
+    if record.is_stored() {
+        end_unbegun_scans(tenant, &mut record).await;
+    }
+    let outcome = match record.is_stored() {
+        true => session.change(Record { ends_at: end_from_now(tenant, record.expiry), ..record }).await,
+        false => session.end().await,
+    };
+    let Err(failure) = outcome else { return };
+    // Early is better than never.
+    if let (Some((will, _)), Failure::Refused(..)) = (&session.record().will, &failure) {
+        publish_will(tenant, will).await;
+    }
+    tenant
+        .broker
+        .faults
+        .report(format_args!("The session {}", Shown::new(&session.record().id)), &Fault::Store(failure));
+}
+
+/// What is retained from now on is queued for the session, and must not also come as a retained message.
+async fn end_unbegun_scans(tenant: &Tenant, record: &mut Record) {
+    if record.owed_retained.values().any(|owed| owed.through.is_none())
+        && !*tenant.is_migrating.borrow()
+        && let Ok(page) = tenant.scan(Store::Retained, Selection::These(Vec::new())).await
+    {
+        record.owed_retained.values_mut().for_each(|owed| _ = owed.through.get_or_insert(page.last_seq));
+    }
+}

@@ -1,0 +1,183 @@
+//! Every refusal: its reason code, and the cause and fix for the log and for clients of MQTT 5.
+
+use std::fmt;
+use std::mem::{Discriminant, discriminant};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use gannet_auth::Denial;
+use gannet_reason::{Refusal, Throttle};
+use log::Level;
+use parking_lot::Mutex;
+
+use crate::packet::{PacketError, Reason};
+use crate::stores::Store;
+use crate::topic::TopicError;
+
+/// The start of a client's text, in quotes and on one line.
+#[derive(Clone, Debug)]
+pub(crate) struct Shown(Box<str>);
+
+impl Shown {
+    pub fn new(text: &str) -> Self {
+        Self(text[..text.floor_char_boundary(200)].into())
+    }
+}
+
+impl fmt::Display for Shown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+/// Why a stream did not do what it was asked.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("stream '{0}' refused: {1}")]
+    Refused(Store, Refusal),
+    #[error("stream '{0}' {1}")]
+    Missing(Store, Box<str>),
+    /// It may yet be done.
+    #[error("stream '{0}' did not answer within {1:?}; check the disk, or raise js_api_timeout")]
+    Silent(Store, Duration),
+    #[error("a stream that takes the message did not have it on disk within {0:?}; check the disk")]
+    Unconfirmed(Duration),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("{0}; correct the client")]
+    Packet(#[from] PacketError),
+    #[error("the first packet is not CONNECT; check that this is an MQTT client, without TLS or WebSocket")]
+    NoConnect,
+    #[error(
+        "no CONNECT came within {0:?}; check the client and its network, or raise the authorization timeout"
+    )]
+    ConnectTimeout(Duration),
+    #[error("maximum payload exceeded: {size} vs {limit}; send smaller messages, or raise max_payload")]
+    TooLarge { size: usize, limit: usize },
+    #[error("CONNECT has {size} bytes, above the limit of {limit}; shorten its will and properties")]
+    ConnectTooLarge { size: usize, limit: usize },
+    #[error("authentication error - {0}")]
+    Denied(Denial),
+    #[error("the server has no authentication method; log in with a user name and a password")]
+    AuthenticationMethod,
+    #[error("too many logins wait for bcrypt; lower the hashes' cost, or spread out the clients' reconnects")]
+    LoginsBackedUp,
+    #[error("JetStream not enabled for account {0}, and MQTT needs it; give the account a jetstream setting")]
+    NoJetStream(Shown),
+    #[error(
+        "maximum account active connections exceeded: all {0} are in use; raise the account's max_connections"
+    )]
+    AccountConnections(usize),
+    #[error("a session that is to be kept needs a client id; give one, or ask for a clean session")]
+    EmptyClientId,
+    #[error("the client id has the same hash as that of the stored session {0}; use another")]
+    ClientIdClash(Shown),
+    #[error("the session was stored by a newer gannet, in format {0}; run that version")]
+    NewerSession(u32),
+    #[error("the session's earlier connection did not end within {0:?}; check the disk, and try again")]
+    SessionBusy(Duration),
+    #[error("QoS 2 is switched off; publish at QoS 1, or remove reject_qos2_publish")]
+    Qos2,
+    #[error("topic {0} is not valid: {1}")]
+    Topic(Shown, TopicError),
+    #[error("topic filter {0} is not valid: {1}")]
+    Filter(Shown, TopicError),
+    #[error("topic {0} is reserved for the server; use another")]
+    ReservedTopic(Shown),
+    #[error("topic alias {alias} is not from 1 to {most}; correct the client")]
+    Alias { alias: u32, most: u16 },
+    #[error("more than {0} messages at QoS 2 await their PUBREL; keep to the server's Receive Maximum")]
+    ReceiveMaximum(u16),
+    #[error(
+        "messages that await their PUBREL would take over {0} bytes; release them sooner, or raise max_pending"
+    )]
+    TooMuchHeld(usize),
+    #[error(
+        "subscription to {filter} is past the limit of {limit} on {what}; unsubscribe from some, or shorten it"
+    )]
+    SubscriptionLimit { filter: Shown, what: &'static str, limit: usize },
+    #[error("unable to store: {0}")]
+    Store(#[from] Failure),
+    #[error(
+        "nothing came for one and a half times the keep alive of {0:?}; check the client and its network"
+    )]
+    KeepAlive(Duration),
+    #[error("Slow Consumer Detected: MaxPending of {0} Exceeded; speed up the client, or raise max_pending")]
+    MaxPending(usize),
+    #[error(
+        "Slow Consumer Detected: WriteDeadline of {0:?} exceeded; speed up the client, or raise write_deadline"
+    )]
+    WriteDeadline(Duration),
+    #[error("another connection has taken over the session; if both stay, give each a client id of its own")]
+    TakenOver,
+    #[error("the server is shutting down")]
+    Shutdown,
+}
+
+impl Fault {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Packet(PacketError::Malformed(_)) => Reason::MalformedPacket,
+            Self::Packet(PacketError::Forbidden(_)) | Self::NoConnect | Self::ConnectTimeout(_) => {
+                Reason::ProtocolError
+            }
+            Self::Packet(PacketError::UserName) => Reason::BadUserName,
+            Self::Packet(PacketError::Level(_)) => Reason::UnsupportedVersion,
+            Self::TooLarge { .. } | Self::ConnectTooLarge { .. } => Reason::PacketTooLarge,
+            Self::Denied(_) | Self::ReservedTopic(_) => Reason::NotAuthorized,
+            Self::AuthenticationMethod => Reason::BadAuthenticationMethod,
+            Self::EmptyClientId | Self::ClientIdClash(_) => Reason::InvalidClientId,
+            Self::Qos2 => Reason::QosNotSupported,
+            Self::Topic(..) => Reason::InvalidTopic,
+            Self::Filter(..) => Reason::InvalidFilter,
+            Self::Alias { .. } => Reason::InvalidTopicAlias,
+            Self::ReceiveMaximum(_) => Reason::ReceiveMaximumExceeded,
+            Self::AccountConnections(_)
+            | Self::TooMuchHeld(_)
+            | Self::SubscriptionLimit { .. }
+            | Self::Store(Failure::Refused(..))
+            | Self::MaxPending(_)
+            | Self::WriteDeadline(_) => Reason::QuotaExceeded,
+            Self::LoginsBackedUp
+            | Self::NoJetStream(_)
+            | Self::NewerSession(_)
+            | Self::SessionBusy(_)
+            | Self::Store(_) => Reason::ServerUnavailable,
+            Self::KeepAlive(_) => Reason::KeepAliveTimeout,
+            Self::TakenOver => Reason::SessionTakenOver,
+            Self::Shutdown => Reason::ShuttingDown,
+        }
+    }
+
+    /// What the client is told. A stranger learns nothing about logins.
+    pub fn explanation(&self) -> String {
+        if matches!(self, Self::Denied(_)) { String::new() } else { self.to_string() }
+    }
+
+    fn level(&self) -> Level {
+        match self {
+            Self::Shutdown => Level::Debug,
+            Self::KeepAlive(_) | Self::TakenOver | Self::ConnectTimeout(_) => Level::Info,
+            Self::MaxPending(_) | Self::WriteDeadline(_) => Level::Info,
+            Self::Filter(..) | Self::ReservedTopic(_) | Self::SubscriptionLimit { .. } => Level::Warn,
+            _ => Level::Error,
+        }
+    }
+}
+
+/// Logs one fault of each kind a second, so that no client can flood the log.
+#[derive(Default)]
+pub(crate) struct FaultLog(Mutex<HashMap<Discriminant<Fault>, Throttle>>);
+
+impl FaultLog {
+    pub fn report(&self, who: impl fmt::Display, fault: &Fault) {
+        let admitted = self.0.lock().entry(discriminant(fault)).or_default().admit_nanos(crate::now() as u64);
+        match admitted {
+            None => log::debug!("{who} - {fault}"),
+            Some(0) => log::log!(fault.level(), "{who} - {fault}"),
+            Some(more) => log::log!(fault.level(), "{who} - {fault} ({more} more like this not logged)"),
+        }
+    }
+}

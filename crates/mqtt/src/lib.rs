@@ -1,0 +1,162 @@
+//! MQTT 3.1.1 and 5. Internal to gannet, with no stable API.
+//!
+//! A message at QoS 0 is a core message. Everything else is kept in five ordinary streams of the client's
+//! account, which a supervisor keeps in order:
+//!
+//! - A `connection` gathers what its client's packets change into a `round`, and answers when that is on disk.
+//! - A `session` is a record, and a consumer for its subscriptions above QoS 0.
+//! - A `tenant` is an account. Its gate holds rounds back while the `supervisor` mends a stream.
+//! - The `bridge` stores what NATS clients publish with MQTT's headers.
+
+mod bridge;
+mod connection;
+mod fault;
+mod headers;
+pub mod packet;
+mod publication;
+mod retained;
+mod round;
+mod session;
+mod sparkplug;
+mod stores;
+mod supervisor;
+mod tenant;
+pub mod topic;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use gannet_auth::Authenticator;
+use gannet_config::{Authorization, MqttOptions, Options};
+use gannet_jetstream::{JetStream, Trouble};
+use gannet_router::{InboxHandle, Router};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use fault::FaultLog;
+use tenant::Tenant;
+
+/// How long a stop waits for connections to publish their wills and save their sessions.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A server's MQTT. Dropping it ends its background work.
+pub struct Mqtt {
+    broker: Arc<Broker>,
+    /// The accounts that may use JetStream.
+    tenants: BTreeMap<String, Arc<Tenant>>,
+    authenticator: Authenticator,
+    /// Each connection holds a receiver.
+    connections: watch::Sender<()>,
+    _bridge: Vec<InboxHandle>,
+}
+
+/// What all accounts share.
+struct Broker {
+    options: MqttOptions,
+    server: Options,
+    router: Arc<Router>,
+    jetstream: Weak<JetStream>,
+    faults: FaultLog,
+    runtime: Handle,
+    tasks: Mutex<JoinSet<()>>,
+}
+
+impl Mqtt {
+    /// Takes up the accounts that have used MQTT before. The others start with their first client.
+    pub async fn start(
+        server: &Options,
+        options: &MqttOptions,
+        router: Arc<Router>,
+        jetstream: &Arc<JetStream>,
+    ) -> Arc<Self> {
+        let broker = Arc::new(Broker {
+            options: options.clone(),
+            server: server.clone(),
+            router: router.clone(),
+            jetstream: Arc::downgrade(jetstream),
+            faults: FaultLog::default(),
+            runtime: Handle::current(),
+            tasks: Mutex::default(),
+        });
+        let accounts = router.accounts().into_iter().filter(|account| jetstream.serves(account.name()));
+        let tenants: Vec<_> = accounts.map(|account| Tenant::new(broker.clone(), account)).collect();
+        let mqtt = Arc::new(Self {
+            broker,
+            _bridge: bridge::open(&router, &tenants),
+            tenants: tenants.into_iter().map(|tenant| (tenant.name().to_owned(), tenant)).collect(),
+            authenticator: authenticator(server, options),
+            connections: watch::Sender::new(()),
+        });
+        let watcher = Arc::downgrade(&mqtt);
+        jetstream.watch_losses(move |account, stream, loss| {
+            if let Some(store) = stores::Store::named(stream)
+                && let Some(tenant) = watcher.upgrade().and_then(|mqtt| mqtt.tenants.get(account).cloned())
+            {
+                tenant.handle_loss(store, &loss);
+            }
+        });
+        for (name, tenant) in &mqtt.tenants {
+            if !jetstream.streams(name, stores::PREFIX).await.is_empty() {
+                tenant.activate();
+            }
+        }
+        mqtt
+    }
+
+    /// Accepts clients until lame duck mode or a shutdown begins.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let welcome = |visitor| _ = tokio::spawn(connection::run(self.clone(), visitor));
+        self.broker.router.serve_visitors(listener, "MQTT", welcome).await;
+    }
+
+    /// The streams that are missing now.
+    pub fn troubles(&self) -> Vec<Trouble> {
+        self.tenants.values().flat_map(|tenant| tenant.troubles()).collect()
+    }
+
+    /// Ends every connection. JetStream must still be running.
+    pub async fn shutdown(&self) {
+        self.broker.router.dismiss_visitors().await;
+        _ = tokio::time::timeout(STOP_PATIENCE, self.connections.closed()).await;
+        self.stop();
+    }
+
+    fn stop(&self) {
+        self.tenants.values().for_each(|tenant| tenant.retire());
+        self.broker.tasks.lock().abort_all();
+    }
+}
+
+impl Drop for Mqtt {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// As in nats-server, any login in the `mqtt` block takes the place of the server's own.
+fn authenticator(server: &Options, mqtt: &MqttOptions) -> Authenticator {
+    let user = Some(mqtt.login.clone()).filter(|login| !login.name.is_empty());
+    if user.is_none() && mqtt.token.is_none() && mqtt.no_auth_user.is_none() {
+        return Authenticator::new(server);
+    }
+    let authorization = Authorization {
+        user,
+        token: mqtt.token.clone(),
+        block_defined: true,
+        ..server.authorization.clone()
+    };
+    Authenticator::new(&Options { authorization, no_auth_user: mqtt.no_auth_user.clone(), ..server.clone() })
+}
+
+/// Nanoseconds since 1970.
+fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos)
+}
+
+fn nanos(duration: Duration) -> i64 {
+    i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
+}
