@@ -1,12 +1,13 @@
 //! Fills a stream that no server runs yet. The entries are a restore's, applied without a log or a leader.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use gannet_store::record::Encoded;
 use gannet_store::{MessageLog, encode, encode_onto};
 
 use crate::headers::source_key;
+use crate::leader::starting_point;
 use crate::op::{ConsumerDefinition, ConsumerId, Op};
 use crate::{Definition, MAX_SEQ, SavedConsumer, Stream};
 
@@ -27,6 +28,8 @@ pub struct Ending {
     pub last: (u64, i64),
     /// With checked configurations and distinct names.
     pub consumers: Vec<SavedConsumer>,
+    /// The names of those that have yet to choose where they start.
+    pub unstarted: BTreeSet<String>,
     /// A schedule's sequence, and a time before which it is not due.
     pub schedules: BTreeMap<u64, i64>,
     pub sources: Vec<SourcePlace>,
@@ -51,12 +54,17 @@ impl Stream {
 
     /// From here on limits and ages apply, and they may remove messages at once.
     pub fn finish_loading(&mut self, ending: Ending, now: i64) -> io::Result<()> {
-        let Ending { definition, last: (last_seq, last_time), consumers, schedules, sources } = ending;
+        let Ending { definition, last: (last_seq, last_time), consumers, unstarted, schedules, sources } =
+            ending;
         self.log.end_at(last_seq.min(MAX_SEQ), last_time);
         sources.into_iter().for_each(|place| self.advance_source(place));
         self.postpone_schedules(&schedules)?;
         for (id, saved) in (1..).map(ConsumerId).zip(consumers) {
-            let start = Some(Box::new(saved.progress_in(self)));
+            let start = Some(Box::new(if unstarted.contains(&saved.config.name) {
+                starting_point(self, &saved.config)?
+            } else {
+                saved.progress_in(self)
+            }));
             let created = if saved.created == 0 { now } else { saved.created };
             let definition = Box::new(ConsumerDefinition { id, created, config: saved.config });
             self.apply_all(now, &[Op::PutConsumer { definition, start }])?;

@@ -1,5 +1,7 @@
 //! `obs`, the folder of a stream's consumers.
 
+use std::collections::BTreeSet;
+
 use super::meta::{self, Owner};
 use super::tree::Tree;
 use super::{Findings, Keys, StreamFolder};
@@ -30,6 +32,12 @@ pub(super) fn read(stream: &StreamFolder, keys: &Keys, findings: &mut Findings) 
     all.folders.iter().filter_map(read_one).collect()
 }
 
+/// The consumers without a state file. nats-server applies their `deliver_policy` when it starts.
+pub(super) fn unstarted(stream: &StreamFolder) -> BTreeSet<String> {
+    let all = stream.tree.folders.get("obs").into_iter().flat_map(|all| &all.folders);
+    all.filter(|(_, tree)| !tree.files.contains_key(STATE)).map(|(name, _)| name.clone()).collect()
+}
+
 /// `None` if there is none to be had.
 fn read_progress(tree: &Tree, key: Option<&FileKey>, findings: &mut Findings) -> Option<Progress> {
     let path = tree.path.join(STATE);
@@ -41,7 +49,6 @@ fn read_progress(tree: &Tree, key: Option<&FileKey>, findings: &mut Findings) ->
         let decrypted = key.map(|key| key.decrypt(&stored)).transpose()?;
         consumer_state::parse(&decrypted.unwrap_or(stored)).map(Some)
     };
-    // A consumer that has delivered nothing may have no such file yet.
     let progress = tree.read(STATE, limits::CONSUMER).and_then(|stored| stored.map_or(Ok(None), parse));
     progress.map_err(|fault| findings.fault(&path, &fault, "starts the consumer from its beginning")).ok()?
 }

@@ -1,5 +1,6 @@
 //! One stream's folder.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use xxhash_rust::xxh3::Xxh3Default;
@@ -85,6 +86,8 @@ pub struct Described<'a> {
 pub struct Contents<'a> {
     /// Their progress may lie beyond the stream's end: see [`Consumer::fit_to`].
     pub consumers: Vec<Consumer>,
+    /// The names of those that have no progress yet, and start where their `deliver_policy` says.
+    pub unstarted: BTreeSet<String>,
     /// The schedules' next times, which may be out of date.
     pub schedules: Vec<Due>,
     /// The sources' places, which may be out of date.
@@ -107,6 +110,7 @@ impl<'a> Described<'a> {
         }
         Contents {
             consumers: consumers::read(self.folder, self.keys, findings),
+            unstarted: consumers::unstarted(self.folder),
             schedules: schedules.unwrap_or_default(),
             sources: read_places(tree, SOURCES, places::sources, findings).unwrap_or_default(),
             messages,

@@ -154,6 +154,24 @@ fn a_schedule_whose_firings_are_gone_is_not_due_before_its_stored_time() {
 }
 
 #[test]
+fn a_consumer_without_a_state_file_starts_where_its_policy_says() {
+    let store = Store::empty();
+    let stream = Forged::stream(&store, "$G", "S", json!({}));
+    stream.plain_block(1, 1..=3, 1);
+    for policy in ["all", "last"] {
+        stream.consumer(
+            policy,
+            json!({"durable_name": policy, "ack_policy": "explicit", "deliver_policy": policy}),
+        );
+    }
+    let server = store.start("");
+    assert_eq!(
+        ["all", "last"].map(|name| delivery(&pull(&mut server.client(), "S", name))),
+        [(1, 1), (1, 3)]
+    );
+}
+
+#[test]
 fn a_folder_without_streams_is_no_import() {
     let store = Store::empty();
     fs::create_dir_all(store.theirs().join("$G/streams")).unwrap();

@@ -56,7 +56,7 @@ pub(super) fn copy_all(
 
 impl<J: Fn(&mut Findings) -> Result<(), Error>> Copier<J> {
     fn copy(&mut self, Plan { stream: candidate, contents }: Plan<'_>) -> Result<(), Error> {
-        let Contents { consumers, schedules, sources, mut messages } = contents;
+        let Contents { consumers, unstarted, schedules, sources, mut messages } = contents;
         let (label, mut stream) = (candidate.label(), self.target.begin(&candidate.definition)?);
         let mut unverified = Unverified::behind(stream.messages());
         messages.skip_through(unverified.behind);
@@ -88,6 +88,7 @@ impl<J: Fn(&mut Findings) -> Result<(), Error>> Copier<J> {
             definition: candidate.definition.clone(),
             last,
             consumers: consumers.into_iter().map(fit).collect(),
+            unstarted,
             schedules: schedules.iter().map(|due| (due.seq, due.time)).collect(),
             sources: places
                 .map(|place| SourcePlace {

@@ -119,6 +119,7 @@ pub(crate) fn move_in(
     let marker = Marker::of(&store);
     marker.write(&**files, marker::UNFINISHED)?;
 
+    log::info!("  Reading the streams' indexes. A stream without one that is up to date is read twice");
     let pending =
         streams.iter().filter(|stream| !target.is_finished(&stream.described.folder.account, stream.name()));
     let plans: Vec<_> = pending.map(|stream| Plan::open(stream, &mut findings)).collect();

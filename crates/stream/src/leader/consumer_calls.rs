@@ -33,7 +33,7 @@ fn needs_the_log(stream: &Stream, config: &ConsumerConfig) -> bool {
     !(is_fleeting || config.direct) || stream.config().retention != Retention::Limits
 }
 
-fn starting_point(stream: &mut Stream, config: &ConsumerConfig) -> io::Result<Progress> {
+pub(crate) fn starting_point(stream: &mut Stream, config: &ConsumerConfig) -> io::Result<Progress> {
     let (filter, end) = (Filter::new(config.filters()), stream.log.last_seq() + 1);
     let (mut selected, mut selected_through) = (Default::default(), 0);
     let start = match config.deliver_policy {

@@ -31,6 +31,7 @@ use crate::op::ConsumerId;
 use crate::state::{News, Stream, View};
 use calls::Outcome;
 pub use calls::{Call, Request};
+pub(crate) use consumer_calls::starting_point;
 use directory::Directory;
 use errands::Conclusion;
 use feeds::Feed;
