@@ -94,7 +94,7 @@ impl<'a> Marks<'a> {
 }
 
 /// A header block being written into a buffer that is used again.
-pub(crate) struct Block<'a>(&'a mut Vec<u8>);
+pub struct Block<'a>(&'a mut Vec<u8>);
 
 impl<'a> Block<'a> {
     #[inline]

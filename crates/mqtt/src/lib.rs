@@ -11,13 +11,13 @@
 mod bridge;
 mod connection;
 mod fault;
-mod headers;
+pub mod headers;
 pub mod packet;
 mod publication;
 mod retained;
 mod round;
 mod session;
-mod sparkplug;
+pub mod sparkplug;
 mod stores;
 mod supervisor;
 mod tenant;

@@ -8,8 +8,7 @@ pub(crate) mod write;
 use serde::{Deserialize, Serialize};
 
 pub use parse::{Frame, parse, parse_connect};
-pub use properties::{Properties, Value};
-pub(crate) use properties::{Property, PropertyList};
+pub use properties::{Properties, Property, PropertyList, Value};
 pub(crate) use reader::Reader;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -155,7 +155,7 @@ impl<'a> Properties<'a> {
 
 /// Properties that are being written.
 #[derive(Default)]
-pub(crate) struct PropertyList(pub Vec<u8>);
+pub struct PropertyList(pub Vec<u8>);
 
 impl PropertyList {
     /// The value fits the property, and its strings fit 16 bits of length.
