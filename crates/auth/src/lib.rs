@@ -163,6 +163,16 @@ impl Authenticator {
     }
 }
 
+/// Judges a peer's login by the cluster's, which lets everyone in if it has no name.
+pub fn check_peer(wanted: &User, Credentials { user, password, .. }: Credentials<'_>) -> Verdict {
+    let on_match = match () {
+        () if wanted.name.is_empty() => return Verdict::Known(Ok(anonymous())),
+        () if user == wanted.name => Ok(anonymous()),
+        () => Err(Denial::UnknownUser(user.into())),
+    };
+    compare(&wanted.password, password, on_match, Denial::WrongPassword(user.into()))
+}
+
 fn anonymous() -> Identity {
     Identity { account: GLOBAL_ACCOUNT.into(), user: None }
 }
@@ -173,7 +183,8 @@ fn guards_only_the_system_account(options: &Options) -> bool {
         && matches!(&options.accounts[..], [only] if Some(only.name.as_str()) == options.system_account_name())
 }
 
-fn is_bcrypt(secret: &Secret) -> bool {
+/// Whether it is a hash, with which nobody can log in elsewhere.
+pub fn is_bcrypt(secret: &Secret) -> bool {
     let start = secret.expose().as_bytes();
     matches!(start, [b'$', b'2', b'a' | b'b' | b'x' | b'y', b'$', b'0'..=b'9', b'0'..=b'9', b'$', ..])
 }

@@ -37,6 +37,8 @@ pub struct Draft {
     pub jetstream_enabled: bool,
     /// JetStream's folder.
     pub store_dir: Option<PathBuf>,
+    /// The `cluster` block.
+    pub cluster: keys::ClusterDraft,
     /// What the file does that works, but is probably not meant.
     pub warnings: Diagnostics,
     pub(crate) http_host: Option<String>,
@@ -89,6 +91,7 @@ impl Draft {
         report.record(self.check_users());
         report.record(self.check_system_account());
         report.record(self.check_encryption());
+        report.record(self.cluster.finish().map(|cluster| self.options.cluster = cluster));
         report.record(self.mqtt.finish(&self).map(|mqtt| self.options.mqtt = mqtt));
         report.record(self.check_stream_threads());
         self.default_domains.drain(..).for_each(|domain| report.record(domain.apply(&mut self.options)));

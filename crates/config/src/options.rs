@@ -83,6 +83,8 @@ pub struct Options {
     /// The global account's subject mappings. Sources are unique.
     pub mappings: Vec<Mapping>,
 
+    /// The route listener and its peers, if the server is in a cluster.
+    pub cluster: Option<crate::ClusterOptions>,
     /// JetStream's settings, if it is on.
     pub jetstream: Option<JetStreamOptions>,
     /// The MQTT listener, if any. It needs JetStream.
@@ -131,6 +133,7 @@ impl Default for Options {
             system_account: None,
             no_system_account: false,
             mappings: Vec::new(),
+            cluster: None,
             jetstream: None,
             mqtt: None,
             feature_flags: FeatureFlags::default(),

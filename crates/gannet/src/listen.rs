@@ -1,8 +1,9 @@
 //! Opening listening sockets.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
+use gannet_config::{Address, Options};
 use tokio::net::{TcpListener, TcpSocket};
 
 /// The kernel lowers this to its own limit. After a restart, all clients come back at once.
@@ -25,6 +26,19 @@ pub(crate) fn listen(host: &str, port: u16) -> Result<(TcpListener, SocketAddr),
         };
         format!("{}, {error}{advice}", host_port(host, port))
     })
+}
+
+/// Where clients on other machines reach the server, as `host:port`.
+pub(crate) fn client_urls(options: &Options) -> Vec<String> {
+    if let Some(advertised) = &options.client_advertise {
+        return Address::parse(advertised.trim(), options.port).iter().map(Address::to_string).collect();
+    }
+    if !options.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+        return vec![host_port(&options.host, options.port)];
+    }
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+    let reachable = interfaces.filter(|interface| !interface.is_loopback() && !interface.is_link_local());
+    reachable.map(|interface| SocketAddr::new(interface.ip(), options.port).to_string()).collect()
 }
 
 fn bind(host: &str, port: u16) -> io::Result<TcpListener> {

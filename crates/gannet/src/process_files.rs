@@ -25,10 +25,18 @@ pub(crate) fn write_pid_file(path: &Path) -> Result<(), Error> {
 pub(crate) struct PortsFile(PathBuf);
 
 impl PortsFile {
-    pub fn write(folder: &Path, client: SocketAddr, monitor: Option<SocketAddr>) -> io::Result<Self> {
+    pub fn write(
+        folder: &Path,
+        client: SocketAddr,
+        monitor: Option<SocketAddr>,
+        routes: Option<SocketAddr>,
+    ) -> io::Result<Self> {
         let mut ports = json!({ "nats": urls("nats", client) });
         if let Some(monitor) = monitor {
             ports["monitoring"] = urls("http", monitor).into();
+        }
+        if let Some(routes) = routes {
+            ports["cluster"] = urls("nats", routes).into();
         }
         let mut name = program_name();
         name.push(format!("_{}.ports", process::id()));

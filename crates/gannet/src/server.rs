@@ -4,15 +4,16 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use gannet_config::{MqttOptions, Options};
+use gannet_config::{ClusterOptions, MqttOptions, Options};
 use gannet_jetstream::JetStream;
+use gannet_links::Mesh;
 use gannet_monitor::{Monitor, Phase};
 use gannet_mqtt::Mqtt;
 use gannet_router::{NATS_VERSION, Router};
 use tokio::net::TcpListener;
 use tokio::task::{JoinSet, spawn_blocking};
 
-use crate::listen::{host_port, listen};
+use crate::listen::{client_urls, host_port, listen};
 use crate::process_files::{PortsFile, write_pid_file};
 use crate::{Config, Error};
 
@@ -21,15 +22,17 @@ const ADVISED_MAX_PAYLOAD: usize = 8 << 20;
 
 /// A running server.
 ///
-/// End it with [`Server::shutdown`]. Dropping it only closes its ports to new connections and stops
-/// JetStream.
+/// End it with [`Server::shutdown`]. Dropping it only closes its ports to new connections, drops its routes
+/// and stops JetStream.
 pub struct Server {
     router: Arc<Router>,
+    mesh: Option<Mesh>,
     jetstream: Option<Arc<JetStream>>,
     mqtt: Option<Arc<Mqtt>>,
     monitor: Option<Arc<Monitor>>,
     client_addr: SocketAddr,
     monitor_addr: Option<SocketAddr>,
+    route_addr: Option<SocketAddr>,
     /// The accept loops, which end when this is dropped.
     listeners: JoinSet<()>,
     ports_file: Option<PortsFile>,
@@ -38,6 +41,11 @@ pub struct Server {
 impl Server {
     /// Starts a server on the current tokio runtime, and returns once clients can use it.
     pub async fn start(Config(mut options): Config) -> Result<Self, Error> {
+        if options.cluster.is_some() && options.jetstream.is_some() {
+            return Err(Error::new(
+                "\"jetstream\" together with \"cluster\" is not built yet in gannet; remove one",
+            ));
+        }
         let router = Router::new(&options);
         log_identity(&router, &options);
         // Ports come first: a second server started by mistake fails before it touches any file.
@@ -45,19 +53,23 @@ impl Server {
             .map_err(|error| Error::new(format!("Error listening on port: {error}")))?;
         options.port = client_addr.port();
         let devices = options.mqtt.as_mut().map(listen_for_mqtt).transpose()?;
+        let peers = options.cluster.as_mut().map(listen_for_routes).transpose()?;
         let listeners = JoinSet::new();
         let mut server = Self {
             router,
+            mesh: None,
             jetstream: None,
             mqtt: None,
             monitor: None,
             client_addr,
             monitor_addr: None,
+            route_addr: None,
             listeners,
             ports_file: None,
         };
         server.start_monitor(&options)?;
         options.pid_file.as_deref().map(write_pid_file).transpose()?;
+        server.start_routes(&options, peers);
 
         // Clients that connect meanwhile wait in the listener's backlog, and /healthz says that the
         // server is starting.
@@ -90,6 +102,10 @@ impl Server {
             _ = spawn_blocking(move || jetstream.stop()).await;
         }
         self.router.shutdown().await;
+        // Routes go last, with what the clients sent.
+        if let Some(mesh) = self.mesh.take() {
+            mesh.shutdown().await;
+        }
         self.listeners.shutdown().await;
         self.ports_file = None;
         log::info!("Server Exiting..");
@@ -99,7 +115,21 @@ impl Server {
     pub(crate) async fn lame_duck(&self) {
         log::info!("Entering lame duck mode, stop accepting new clients");
         self.enter(Phase::Leaving);
+        self.mesh.iter().for_each(Mesh::enter_lame_duck);
         self.router.lame_duck().await;
+    }
+
+    fn start_routes(&mut self, options: &Options, listener: Option<TcpListener>) {
+        let (Some(cluster), Some(listener)) = (&options.cluster, listener) else { return };
+        self.route_addr = listener.local_addr().ok();
+        let (mesh, routes) = Mesh::new(options, cluster, client_urls(options), self.router.clone(), listener);
+        log::info!("Cluster name is {}", mesh.cluster_name());
+        if cluster.name.is_none() {
+            log::warn!("Cluster name was dynamically generated, consider setting one");
+        }
+        log::info!("Listening for route connections on {}", host_port(&cluster.host, cluster.port));
+        self.listeners.spawn(routes);
+        self.mesh = Some(mesh);
     }
 
     async fn start_jetstream(&mut self, options: &Options) -> Result<(), Error> {
@@ -146,7 +176,7 @@ impl Server {
 
     fn write_ports_file(&mut self, options: &Options) {
         let Some(folder) = &options.ports_file_dir else { return };
-        match PortsFile::write(folder, self.client_addr, self.monitor_addr) {
+        match PortsFile::write(folder, self.client_addr, self.monitor_addr, self.route_addr) {
             Ok(file) => self.ports_file = Some(file),
             Err(error) => log::error!("Error writing ports file in {folder:?}: {error}"),
         }
@@ -168,6 +198,13 @@ impl fmt::Debug for Server {
 fn listen_for_mqtt(options: &mut MqttOptions) -> Result<TcpListener, Error> {
     let (listener, addr) = listen(&options.host, options.port)
         .map_err(|error| Error::new(format!("Unable to listen for MQTT connections: {error}")))?;
+    options.port = addr.port();
+    Ok(listener)
+}
+
+fn listen_for_routes(options: &mut ClusterOptions) -> Result<TcpListener, Error> {
+    let (listener, addr) = listen(&options.host, options.port)
+        .map_err(|error| Error::new(format!("Error listening on router port: {error}")))?;
     options.port = addr.port();
     Ok(listener)
 }

@@ -5,12 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use gannet_config::{AccountLimits, MsgTrace, Options};
 use gannet_subject::{Reach, Trie, is_valid_filter};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+use crate::advertised::Advertised;
 use crate::fault::Fault;
 use crate::inbox::InboxHandle;
 use crate::mappings::Mappings;
-use crate::subscription::{InboxTarget, Members, Subscription, Target};
+use crate::subscription::{InboxTarget, Members, Spread, Subscription, Target};
 use crate::watch::{InterestWatch, Watches};
 
 /// Only servers may ask for an answer on subjects that start like this.
@@ -58,14 +59,25 @@ struct Subscriptions {
     generation: AtomicU64,
     count: AtomicUsize,
     watches: Arc<Watches>,
+    /// Only in a cluster. Changes with the trie, under its write lock.
+    advertised: Option<Mutex<Advertised>>,
 }
 
 impl Subscriptions {
+    fn advertise(&self, subscription: &Subscription, change: fn(&mut Advertised, &Subscription)) {
+        if let Some(advertised) =
+            self.advertised.as_ref().filter(|_| subscription.spread() != Spread::LocalOnly)
+        {
+            change(&mut advertised.lock(), subscription);
+        }
+    }
+
     fn add(&self, subscription: &Arc<Subscription>) {
         let mut trie = self.trie.write();
         trie.update(&subscription.filter, |members| Members::add(members, subscription.clone()));
         self.generation.store(next_generation(), Ordering::Release);
         self.count.fetch_add(1, Ordering::Relaxed);
+        self.advertise(subscription, Advertised::add);
         drop(trie);
         self.watches.notify(&subscription.filter);
     }
@@ -76,6 +88,7 @@ impl Subscriptions {
         if trie.update(&subscription.filter, |members| Members::remove(members, subscription)) {
             self.generation.store(next_generation(), Ordering::Release);
             self.count.fetch_sub(1, Ordering::Relaxed);
+            self.advertise(subscription, Advertised::remove);
             drop(trie);
             self.watches.notify(&subscription.filter);
         }
@@ -90,6 +103,7 @@ impl Account {
             generation: AtomicU64::new(next_generation()),
             count: AtomicUsize::new(0),
             watches: Arc::default(),
+            advertised: options.cluster.as_ref().map(|_| Mutex::new(Advertised::new(&configured.name))),
         });
         let is_traced = !is_system || options.log.trace_verbose;
         Arc::new(Self {
@@ -115,7 +129,7 @@ impl Account {
         self.connections.load(Ordering::Relaxed)
     }
 
-    /// How many subscriptions it has, those inside the server included.
+    /// How many subscriptions it has, those inside the server and those of peers included.
     pub fn subscription_count(&self) -> usize {
         self.subscriptions.count.load(Ordering::Relaxed)
     }
@@ -153,7 +167,20 @@ impl Account {
         inbox: &InboxHandle,
         tag: u64,
     ) -> InternalSubscription {
-        let target = InboxTarget { inbox: inbox.downgrade(), tag, except_prefixes };
+        self.subscribe_with_spread(filter, queue, except_prefixes, Spread::Everywhere, inbox, tag)
+    }
+
+    /// As [`Account::subscribe_inside`], with a say in what the rest of a cluster has to do with it.
+    pub fn subscribe_with_spread(
+        &self,
+        filter: &[u8],
+        queue: &[u8],
+        except_prefixes: &'static [&'static str],
+        spread: Spread,
+        inbox: &InboxHandle,
+        tag: u64,
+    ) -> InternalSubscription {
+        let target = InboxTarget { inbox: inbox.downgrade(), tag, except_prefixes, spread };
         let subscription = Subscription::new(Target::Inbox(Box::new(target)), filter, queue, b"");
         if is_valid_filter(filter) {
             self.subscriptions.add(&subscription);
@@ -174,7 +201,8 @@ impl Account {
     /// Has the inbox given, for as long as it lives, each message that a client publishes with a header whose
     /// name starts with `prefix`. Only the first call counts.
     pub fn tap_headers(&self, prefix: &str, inbox: &InboxHandle, tag: u64) {
-        let target = InboxTarget { inbox: inbox.downgrade(), tag, except_prefixes: &[] };
+        let target =
+            InboxTarget { inbox: inbox.downgrade(), tag, except_prefixes: &[], spread: Spread::LocalOnly };
         let name = memchr::memmem::Finder::new(&format!("\n{prefix}")).into_owned();
         self.tap.get_or_init(|| Tap { target, name });
     }
@@ -215,6 +243,10 @@ impl Account {
         if let Some(client) = subscription.client() {
             client.subscriptions.lock().remove(subscription);
         }
+    }
+
+    pub(crate) fn advertised(&self) -> Option<&Mutex<Advertised>> {
+        self.subscriptions.advertised.as_ref()
     }
 
     #[inline]

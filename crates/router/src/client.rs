@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::outbox::Outbox;
-use crate::shared::Shared;
+use crate::shared::{Shared, Traffic};
 use crate::subscription::Subscription;
 
 /// How the log names a connection.
@@ -28,12 +28,18 @@ impl Peer {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         Self { id: shared.counters.connections.increment(), address }
     }
+
+    /// Routes are numbered apart, since they do not count as connections.
+    pub fn of_route(shared: &Shared, address: SocketAddr) -> Self {
+        Self { id: shared.counters.routes.increment(), address }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     Nats,
     Visitor,
+    Route,
 }
 
 impl fmt::Display for Peer {
@@ -60,6 +66,8 @@ pub(crate) struct Client {
     /// Each points back here, so the connection empties the table when it ends.
     pub subscriptions: Mutex<SubscriptionTable>,
     pub profile: Mutex<Profile>,
+    /// What it was sent, if it is a route.
+    pub routed: Option<Box<Traffic>>,
     takes_headers: AtomicBool,
 }
 
@@ -109,32 +117,49 @@ impl SubscriptionTable {
     }
 }
 
-/// The open connections.
+/// The open connections. Routes have slots here, but are neither counted nor listed as clients.
 #[derive(Default)]
-pub(crate) struct Registry(Mutex<Slab<Arc<Client>>>);
+pub(crate) struct Registry(Mutex<Slots>);
+
+#[derive(Default)]
+struct Slots {
+    all: Slab<Arc<Client>>,
+    clients: usize,
+}
 
 impl Registry {
     /// Adds a client unless there are `limit` already.
     pub fn admit(&self, peer: Peer, kind: Kind, outbox: Outbox, limit: usize) -> Option<Arc<Client>> {
-        let mut clients = self.0.lock();
-        if clients.len() >= limit {
+        let mut slots = self.0.lock();
+        if slots.clients >= limit {
             return None;
         }
-        let entry = clients.vacant_entry();
+        slots.clients += usize::from(kind != Kind::Route);
+        let (entry, routed) = (slots.all.vacant_entry(), (kind == Kind::Route).then(Box::default));
         let (subscriptions, profile, takes_headers) = Default::default();
-        let client = Client { peer, kind, slot: entry.key(), outbox, subscriptions, profile, takes_headers };
+        let client =
+            Client { peer, kind, slot: entry.key(), outbox, subscriptions, profile, routed, takes_headers };
         Some(entry.insert(Arc::new(client)).clone())
     }
 
     pub fn remove(&self, client: &Client) {
-        self.0.lock().remove(client.slot);
+        let mut slots = self.0.lock();
+        slots.all.remove(client.slot);
+        slots.clients -= usize::from(client.kind != Kind::Route);
     }
 
     pub fn len(&self) -> usize {
-        self.0.lock().len()
+        self.0.lock().clients
     }
 
     pub fn snapshot(&self) -> Vec<Arc<Client>> {
-        self.0.lock().iter().map(|(_, client)| client.clone()).collect()
+        let slots = self.0.lock();
+        slots
+            .all
+            .iter()
+            .map(|(_, client)| client)
+            .filter(|client| client.kind != Kind::Route)
+            .cloned()
+            .collect()
     }
 }

@@ -18,6 +18,7 @@ pub trait Inbox: Send + Sync {
     fn accept(&self, batch: Batch, replies: &mut Publisher);
 
     /// While this holds after an `accept`, the connection that sent the batch waits briefly before it reads on.
+    /// A route never does.
     fn is_congested(&self) -> bool;
 
     /// Whether it stands for one client, which may then hold a sender up no longer than any subscriber.
@@ -66,6 +67,7 @@ pub struct Batch {
     records: Vec<u8>,
     len: usize,
     sender: Weak<Client>,
+    pub(crate) is_from_route: bool,
     /// Each with the position of its message.
     traces: Vec<(usize, Box<PathTrace>)>,
     trace_bytes: usize,
@@ -96,6 +98,11 @@ impl Batch {
         self.sender
             .upgrade()
             .map(|client| (client.peer.id, client.peer.address, client.profile.lock().clone()))
+    }
+
+    /// Whether its messages were published on another server. Then none was published on this one.
+    pub fn is_from_route(&self) -> bool {
+        self.is_from_route
     }
 
     pub fn receipt(&self) -> Option<&Receipt> {

@@ -6,17 +6,20 @@
 //! itself. Only what a socket does not take goes to that client's outbox, for its own task to write.
 
 mod account;
+mod advertised;
 mod client;
 mod connection;
 mod fault;
 mod inbox;
 mod laggards;
+mod link;
 mod mappings;
 mod matches;
 mod outbox;
 mod path_trace;
 mod publisher;
 mod relay;
+mod remote;
 mod router;
 mod shared;
 mod socket;
@@ -30,9 +33,12 @@ pub use account::{Account, InternalSubscription};
 pub use client::Profile;
 pub use gannet_wire::Message;
 pub use inbox::{Batch, Inbox, InboxHandle, Receipt};
+pub use link::{Backlog, Link, LinkGauge, LinkStats, TooMuchInterest};
 pub use publisher::{Delivery, Interest, Publisher};
 pub use relay::{Relay, Settling};
 pub use router::{Router, Stats};
+pub use shared::Membership;
+pub use subscription::Spread;
 pub use visitor::{Dismissal, Visitor};
 pub use watch::InterestWatch;
 

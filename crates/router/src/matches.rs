@@ -10,6 +10,7 @@ use foldhash::fast::RandomState;
 use gannet_subject::Rest;
 
 use crate::account::Account;
+use crate::remote::Remote;
 use crate::subscription::{Group, Members, Subscription};
 
 /// Entries that each stand for many subjects. They are searched in turn.
@@ -25,6 +26,8 @@ pub(crate) struct Matches {
     pub plain: Vec<Arc<Subscription>>,
     /// None is empty, and no two have the same name.
     pub groups: Vec<Group>,
+    /// Those of peers, if there are any. The other lists have none of them.
+    pub remote: Option<Box<Remote>>,
 }
 
 pub(crate) fn group_name(group: &Group) -> &[u8] {
@@ -40,6 +43,7 @@ impl Matches {
     fn clear(&mut self) {
         self.plain.clear();
         self.groups.clear();
+        self.remote = None;
         self.plain.shrink_to(KEPT_CAPACITY);
         self.groups.shrink_to(KEPT_CAPACITY);
     }
@@ -47,12 +51,21 @@ impl Matches {
     #[inline]
     fn add(&mut self, members: &Members) {
         match members {
+            Members::One(only) if only.route().is_some() => self.add_remote(std::slice::from_ref(only)),
             Members::One(only) => self.plain.push(only.clone()),
             Members::Many(crowd) => {
                 self.plain.extend_from_slice(&crowd.plain);
                 self.groups.extend(crowd.groups.values().cloned());
+                if !crowd.remote.is_empty() {
+                    self.add_remote(&crowd.remote);
+                }
             }
         }
+    }
+
+    #[inline(never)]
+    fn add_remote(&mut self, subscriptions: &[Arc<Subscription>]) {
+        self.remote.get_or_insert_default().subscriptions.extend(subscriptions.iter().cloned());
     }
 
     /// Members with the same queue name are one group, whatever their filters.
@@ -87,7 +100,7 @@ impl Entry {
 
 /// Compares slices of equal length. Subjects are short and differ near their ends, so this beats `memcmp`.
 #[inline(always)]
-fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+pub(crate) fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     if let (Some(end_of_a), Some(end_of_b)) = (a.last_chunk::<8>(), b.last_chunk::<8>()) {
         return end_of_a == end_of_b
             && a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).all(|(a, b)| a == b);
@@ -160,6 +173,9 @@ impl Entry {
         let (generation, reach) = account.visit_matches(subject, |members| self.matches.add(members));
         if self.matches.groups.len() > 1 {
             self.matches.merge_groups();
+        }
+        if let Some(remote) = &mut self.matches.remote {
+            remote.arrange(&self.matches.groups);
         }
         (self.generation, self.rest) = (generation, reach.rest);
         self.prefix.clear();

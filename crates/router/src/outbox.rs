@@ -109,7 +109,7 @@ pub(crate) enum Interruption {
 /// What the connection's task has to see to.
 pub(crate) struct Errands {
     pub interruption: Option<Interruption>,
-    pub announce_lame_duck: bool,
+    pub announce_news: bool,
     /// The bytes pending, if it is the task's turn to write them.
     pub backlog: Option<usize>,
 }
@@ -127,7 +127,8 @@ struct State {
     turn: Turn,
     waker: Option<Waker>,
     interruption: Option<Interruption>,
-    announce_lame_duck: bool,
+    announce_news: bool,
+    max_pending: usize,
     epoch: Epoch,
     /// By epoch: how many publishers have staged bytes that they have not yet submitted.
     open_stages: [u32; 2],
@@ -164,7 +165,6 @@ impl State {
 
 pub(crate) struct Outbox {
     state: Mutex<State>,
-    max_pending: usize,
 }
 
 impl Outbox {
@@ -176,11 +176,12 @@ impl Outbox {
             turn: Turn::Nobody,
             waker: None,
             interruption: None,
-            announce_lame_duck: false,
+            announce_news: false,
+            max_pending,
             epoch: Epoch(false),
             open_stages: [0; 2],
         };
-        Self { state: Mutex::new(state), max_pending }
+        Self { state: Mutex::new(state) }
     }
 
     /// The bytes that the socket has not taken yet.
@@ -215,7 +216,7 @@ impl Outbox {
             state.turn = Turn::Publisher;
             return state.socket.clone();
         }
-        if state.pending > self.max_pending {
+        if state.pending > state.max_pending {
             state.overflow();
         } else {
             state.queue.extend(pieces, 0);
@@ -236,7 +237,7 @@ impl Outbox {
         unwritten.extend(pieces, written);
         let mut state = self.state.lock();
         state.finish_write(written, unwritten);
-        if state.pending > self.max_pending {
+        if state.pending > state.max_pending {
             state.overflow();
         } else if state.turn == Turn::Connection {
             state.wake();
@@ -249,6 +250,28 @@ impl Outbox {
         if let Some(socket) = self.submit(self.open_stage().0, pieces.clone(), bytes.len()) {
             self.write_through(&socket, pieces);
         }
+    }
+
+    /// Leaves the bytes to the connection's task. It makes no system call, so the caller may hold a lock.
+    pub fn enqueue(&self, bytes: &[u8]) {
+        let mut state = self.state.lock();
+        if bytes.is_empty() || state.socket.is_none() {
+            return;
+        }
+        state.pending += bytes.len();
+        if state.pending > state.max_pending {
+            return state.overflow();
+        }
+        state.queue.copy(bytes);
+        if state.turn == Turn::Nobody {
+            state.turn = Turn::Connection;
+            state.wake();
+        }
+    }
+
+    /// Raises the bound on pending bytes.
+    pub fn allow_more(&self, bytes: usize) {
+        self.state.lock().max_pending += bytes;
     }
 
     /// Writes from the queue once. Only for the connection's task, in its turn.
@@ -271,7 +294,7 @@ impl Outbox {
         }
         Errands {
             interruption: state.interruption,
-            announce_lame_duck: std::mem::take(&mut state.announce_lame_duck),
+            announce_news: std::mem::take(&mut state.announce_news),
             backlog: (state.turn == Turn::Connection).then_some(state.pending),
         }
     }
@@ -300,10 +323,10 @@ impl Outbox {
         state.wake();
     }
 
-    /// Has the connection tell its client to move to another server.
-    pub fn announce_lame_duck(&self) {
+    /// Has the connection send its client a fresh `INFO`.
+    pub fn announce_news(&self) {
         let mut state = self.state.lock();
-        state.announce_lame_duck = true;
+        state.announce_news = true;
         state.wake();
     }
 

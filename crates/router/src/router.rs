@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::client::Kind;
 use crate::connection::{self, Endpoint, FAREWELL};
 use crate::fault::Fault;
-use crate::shared::Shared;
-use crate::{Account, Inbox, InboxHandle, Publisher, Relay, Visitor};
+use crate::shared::{Membership, Shared};
+use crate::{Account, Inbox, InboxHandle, Link, Publisher, Relay, Visitor};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// Lame duck mode closes clients at least this often.
@@ -46,6 +46,14 @@ pub struct Stats {
     pub out_msgs: u64,
     /// Their headers and payloads.
     pub out_bytes: u64,
+    /// Messages from routes.
+    pub in_route_msgs: u64,
+    /// Their headers and payloads.
+    pub in_route_bytes: u64,
+    /// Messages to routes.
+    pub out_route_msgs: u64,
+    /// Their headers and payloads.
+    pub out_route_bytes: u64,
     /// Clients closed at `max_pending` or `write_deadline`.
     pub slow_consumers: u64,
     /// Clients closed for not answering PINGs.
@@ -82,6 +90,7 @@ impl Router {
             counters: Default::default(),
             faults: Default::default(),
             is_lame_duck: false.into(),
+            membership: Default::default(),
         };
         Arc::new(Self { shared: Arc::new(shared), is_closing: watch::Sender::new(false) })
     }
@@ -126,6 +135,25 @@ impl Router {
         Relay::new(&self.shared)
     }
 
+    /// Makes a route of a connection whose handshake is over, and queues all interest for it.
+    pub fn link(&self, stream: TcpStream, address: SocketAddr, name: &str, takes_headers: bool) -> Link {
+        Link::new(&self.shared, stream, address, name, takes_headers)
+    }
+
+    /// What clients are told about the cluster.
+    pub fn membership(&self) -> Arc<Membership> {
+        self.shared.membership()
+    }
+
+    /// Changes that, and sends the clients a fresh `INFO`.
+    pub fn set_membership(&self, membership: Membership) {
+        let new = Arc::new(membership);
+        let old = std::mem::replace(&mut *self.shared.membership.lock(), new.clone());
+        if old != new {
+            self.shared.clients.snapshot().iter().for_each(|client| client.outbox.announce_news());
+        }
+    }
+
     /// The counters now.
     pub fn stats(&self) -> Stats {
         let Shared { counters, clients, accounts, .. } = &*self.shared;
@@ -137,6 +165,10 @@ impl Router {
             in_bytes: counters.received.bytes.get(),
             out_msgs: counters.sent.messages.get(),
             out_bytes: counters.sent.bytes.get(),
+            in_route_msgs: counters.received_from_routes.messages.get(),
+            in_route_bytes: counters.received_from_routes.bytes.get(),
+            out_route_msgs: counters.sent_to_routes.messages.get(),
+            out_route_bytes: counters.sent_to_routes.bytes.get(),
             slow_consumers: counters.slow_consumers.get(),
             stale_connections: counters.stale_connections.get(),
             stalled_clients: counters.stalls.get(),
@@ -197,7 +229,7 @@ impl Router {
         let Shared { options, clients, is_lame_duck, .. } = &*self.shared;
         self.stop_accepting().await;
         is_lame_duck.store(true, Ordering::SeqCst);
-        clients.snapshot().iter().for_each(|client| client.outbox.announce_lame_duck());
+        clients.snapshot().iter().for_each(|client| client.outbox.announce_news());
         if self.wait_for_clients_to_go(options.lame_duck_grace_period).await {
             return;
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use gannet_auth::Authenticator;
 use gannet_config::Options;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::account::Account;
@@ -23,6 +24,15 @@ pub(crate) struct Shared {
     pub counters: Counters,
     pub faults: FaultLog,
     pub is_lame_duck: AtomicBool,
+    pub membership: Mutex<Arc<Membership>>,
+}
+
+/// What clients are told about the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    pub cluster: Option<String>,
+    /// Where clients reach its servers, as `host:port`.
+    pub connect_urls: Vec<String>,
 }
 
 impl Shared {
@@ -33,6 +43,10 @@ impl Shared {
     /// The backlog from which a client holds up those who publish to it.
     pub fn stall_threshold(&self) -> usize {
         self.options.max_pending / 4 * 3
+    }
+
+    pub fn membership(&self) -> Arc<Membership> {
+        self.membership.lock().clone()
     }
 }
 
@@ -52,7 +66,7 @@ impl Counter {
 }
 
 /// Messages and their bytes, as one thread adds them up.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Tally {
     messages: u64,
     bytes: u64,
@@ -88,7 +102,10 @@ impl Traffic {
 pub(crate) struct Counters {
     pub received: Traffic,
     pub sent: Traffic,
+    pub received_from_routes: Traffic,
+    pub sent_to_routes: Traffic,
     pub connections: Counter,
+    pub routes: Counter,
     pub slow_consumers: Counter,
     pub stale_connections: Counter,
     pub stalls: Counter,

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use crate::client::Client;
 use crate::outbox::{Epoch, Piece};
+use crate::shared::Tally;
 use crate::socket::Socket;
 
 /// The most buffer capacity that a publisher keeps from one flush to the next.
@@ -49,6 +50,8 @@ pub(crate) struct Stage {
     /// What the client's outbox held when the stage was opened.
     pub backlog: usize,
     pub tape: Tape,
+    /// Kept only for a route.
+    pub routed: Tally,
     /// During a flush: the socket, if it is this publisher's turn to write to it.
     turn: Option<Arc<Socket>>,
 }
@@ -90,7 +93,14 @@ impl Stages {
         self.spare_bytes -= bytes.capacity();
         let (epoch, backlog) = client.outbox.open_stage();
         let tape = Tape { bytes, ..Tape::default() };
-        self.open.push(Stage { client: client.clone(), epoch, backlog, tape, turn: None });
+        self.open.push(Stage {
+            client: client.clone(),
+            epoch,
+            backlog,
+            tape,
+            routed: Tally::default(),
+            turn: None,
+        });
         self.open.len() - 1
     }
 
@@ -101,7 +111,10 @@ impl Stages {
         for Stage { client, epoch, tape, turn, .. } in &mut self.open {
             *turn = client.outbox.submit(*epoch, tape.pieces(), tape.len());
         }
-        for Stage { client, backlog, mut tape, turn, .. } in self.open.drain(..) {
+        for Stage { client, backlog, mut tape, mut routed, turn, .. } in self.open.drain(..) {
+            if let Some(traffic) = &client.routed {
+                traffic.absorb(&mut routed);
+            }
             if let Some(socket) = turn {
                 client.outbox.write_through(&socket, tape.pieces());
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
@@ -14,12 +14,33 @@ use crate::inbox::Registration;
 pub(crate) enum Target {
     Client(Arc<Client>),
     Inbox(Box<InboxTarget>),
+    Route(Box<RouteTarget>),
+}
+
+/// Stands for all of a peer's subscriptions with one filter and queue name.
+pub(crate) struct RouteTarget {
+    pub link: Arc<Client>,
+    /// How many members the queue group has there.
+    pub weight: AtomicU32,
+}
+
+/// What a subscription inside the server has to do with the rest of a cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Spread {
+    /// As a client's: peers learn of it, and it gets their messages.
+    #[default]
+    Everywhere,
+    /// Peers do not learn of it, and it gets nothing that came over a route.
+    LocalOnly,
+    /// As `Everywhere`, but what is published on this server goes to its queue group's members here.
+    LocalFirst,
 }
 
 pub(crate) struct InboxTarget {
     pub inbox: Weak<Registration>,
     pub tag: u64,
     pub except_prefixes: &'static [&'static str],
+    pub spread: Spread,
 }
 
 impl InboxTarget {
@@ -76,7 +97,25 @@ impl Subscription {
     pub fn client(&self) -> Option<&Arc<Client>> {
         match &self.target {
             Target::Client(client) => Some(client),
-            Target::Inbox(_) => None,
+            Target::Inbox(_) | Target::Route(_) => None,
+        }
+    }
+
+    #[inline]
+    pub fn route(&self) -> Option<&RouteTarget> {
+        match &self.target {
+            Target::Route(route) => Some(route),
+            Target::Client(_) | Target::Inbox(_) => None,
+        }
+    }
+
+    /// A peer's interest is not passed on, since a message makes one hop.
+    #[inline]
+    pub fn spread(&self) -> Spread {
+        match &self.target {
+            Target::Client(_) => Spread::Everywhere,
+            Target::Inbox(inbox) => inbox.spread,
+            Target::Route(_) => Spread::LocalOnly,
         }
     }
 
@@ -120,6 +159,8 @@ pub(crate) enum Members {
 pub(crate) struct Crowd {
     pub plain: Vec<Arc<Subscription>>,
     pub groups: BTreeMap<Box<[u8]>, Group>,
+    /// Those of peers, in a queue group or not. The other lists have none of them.
+    pub remote: Vec<Arc<Subscription>>,
 }
 
 impl Members {
@@ -127,15 +168,14 @@ impl Members {
         let mut crowd = match members.take() {
             None if subscription.queue.is_empty() => return *members = Some(Self::One(subscription)),
             None => Box::default(),
-            Some(Self::One(first)) => Box::new(Crowd { plain: vec![first], groups: BTreeMap::new() }),
+            Some(Self::One(first)) => {
+                let mut crowd = Box::<Crowd>::default();
+                crowd.add(first);
+                crowd
+            }
             Some(Self::Many(crowd)) => crowd,
         };
-        let list = match &*subscription.queue {
-            [] => &mut crowd.plain,
-            name => Arc::make_mut(crowd.groups.entry(name.into()).or_default()),
-        };
-        subscription.position.store(list.len(), Relaxed);
-        list.push(subscription);
+        crowd.add(subscription);
         *members = Some(Self::Many(crowd));
     }
 
@@ -144,9 +184,7 @@ impl Members {
         let (was_there, is_left_empty) = match members {
             None => return false,
             Some(Self::One(only)) => (Arc::ptr_eq(only, subscription), true),
-            Some(Self::Many(crowd)) => {
-                (crowd.remove(subscription), crowd.plain.is_empty() && crowd.groups.is_empty())
-            }
+            Some(Self::Many(crowd)) => (crowd.remove(subscription), crowd.is_empty()),
         };
         if was_there && is_left_empty {
             *members = None;
@@ -156,7 +194,24 @@ impl Members {
 }
 
 impl Crowd {
+    fn is_empty(&self) -> bool {
+        self.plain.is_empty() && self.groups.is_empty() && self.remote.is_empty()
+    }
+
+    fn add(&mut self, subscription: Arc<Subscription>) {
+        let list = match &*subscription.queue {
+            _ if subscription.route().is_some() => &mut self.remote,
+            [] => &mut self.plain,
+            name => Arc::make_mut(self.groups.entry(name.into()).or_default()),
+        };
+        subscription.position.store(list.len(), Relaxed);
+        list.push(subscription);
+    }
+
     fn remove(&mut self, subscription: &Arc<Subscription>) -> bool {
+        if subscription.route().is_some() {
+            return remove_from(&mut self.remote, subscription);
+        }
         if subscription.queue.is_empty() {
             return remove_from(&mut self.plain, subscription);
         }

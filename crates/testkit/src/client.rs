@@ -245,6 +245,15 @@ impl RawClient {
         self.set_aside.drain(..).collect()
     }
 
+    /// Flushes, drops the messages that have come on one subscription, and gives their number.
+    #[track_caller]
+    pub fn discard(&mut self, sid: &str) -> usize {
+        self.flush();
+        let before = self.set_aside.len();
+        self.set_aside.retain(|message| message.sid != sid);
+        before - self.set_aside.len()
+    }
+
     /// The next message on any subscription.
     #[track_caller]
     pub fn next_message(&mut self) -> Message {

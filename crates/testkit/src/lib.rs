@@ -13,12 +13,14 @@
 //! ```
 
 mod client;
+mod cluster;
 mod http;
 pub mod mqtt;
 mod server;
 mod wait;
 
 pub use client::{Message, RawClient};
+pub use cluster::{Cluster, ReservedPort, wait_for_route};
 pub use http::{HttpResponse, http_get};
 pub use rustix::process::Signal;
 pub use server::{Builder, Server, binary, is_overridden};

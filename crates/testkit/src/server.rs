@@ -42,6 +42,7 @@ pub struct Builder {
     jetstream: bool,
     store: Option<PathBuf>,
     monitoring: bool,
+    port: Option<u16>,
 }
 
 impl Builder {
@@ -56,6 +57,7 @@ impl Builder {
             jetstream: false,
             store: None,
             monitoring: false,
+            port: None,
         }
     }
 
@@ -101,6 +103,12 @@ impl Builder {
         self
     }
 
+    /// Takes this client port instead of any free one.
+    pub fn port(mut self, port: u16) -> Self {
+        self.port = Some(port);
+        self
+    }
+
     /// Starts the server and waits until it listens.
     #[track_caller]
     pub fn start(self) -> Server {
@@ -124,8 +132,8 @@ impl Builder {
         if let Some(text) = &self.config {
             write_config(dir.path(), text);
         }
-        let child = self.launch(dir.path(), None);
-        Server { recipe: self, dir, child, port: 0, monitor_port: None, log_start: 0 }
+        let child = self.launch(dir.path(), self.port);
+        Server { recipe: self, dir, child, port: 0, monitor_port: None, route_port: None, log_start: 0 }
     }
 
     fn store_dir(&self, dir: &Path) -> PathBuf {
@@ -170,6 +178,7 @@ pub struct Server {
     child: Child,
     port: u16,
     monitor_port: Option<u16>,
+    route_port: Option<u16>,
     /// Where the output of the present process begins in the log file.
     log_start: usize,
 }
@@ -199,6 +208,12 @@ impl Server {
     #[track_caller]
     pub fn monitor_addr(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.monitor_port.expect("the server has no monitoring port")).into()
+    }
+
+    /// The address for routes.
+    #[track_caller]
+    pub fn route_addr(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.route_port.expect("the server is in no cluster")).into()
     }
 
     /// Fetches a monitoring route, such as `/varz`.
@@ -338,6 +353,7 @@ impl Server {
         let port = |kind: &str| ports[kind][0].as_str()?.rsplit(':').next()?.parse().ok();
         self.port = port("nats").expect("a client port in the ports file");
         self.monitor_port = port("monitoring");
+        self.route_port = port("cluster");
     }
 
     fn ports_file(&self) -> Option<Value> {

@@ -1,6 +1,7 @@
 //! Parsers and encoders for the NATS protocol. Internal to gannet, with no stable API.
 
 pub mod headers;
+pub mod route;
 
 mod handshake;
 mod message;

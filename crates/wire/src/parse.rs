@@ -128,7 +128,17 @@ pub fn parse_usual_publish<'a>(input: &'a [u8], limits: &Limits) -> Option<(Publ
         b"HPUB " if limits.headers => true,
         _ => return None,
     };
-    let arguments = &input[4 + usize::from(has_headers)..];
+    let (publish, after) = usual_message(&input[4 + usize::from(has_headers)..], has_headers, limits)?;
+    Some((publish, input.len() - after.len()))
+}
+
+/// A message from its subject on, and what follows it.
+#[inline(always)]
+pub(crate) fn usual_message<'a>(
+    arguments: &'a [u8],
+    has_headers: bool,
+    limits: &Limits,
+) -> Option<(Publish<'a>, &'a [u8])> {
     let (subject, tail) = word_and_space(arguments)?;
     let (reply, (header_size, size, body)) = match usual_sizes(tail, has_headers) {
         Some(sizes) => (&tail[..0], sizes),
@@ -144,15 +154,12 @@ pub fn parse_usual_publish<'a>(input: &'a [u8], limits: &Limits) -> Option<(Publ
         return None;
     }
     let verbatim = Some(&tail[..tail.len() - after.len()]);
-    Some((
-        Publish { message: Message { subject, reply, headers, payload }, verbatim },
-        input.len() - after.len(),
-    ))
+    Some((Publish { message: Message { subject, reply, headers, payload }, verbatim }, after))
 }
 
 /// A word that one space follows, and what comes after. Needs up to seven bytes of input beyond the space.
 #[inline(always)]
-fn word_and_space(input: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(crate) fn word_and_space(input: &[u8]) -> Option<(&[u8], &[u8])> {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     let mut length = 0;
     loop {
@@ -193,7 +200,7 @@ fn leading_size(input: &[u8]) -> Option<(usize, &[u8])> {
     (digits > 0).then(|| (size, &input[digits..]))
 }
 
-fn whole_size(word: &[u8]) -> Option<usize> {
+pub(crate) fn whole_size(word: &[u8]) -> Option<usize> {
     leading_size(word).filter(|(_, rest)| rest.is_empty()).map(|(size, _)| size)
 }
 

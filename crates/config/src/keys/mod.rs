@@ -1,6 +1,7 @@
 //! The keys of each block, as tables that serve both reading and suggesting.
 
 mod accounts;
+mod cluster;
 mod domains;
 mod field;
 mod jetstream;
@@ -12,6 +13,7 @@ use crate::Draft;
 use crate::diagnostic::Diagnostic;
 use crate::excerpt::is_conventional_variable;
 use crate::syntax::Map;
+pub use cluster::ClusterDraft;
 pub(crate) use domains::{DefaultDomain, map_own_domain};
 use field::Field;
 pub(crate) use field::{Checked, Report};
@@ -105,6 +107,7 @@ fn home_of(key: &str) -> Option<&'static str> {
         (jetstream::BATCH.find(key).is_some(), "in jetstream { limits { batch { } } }"),
         (jetstream::ACCOUNT.find(key).is_some(), "in an account's jetstream { }"),
         (mqtt::MQTT.find(key).is_some(), "in mqtt { }"),
+        (cluster::CLUSTER.find(key).is_some(), "in cluster { }"),
     ];
     homes.into_iter().find_map(|(is_home, home)| is_home.then_some(home))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Block, Checked, Field, accounts, domains, jetstream, mappings, mqtt, set, set_some};
+use super::{Block, Checked, Field, accounts, cluster, domains, jetstream, mappings, mqtt, set, set_some};
 use crate::draft::{Draft, Setting, port_number, split_host_port};
 use crate::syntax::Value;
 use crate::{GLOBAL_ACCOUNT, Options, WriteTimeout};
@@ -93,6 +93,7 @@ pub(super) const SERVER: Block<Draft> = Block {
         }),
         ("no_system_account no_system no_sys_acc", |d, f| set(&mut d.options.no_system_account, f.bool()?)),
         ("mappings maps", |d, f| mappings::read(&mut d.options.mappings, GLOBAL_ACCOUNT, f)),
+        ("cluster", cluster::read),
         // JetStream
         ("feature_flags", feature_flags),
         ("jetstream", jetstream::server),
@@ -104,7 +105,7 @@ pub(super) const SERVER: Block<Draft> = Block {
             |_, f| f.only_off(),
         ),
     ],
-    not_built: "tls https https_port cluster gateway leaf leafnodes websocket ws \
+    not_built: "tls https https_port gateway leaf leafnodes websocket ws \
         remote_syslog prof_port prof_block_rate max_closed_clients connect_error_reports \
         reconnect_error_reports operator operators root roots root_operator root_operators trusted \
         trusted_keys resolver account_resolver accounts_resolver resolver_preload resolver_tls \

@@ -287,7 +287,11 @@ fn bad_values_and_contradictions_are_refused() {
 fn what_is_not_built_is_refused_by_name() {
     for (text, key) in [
         ("TLS { cert_file: a }", "1:1: \"TLS\""),
-        ("cluster { port: 1 }", "1:1: \"cluster\""),
+        ("gateway { port: 1 }", "1:1: \"gateway\""),
+        ("cluster { tls {} }", "1:11: \"tls\""),
+        ("cluster { permissions {} }", "1:11: \"permissions\""),
+        ("cluster { pool_size: 3 }", "1:11: \"pool_size\""),
+        ("cluster { compression: s2_auto }", "1:11: \"compression\""),
         ("syslog: true", "1:1: \"syslog\""),
         ("jetstream { tpm { pcr: 22 } }", "1:13: \"tpm\""),
         ("accounts { A { exports: [] } }", "1:16: \"exports\""),

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use gannet_config::{Draft, Options, port_number};
+use gannet_config::{Draft, Options, RouteUrl, port_number};
 
 type Outcome<T = ()> = Result<T, String>;
 type Apply<T> = fn(&mut T, &Given) -> Outcome;
@@ -55,6 +55,25 @@ const FLAGS: &[Flag] = &[
     setting("js jetstream", "", "Enable JetStream", |d, g| set(&mut d.jetstream_enabled, g.bool()?)),
     setting("sd store_dir", "DIR", "JetStream's folder (nats in the temp folder)", |d, g| {
         set(&mut d.store_dir, g.path())
+    }),
+    setting(
+        "cluster cluster_listen",
+        "URL",
+        "Listen for routes at nats://[user:password@]host:port",
+        cluster,
+    ),
+    setting("routes", "URL,...", "Servers of the cluster to connect to", routes),
+    setting("cluster_name", "NAME", "The cluster's name (one that its servers agree on)", |d, g| {
+        set(&mut d.cluster.options.name, g.text()?)
+    }),
+    setting("cluster_advertise", "HOST[:PORT]", "Address that the cluster's servers are told", |d, g| {
+        set(&mut d.cluster.advertise, g.text()?)
+    }),
+    setting("no_advertise", "", "Do not tell clients of the cluster's servers", |d, g| {
+        set(&mut d.cluster.options.no_advertise, g.bool()?)
+    }),
+    setting("connect_retries", "COUNT", "How often to dial a discovered server again (0)", |d, g| {
+        set(&mut d.cluster.options.connect_retries, g.limit()?.unwrap_or(0))
     }),
     setting("user", "NAME", "User that clients must give", |d, g| {
         set(&mut d.login.name, g.text()?.unwrap_or_default())
@@ -108,9 +127,8 @@ const FLAGS: &[Flag] = &[
 ];
 
 /// nats-server's other flags. `=false` asks for nothing, and so passes on the booleans.
-const SWITCHES_NOT_BUILT: &str = "s syslog tls tlsverify no_advertise help_tls";
-const FLAGS_NOT_BUILT: &str = "ms https_port profile r remote_syslog tlscert tlskey tlscacert cluster \
-    cluster_listen cluster_name routes cluster_advertise connect_retries test_reload";
+const SWITCHES_NOT_BUILT: &str = "s syslog tls tlsverify help_tls";
+const FLAGS_NOT_BUILT: &str = "ms https_port profile r remote_syslog tlscert tlskey tlscacert test_reload";
 
 fn set<T>(slot: &mut T, value: T) -> Outcome {
     *slot = value;
@@ -119,6 +137,17 @@ fn set<T>(slot: &mut T, value: T) -> Outcome {
 
 fn host(draft: &mut Draft, given: &Given) -> Outcome {
     set(&mut draft.options.host, given.text()?.unwrap_or(Options::default().host))
+}
+
+fn cluster(draft: &mut Draft, given: &Given) -> Outcome {
+    let is_taken = given.text::<String>()?.is_none_or(|url| draft.cluster.listen_at(&url));
+    if is_taken { Ok(()) } else { Err(given.not_a_url()) }
+}
+
+fn routes(draft: &mut Draft, given: &Given) -> Outcome {
+    let list: String = given.text()?.unwrap_or_default();
+    let urls: Option<_> = list.split(',').filter(|url| !url.trim().is_empty()).map(RouteUrl::parse).collect();
+    set(&mut draft.cluster.options.routes, urls.ok_or_else(|| given.not_a_url())?)
 }
 
 fn debug(draft: &mut Draft, given: &Given) -> Outcome {
@@ -147,6 +176,11 @@ struct Given {
 impl Given {
     fn invalid(&self, wanted: &str) -> String {
         format!("invalid value {:?} for flag -{}: {wanted}", self.value, self.name)
+    }
+
+    /// It does not repeat the value, which may hold a password.
+    fn not_a_url(&self) -> String {
+        format!("flag -{} must be {}", self.name, RouteUrl::FORM)
     }
 
     fn bool(&self) -> Outcome<bool> {

@@ -46,7 +46,7 @@ fn bad_flags_are_refused_by_name() {
         (&["-n"], "flag needs an argument: -n"),
         (&["server.conf"], "needs -c"),
         (&["--tls"], "flag -tls is not built yet"),
-        (&["-routes", "x"], "flag -routes is not built yet"),
+        (&["-routes", "x"], "flag -routes must be a URL such as"),
         (&["-s"], "flag -s is not built yet"),
     ] {
         assert_fails(failed_start(server().args(args)), 2, expected);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use gannet_wire::Info;
 
 use crate::client::Peer;
-use crate::shared::Shared;
+use crate::shared::{Membership, Shared};
 use crate::{API_LEVEL, NATS_VERSION};
 
 pub(crate) struct Endpoint {
@@ -34,7 +34,7 @@ impl Endpoint {
     }
 
     /// The first `INFO` for a client.
-    pub fn info(&self, peer: Peer) -> Info<'_> {
+    pub fn info<'a>(&'a self, peer: Peer, membership: &'a Membership) -> Info<'a> {
         let Shared { options, server_id, authenticator, .. } = &*self.shared;
         Info {
             server_id,
@@ -52,6 +52,8 @@ impl Endpoint {
             client_id: peer.id,
             client_ip: Some(peer.address.ip()),
             domain: options.jetstream.as_ref().and_then(|jetstream| jetstream.domain.as_deref()),
+            cluster: membership.cluster.as_deref(),
+            connect_urls: &membership.connect_urls,
             api_lvl: API_LEVEL,
             ..Info::default()
         }

@@ -56,7 +56,7 @@ pub(crate) fn spawn(endpoint: &Arc<Endpoint>, stream: TcpStream, address: Socket
     let peer = Peer::new(shared, address);
     debug!("{peer} - Client connection created");
     let socket = Arc::new(Socket::new(stream));
-    let mut greeting = endpoint.info(peer).to_line();
+    let mut greeting = endpoint.info(peer, &shared.membership()).to_line();
     let outbox = Outbox::new(socket.clone(), shared.options.max_pending);
     if let Some(client) = shared.clients.admit(peer, Kind::Nats, outbox, shared.options.max_connections) {
         client.outbox.send(&greeting);
@@ -132,7 +132,7 @@ impl Connection {
                 Some(Interruption::Overflow) => {
                     return Err(Fault::MaxPending(self.session.shared().options.max_pending).into());
                 }
-                None if errands.announce_lame_duck => self.session.announce_lame_duck(),
+                None if errands.announce_news => self.session.announce_news(),
                 None => {}
             }
             let (timers, options) = self.session.timers_and_options();

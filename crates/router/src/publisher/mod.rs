@@ -1,5 +1,6 @@
 //! Matches messages, stages them for their receivers, and sends them in one go.
 
+mod across;
 mod traced;
 
 use std::sync::{Arc, Weak};
@@ -66,6 +67,9 @@ struct Staging {
     /// Subscriptions that have had their last message.
     spent: Vec<(Arc<Account>, Arc<Subscription>)>,
     sent: Tally,
+    sent_to_routes: Tally,
+    /// Room for the names of the queue groups that one route is left.
+    queue_names: Vec<u8>,
     random: fastrand::Rng,
     congested_bytes: usize,
     stage_bytes: usize,
@@ -92,6 +96,7 @@ pub(crate) enum Origin<'a> {
     Client(&'a Arc<Client>),
     /// A client that does not want its own messages.
     WithoutEcho(&'a Arc<Client>),
+    Route,
 }
 
 impl Publisher {
@@ -105,6 +110,8 @@ impl Publisher {
             last_batch_bytes: 0,
             spent: Vec::new(),
             sent: Tally::default(),
+            sent_to_routes: Tally::default(),
+            queue_names: Vec::new(),
             random: fastrand::Rng::new(),
             congested_bytes: CONGESTED_BYTES.min(max_pending / 2),
             stage_bytes: STAGE_BYTES.min(max_pending / 8),
@@ -144,6 +151,9 @@ impl Publisher {
     #[inline(always)]
     fn route(&mut self, parcel: &mut Parcel<'_>, only_group: Option<&[u8]>) -> Delivery {
         let matches = self.cache.get(parcel.account, parcel.to);
+        if let Some(remote) = &matches.remote {
+            return self.staging.deliver_across(matches, remote, parcel, only_group);
+        }
         parcel.has_several_receivers = matches.has_several();
         let mut outcome = Delivery::Nobody;
         for subscription in &matches.plain {
@@ -298,6 +308,12 @@ impl<'a> Parcel<'a> {
         }
         shown.write_address(sid, &mut tape.bytes);
         shown.write_sizes(&mut tape.bytes);
+        self.encode_body(&shown, tape, is_shared);
+    }
+
+    /// `shown` is the message, with or without its headers.
+    fn encode_body(&mut self, shown: &Message<'_>, tape: &mut Tape, is_shared: bool) {
+        let whole = self.message;
         if is_shared {
             let body = self
                 .shared_body
@@ -316,6 +332,8 @@ impl Staging {
             _ if !subscription.wants(parcel.to) => Delivery::Nobody,
             Target::Client(client) => self.deliver_to_client(client, subscription, parcel),
             Target::Inbox(target) => self.deliver_to_inbox(target, parcel.message, parcel.origin),
+            // Matches keep these apart, since a peer gets one copy for all its subscriptions.
+            Target::Route(_) => Delivery::Nobody,
         }
     }
 
@@ -398,7 +416,7 @@ impl Staging {
         let registration = inbox.upgrade()?;
         let was_congested = registration.inbox.is_congested();
         let sender = match origin {
-            Origin::Server => Weak::new(),
+            Origin::Server | Origin::Route => Weak::new(),
             Origin::Client(client) | Origin::WithoutEcho(client) => Arc::downgrade(client),
         };
         let mut capacity = self.last_batch_bytes + self.last_batch_bytes / 8;
@@ -406,7 +424,8 @@ impl Staging {
             self.batch_places.insert(inbox.as_ptr().addr(), self.batches.len());
             capacity = 0;
         }
-        let batch = Batch::with_capacity(capacity, sender);
+        let mut batch = Batch::with_capacity(capacity, sender);
+        batch.is_from_route = matches!(origin, Origin::Route);
         self.batches.push(OpenBatch { registration, was_congested, batch });
         Some(self.batches.len() - 1)
     }
@@ -420,6 +439,7 @@ impl Staging {
     fn flush(&mut self, laggards: &mut Laggards) {
         self.remove_spent();
         self.shared.counters.sent.absorb(&mut self.sent);
+        self.shared.counters.sent_to_routes.absorb(&mut self.sent_to_routes);
         self.stages.flush(self.shared.stall_threshold(), |client| laggards.clients.push(client.clone()));
         (self.staged_bytes, self.has_full_stage) = (0, false);
     }
@@ -440,7 +460,7 @@ fn admits_more(shared: &Shared, client: &Client, backlog: usize, staged: usize, 
     true
 }
 
-/// The subscriptions that listen on a subject, at one moment.
+/// The subscriptions that listen on a subject, on any server of the cluster, at one moment.
 pub struct Interest<'a> {
     matches: &'a Matches,
     staging: &'a Staging,
@@ -456,14 +476,13 @@ impl Interest<'_> {
     /// Whether there is one outside the queue groups.
     pub fn plain(&self) -> bool {
         self.matches.plain.iter().any(|subscription| subscription.wants(self.to))
+            || self.remote().any(|subscription| subscription.queue.is_empty())
     }
 
     /// Whether one names the subject without wildcards, in this queue group or, if that is empty, in none.
     /// A client that only watches `>` must not draw a consumer's messages.
     pub fn by_name(&self, queue: &[u8]) -> bool {
-        let members = self.matches.groups.iter().flat_map(|group| group.iter());
-        let mut listeners = self.matches.plain.iter().chain(members);
-        listeners.any(|found| *found.filter == *self.to && *found.queue == *queue && found.wants(self.to))
+        self.listeners().any(|found| *found.filter == *self.to && *found.queue == *queue)
     }
 
     /// Whether this queue group has a member.
@@ -473,24 +492,33 @@ impl Interest<'_> {
 
     /// The name of the queue group that sorts first.
     pub fn first_group(&self) -> Option<Vec<u8>> {
-        self.groups().next().map(<[u8]>::to_vec)
+        self.groups().min().map(<[u8]>::to_vec)
     }
 
     /// Whether any of the receivers is far behind, counting what this publisher has staged.
     pub fn is_congested(&self) -> bool {
-        let members = self.matches.groups.iter().flat_map(|group| group.iter());
-        let mut listeners = self.matches.plain.iter().chain(members).filter(|found| found.wants(self.to));
-        listeners.any(|subscription| match &subscription.target {
-            Target::Client(client) => {
-                client.outbox.pending() + self.staging.stages.staged_for(client)
-                    >= self.staging.congested_bytes
-            }
+        let is_behind = |client: &Arc<Client>| {
+            client.outbox.pending() + self.staging.stages.staged_for(client) >= self.staging.congested_bytes
+        };
+        self.listeners().any(|subscription| match &subscription.target {
+            Target::Client(client) => is_behind(client),
+            Target::Route(route) => is_behind(&route.link),
             Target::Inbox(target) => target.inbox.upgrade().is_some_and(|found| found.inbox.is_congested()),
         })
     }
 
+    fn remote(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        self.matches.remote.iter().flat_map(|remote| &remote.subscriptions)
+    }
+
+    fn listeners(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        let members = self.matches.groups.iter().flat_map(|group| group.iter());
+        self.matches.plain.iter().chain(members).chain(self.remote()).filter(|found| found.wants(self.to))
+    }
+
     fn groups(&self) -> impl Iterator<Item = &[u8]> {
         let is_alive = |group: &&Group| group.iter().any(|member| member.wants(self.to));
-        self.matches.groups.iter().filter(is_alive).map(group_name)
+        let elsewhere = self.remote().map(|member| &*member.queue).filter(|name| !name.is_empty());
+        self.matches.groups.iter().filter(is_alive).map(group_name).chain(elsewhere)
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use gannet_schema::{PathTrace, TraceEvent};
 use gannet_wire::Message;
 
+use super::across::Hops;
 use super::{Delivery, Origin, Parcel, Publisher, Staging};
 use crate::account::Account;
 use crate::path_trace::{self, Report, text};
-use crate::subscription::{InboxTarget, Subscription, Target};
+use crate::subscription::{Group, InboxTarget, Subscription, Target};
 
 /// A trace lists no receivers beyond this many steps. They get the message all the same.
 const MOST_STEPS: usize = 10_000;
@@ -41,11 +42,20 @@ impl Publisher {
                 _ => outcome = outcome.max(staging.deliver_traced(subscription, &mut parcel, &mut trace)),
             }
         }
-        for group in &matches.groups {
+        let mut deliver_to_one = |staging: &mut Staging, group: &Group| {
             let (before, from) = group.split_at(staging.random.usize(..group.len()));
             let members = from.iter().chain(before);
             let mut attempts = members.map(|member| staging.deliver_traced(member, &mut parcel, &mut trace));
-            outcome = outcome.max(attempts.find(|&taken| taken != Delivery::Nobody).unwrap_or(outcome));
+            attempts.find(|&taken| taken != Delivery::Nobody).unwrap_or(Delivery::Nobody)
+        };
+        match &matches.remote {
+            None => {
+                matches.groups.iter().for_each(|group| outcome = outcome.max(deliver_to_one(staging, group)))
+            }
+            Some(remote) => {
+                let (here, hops) = staging.share_out(remote, None, deliver_to_one);
+                outcome = outcome.max(here).max(staging.forward_traced(&hops, &parcel, &trace));
+            }
         }
         if let Some(target) = stream {
             match staging.hand_on(target, message, origin, trace) {
@@ -102,6 +112,15 @@ impl Staging {
             );
         }
         outcome
+    }
+
+    /// A trace ends at a route: the message goes on without it, and a dry run not at all.
+    fn forward_traced(&mut self, hops: &Hops<'_>, parcel: &Parcel<'_>, trace: &PathTrace) -> Delivery {
+        let message = Message { headers: &path_trace::disabled(parcel.message.headers), ..*parcel.message };
+        let mut parcel = Parcel::new(parcel.account, parcel.to, &message, parcel.origin);
+        self.deliver_to_hops(hops, |staging, link, queues| {
+            if trace.is_dry_run { Delivery::Sent } else { staging.deliver_to_link(link, queues, &mut parcel) }
+        })
     }
 
     /// Gives the trace back if the stream's inbox has gone.

@@ -21,7 +21,7 @@ use crate::fault::{Fault, Quoted, Scope};
 use crate::laggards::Laggards;
 use crate::outbox::Epoch;
 use crate::publisher::{Delivery, Origin, Publisher};
-use crate::shared::{Shared, Tally};
+use crate::shared::{Membership, Shared, Tally};
 use crate::subscription::{Subscription, Target};
 use crate::{path_trace, trace};
 
@@ -350,27 +350,27 @@ impl Session {
     pub fn answer_ping(&mut self, out: &mut Publisher) {
         self.say(b"PONG\r\n", out);
         if self.has_connected && !std::mem::replace(&mut self.has_had_pong, true) && self.modes.protocol > 0 {
-            let account = self.account.as_deref();
+            let (account, membership) = (self.account.as_deref(), self.shared().membership());
             let info = Info {
                 connect_info: true,
                 remote_account: account.map(Account::name),
                 acc_is_sys: account.is_some_and(|account| account.is_system),
-                ..self.info()
+                ..self.info(&membership)
             };
             out.say(&self.client, &info.to_line());
         }
     }
 
-    pub fn announce_lame_duck(&self) {
+    pub fn announce_news(&self) {
         // A client that has not had its first PONG learns of it in the INFO that follows that.
         if self.has_had_pong && self.modes.protocol > 0 {
-            self.client.outbox.send(&self.info().to_line());
+            self.client.outbox.send(&self.info(&self.shared().membership()).to_line());
         }
     }
 
-    fn info(&self) -> Info<'_> {
+    fn info<'a>(&'a self, membership: &'a Membership) -> Info<'a> {
         let ldm = self.shared().is_lame_duck.load(Ordering::SeqCst);
-        Info { max_payload: self.limits.max_payload, ldm, ..self.endpoint.info(self.client.peer) }
+        Info { max_payload: self.limits.max_payload, ldm, ..self.endpoint.info(self.client.peer, membership) }
     }
 
     fn connect(&mut self, json: &[u8], out: &mut Publisher) -> Result<Option<Blocker>, Fault> {

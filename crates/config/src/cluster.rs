@@ -1,0 +1,128 @@
+//! The settings of the `cluster` block.
+
+use std::fmt;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+use crate::User;
+use crate::draft::{port_number, split_host_port};
+
+/// The port of a route URL that names none.
+const DEFAULT_ROUTE_PORT: u16 = 6222;
+
+/// The `cluster` block.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterOptions {
+    /// Without one, the servers agree on a name that one of them made up.
+    pub name: Option<String>,
+    /// The address to listen on.
+    pub host: String,
+    /// The port; 0 picks a free one.
+    pub port: u16,
+    /// Where peers reach this server, if not at the listener's address. Port 0 stands for the listener's.
+    pub advertise: Option<Address>,
+    /// Tell nobody where clients reach this server, and tell clients of no other.
+    pub no_advertise: bool,
+    /// The servers to dial, for as long as this one runs.
+    pub routes: Vec<RouteUrl>,
+    /// What peers log in with. Its name is empty if they need not.
+    pub login: User,
+    /// How long a handshake may take. Never zero.
+    pub login_timeout: Duration,
+    /// How often to dial again a server that is only known from its peers.
+    pub connect_retries: u32,
+    /// Let the pause between attempts to dial grow to 30 seconds instead of one.
+    pub connect_backoff: bool,
+    /// In place of the server's. Never zero.
+    pub ping_interval: Option<Duration>,
+    /// In place of the server's.
+    pub ping_max: Option<u32>,
+    /// In place of the server's. Never zero.
+    pub write_deadline: Option<Duration>,
+}
+
+impl Default for ClusterOptions {
+    fn default() -> Self {
+        Self {
+            name: None,
+            host: "0.0.0.0".into(),
+            port: 0,
+            advertise: None,
+            no_advertise: false,
+            routes: Vec::new(),
+            login: User::default(),
+            login_timeout: Duration::from_secs(2),
+            connect_retries: 0,
+            connect_backoff: false,
+            ping_interval: None,
+            ping_max: None,
+            write_deadline: None,
+        }
+    }
+}
+
+/// A host and a port.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// An IP address without brackets, or a name.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    /// Reads `host`, `host:port` or `[host]:port`. A port of -1 becomes 0.
+    pub fn parse(text: &str, default_port: u16) -> Option<Self> {
+        let (host, port) = match split_host_port(text) {
+            Some((host, port)) => (host, port_number(port).ok()?.unwrap_or(default_port)),
+            None if text.starts_with('[') => (text[1..].strip_suffix(']')?, default_port),
+            None if text.contains(':') => return None,
+            None => (text, default_port),
+        };
+        let is_host = host.chars().all(|c| c.is_alphanumeric() || ".-_:%".contains(c));
+        is_host.then(|| Self { host: host.into(), port })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// Where a peer listens, and how to log in there. It is shown without its credentials.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RouteUrl {
+    pub address: Address,
+    /// Its name is empty if the URL has none.
+    pub login: User,
+}
+
+impl RouteUrl {
+    /// What to tell someone whose URL was refused. It must not be quoted, since it may hold a password.
+    pub const FORM: &str = "a URL such as nats-route://host:6222 or nats-route://user:password@host:6222";
+
+    /// Reads the URL of a peer. As in nats-server, the scheme means nothing.
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::parse_listener(text).filter(|url| !url.address.host.is_empty() && url.address.port != 0)
+    }
+
+    /// Like [`RouteUrl::parse`], but the host may be empty and the port -1.
+    pub(crate) fn parse_listener(text: &str) -> Option<Self> {
+        let (_, rest) = text.trim().split_once("://")?;
+        let (credentials, address) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (name, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        let decode = |part| percent_decode_str(part).decode_utf8().ok();
+        Some(Self {
+            address: Address::parse(address.trim_end_matches('/'), DEFAULT_ROUTE_PORT)?,
+            login: User { name: decode(name)?.into(), password: decode(password)?.into() },
+        })
+    }
+}
+
+impl fmt::Display for RouteUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nats-route://{}", self.address)
+    }
+}

@@ -1,0 +1,108 @@
+//! The `cluster` block.
+
+use super::server::{address, port};
+use super::{Block, Checked, Field, set, set_some};
+use crate::diagnostic::{Diagnostic, Position};
+use crate::syntax::Value;
+use crate::{Address, ClusterOptions, Draft, RouteUrl};
+
+/// The block as it is read, for flags to change. It has no effect without a port.
+#[derive(Clone, Default)]
+pub struct ClusterDraft {
+    /// All but the port and the advertised address.
+    pub options: ClusterOptions,
+    /// `host` or `host:port`.
+    pub advertise: Option<String>,
+    port: Option<u16>,
+    at: Option<Position>,
+}
+
+pub(super) const CLUSTER: Block<ClusterDraft> = Block {
+    keys: &[
+        ("name", |c, f| set(&mut c.options.name, f.optional_text()?)),
+        ("listen", |c, f| {
+            let (host, port) = address(f)?;
+            c.port = port;
+            set_some(&mut c.options.host, host)
+        }),
+        ("host net", |c, f| set_some(&mut c.options.host, f.optional_text()?)),
+        ("port", |c, f| set(&mut c.port, port(f, f.integer()?)?)),
+        ("advertise cluster_advertise", |c, f| set(&mut c.advertise, f.optional_text()?)),
+        ("no_advertise", |c, f| set(&mut c.options.no_advertise, f.bool()?)),
+        ("routes", |c, f| {
+            let url = |item: Field| RouteUrl::parse(item.text()?).ok_or_else(|| item.must_be(RouteUrl::FORM));
+            set(&mut c.options.routes, f.items()?.map(url).collect::<Checked<_>>()?)
+        }),
+        ("authorization", |c, f| AUTHORIZATION.read(&mut c.options, f)),
+        ("connect_retries", |c, f| set(&mut c.options.connect_retries, f.limit()?.unwrap_or(0))),
+        ("connect_backoff", |c, f| set(&mut c.options.connect_backoff, f.bool()?)),
+        ("ping_interval", |c, f| set(&mut c.options.ping_interval, f.interval()?)),
+        ("ping_max", |c, f| set(&mut c.options.ping_max, f.positive_limit()?)),
+        ("write_deadline", |c, f| set(&mut c.options.write_deadline, f.interval()?)),
+        ("write_timeout", |_, f| only(f, "default retry")),
+        ("compression", |_, f| only(f, "off disabled")),
+        ("pool_size", |_, f| if f.integer()? < 0 { Ok(()) } else { Err(f.not_built()) }),
+    ],
+    not_built: "tls permissions accounts",
+};
+
+const AUTHORIZATION: Block<ClusterOptions> = Block {
+    keys: &[
+        ("user username", |c, f| set(&mut c.login.name, f.text()?.into())),
+        ("password pass", |c, f| set(&mut c.login.password, f.text()?.into())),
+        ("timeout", |c, f| set_some(&mut c.login_timeout, f.seconds()?)),
+    ],
+    not_built: "permissions default_permissions default_permission",
+};
+
+/// For a choice of which only what routes do anyway is built.
+fn only(field: Field, built: &str) -> Checked<()> {
+    match field.value() {
+        Value::Text(text) if super::lists(built, text) => Ok(()),
+        _ => field.only_off(),
+    }
+}
+
+pub(super) fn read(draft: &mut Draft, field: Field) -> Checked<()> {
+    draft.cluster.at = Some(field.at());
+    CLUSTER.read(&mut draft.cluster, field)
+}
+
+impl ClusterDraft {
+    /// Takes the listener and the login from a URL, as `--cluster` gives them. False if it is none.
+    pub fn listen_at(&mut self, url: &str) -> bool {
+        let Some(RouteUrl { address, login }) = RouteUrl::parse_listener(url) else { return false };
+        let host = Some(address.host).filter(|host| !host.is_empty());
+        self.options.host = host.unwrap_or(ClusterOptions::default().host);
+        (self.port, self.options.login) = (Some(address.port), login);
+        true
+    }
+
+    pub(crate) fn finish(&self) -> Checked<Option<ClusterOptions>> {
+        let ClusterOptions { name, login, routes, .. } = &self.options;
+        let advertise = self.advertise.as_deref().map(|text| Address::parse(text.trim(), 0));
+        let is_blank = |c: char| c.is_whitespace() || c.is_control();
+        let message = match () {
+            () if name.as_ref().is_some_and(|name| name.contains(is_blank)) => {
+                "cluster name cannot contain spaces or control characters"
+            }
+            () if self.port.is_none() && !routes.is_empty() => {
+                "solicited routes require cluster capabilities: give the cluster a port, or pass --cluster"
+            }
+            () if login.name.is_empty() && !login.password.expose().is_empty() => {
+                "a cluster password without a user would let every server in: add the user"
+            }
+            () if advertise
+                .as_ref()
+                .is_some_and(|found| found.as_ref().is_none_or(|a| a.host.is_empty())) =>
+            {
+                "the cluster's advertise must be host or host:port, not a URL"
+            }
+            () => {
+                let advertise = advertise.flatten();
+                return Ok(self.port.map(|port| ClusterOptions { port, advertise, ..self.options.clone() }));
+            }
+        };
+        Err(Diagnostic::new(self.at.as_ref(), message))
+    }
+}

@@ -1,0 +1,214 @@
+//! Connections that this server opens: to its configured routes, to peers that it has heard of, and side channels.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gannet_config::{Address, RouteUrl};
+use gannet_wire::route::{Connect, Info, Op};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{Instant, sleep};
+
+use crate::fault::Fault;
+use crate::greeting::{await_welcome, check_peer, expect, in_time, read_info};
+use crate::members::{Admitted, Arrival, Reached};
+use crate::node::Node;
+use crate::route::Route;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE_WITH_BACKOFF: Duration = Duration::from_secs(30);
+/// When nats-server and gannet dial each other at once, each may close the other's connection.
+const CROSSED_ATTEMPTS: u32 = 5;
+
+/// A peer that no configured route is known to lead to.
+pub(crate) struct Lead {
+    pub server_id: String,
+    pub url: RouteUrl,
+    /// There was a route to it until now.
+    pub is_lost: bool,
+}
+
+/// The attempts to reach one URL.
+struct Dialler<'a> {
+    node: &'a Arc<Node>,
+    url: &'a RouteUrl,
+    /// Its place among the configured routes.
+    index: Option<usize>,
+    /// Addresses behind its name that turned out to be this server's.
+    own_addresses: Vec<SocketAddr>,
+    pause: Duration,
+    failures: u32,
+    last_failure: String,
+}
+
+enum Outcome {
+    Route(Box<Admitted>),
+    /// Another connection to this server is a route, or about to be.
+    Known(String),
+    /// Of its addresses this one is this server's, and others are left to try.
+    PartlyMyself,
+    Myself,
+}
+
+/// Keeps a route to whichever server answers at the configured URL, unless that is this one.
+pub(crate) async fn keep_configured(node: Arc<Node>, index: usize) {
+    let mut dialler = Dialler::new(&node, &node.options.routes[index], Some(index));
+    loop {
+        let began = Instant::now();
+        match dialler.attempt().await {
+            Ok(Outcome::Myself) => return node.members.note_reached(index, Reached::Myself),
+            Ok(Outcome::PartlyMyself) => continue,
+            Ok(Outcome::Route(admitted)) => Route::new(node.clone(), *admitted).run().await,
+            Ok(Outcome::Known(id)) => {
+                let mut view = node.members.view();
+                _ = view.wait_for(|view| view.peers.iter().all(|peer| peer.server_id != id)).await;
+            }
+            Err(Fault::Shutdown) => return,
+            Err(fault) => {
+                dialler.report(&fault);
+                dialler.wait().await;
+                continue;
+            }
+        }
+        // A route that ends as soon as it is made is not tried again at full speed.
+        if began.elapsed() > LONGEST_PAUSE {
+            dialler = Dialler::new(&node, dialler.url, Some(index));
+        }
+        dialler.wait().await;
+    }
+}
+
+/// Dials a peer as often as `connect_retries` allows, and serves the route.
+pub(crate) async fn follow(node: Arc<Node>, lead: Lead) {
+    let mut dialler = Dialler::new(&node, &lead.url, None);
+    if lead.is_lost {
+        dialler.wait().await;
+    }
+    let (mut crossings, mut route) = (0, None);
+    while route.is_none() && !node.members.has(&lead.server_id) {
+        match dialler.attempt().await {
+            Ok(Outcome::Route(admitted)) => route = Some(admitted),
+            Ok(Outcome::Known(_) | Outcome::PartlyMyself) | Err(Fault::Closed)
+                if crossings < CROSSED_ATTEMPTS =>
+            {
+                crossings += 1;
+                dialler.wait().await;
+            }
+            Ok(_) | Err(Fault::Shutdown) => break,
+            Err(fault) => {
+                dialler.report(&fault);
+                if dialler.failures > node.options.connect_retries {
+                    break;
+                }
+                dialler.pause = dialler.pause.max(LONGEST_PAUSE);
+                dialler.wait().await;
+            }
+        }
+    }
+    node.members.drop_lead(&lead.server_id);
+    if let Some(admitted) = route {
+        Route::new(node.clone(), *admitted).run().await;
+    }
+}
+
+pub(crate) async fn side_channel(node: &Node, server_id: &str) -> Result<TcpStream, Fault> {
+    let url = node.members.url_of_gannet(server_id).ok_or(Fault::NoRoute)?;
+    in_time(node, async {
+        let (mut stream, _, info) = call(&resolve(&url.address).await?).await?;
+        if info.server_id != server_id {
+            return Err(Fault::NoRoute);
+        }
+        let connect = Connect { gannet_side_channel: true, ..node.connect(&url.login) };
+        stream.write_all(&connect.to_line()).await?;
+        expect(&mut stream, "+OK", |op| (op == Op::Ok).then_some(())).await?;
+        Ok(stream)
+    })
+    .await
+}
+
+/// In random order, since one name may stand for all of a cluster's servers.
+async fn resolve(Address { host, port }: &Address) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses: Vec<_> = lookup_host((host.as_str(), *port)).await?.collect();
+    fastrand::shuffle(&mut addresses);
+    Ok(addresses)
+}
+
+/// Connects to the first address that lets it, and reads the `INFO` there.
+async fn call(addresses: &[SocketAddr]) -> Result<(TcpStream, SocketAddr, Info), Fault> {
+    let mut stream = TcpStream::connect(addresses).await?;
+    stream.set_nodelay(true)?;
+    let (address, info) = (stream.peer_addr()?, read_info(&mut stream).await?);
+    Ok((stream, address, info))
+}
+
+impl<'a> Dialler<'a> {
+    fn new(node: &'a Arc<Node>, url: &'a RouteUrl, index: Option<usize>) -> Self {
+        let (own_addresses, last_failure) = Default::default();
+        Self { node, url, index, own_addresses, pause: FIRST_PAUSE, failures: 0, last_failure }
+    }
+
+    async fn attempt(&mut self) -> Result<Outcome, Fault> {
+        if self.node.members.is_closed() {
+            return Err(Fault::Shutdown);
+        }
+        in_time(self.node, self.shake_hands()).await
+    }
+
+    async fn shake_hands(&mut self) -> Result<Outcome, Fault> {
+        let (node, mut addresses) = (self.node, resolve(&self.url.address).await?);
+        addresses.retain(|address| !self.own_addresses.contains(address));
+        // `localhost` stands for one machine, though this server may listen on only one of its addresses.
+        let is_own_loopback = self.own_addresses.iter().any(|address| address.ip().is_loopback())
+            && addresses.iter().all(|address| address.ip() == std::net::Ipv6Addr::LOCALHOST);
+        if is_own_loopback || (addresses.is_empty() && !self.own_addresses.is_empty()) {
+            return Ok(Outcome::Myself);
+        }
+        let (mut stream, address, info) = call(&addresses).await?;
+        if info.server_id == node.router.server_id() {
+            self.own_addresses.push(address);
+            return Ok(Outcome::PartlyMyself);
+        }
+        check_peer(node, &info)?;
+        // A peer whose name is made up takes this one's when it reads the CONNECT.
+        match node.members.agree_on_cluster(&info.cluster, info.cluster_dynamic) {
+            Err(fault) if !info.cluster_dynamic => return Err(fault),
+            _ => {}
+        }
+        let id = info.server_id.clone();
+        if let Some(index) = self.index {
+            node.members.note_reached(index, Reached::Peer(id.clone()));
+        }
+        let Some(_claim) = node.members.claim(&id) else { return Ok(Outcome::Known(id)) };
+        let login = [node.connect(&self.url.login).to_line(), node.info().to_line(), b"PING\r\n".into()];
+        stream.write_all(&login.concat()).await?;
+        let arrival = |stream| Arrival { stream, address, info, dialled: Some(self.url.clone()) };
+        let welcome = await_welcome(&mut stream).await;
+        match welcome.and_then(|()| node.members.admit(node, arrival(stream)).map_err(|(fault, _)| fault)) {
+            Ok(admitted) => Ok(Outcome::Route(Box::new(admitted))),
+            Err(Fault::Duplicate) => Ok(Outcome::Known(id)),
+            // nats-server closes a duplicate without a word.
+            Err(Fault::Closed | Fault::Io(_)) if node.members.has(&id) => Ok(Outcome::Known(id)),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// A failure that repeats is logged once.
+    fn report(&mut self, fault: &Fault) {
+        self.failures = self.failures.saturating_add(1);
+        let (text, attempt, url) = (fault.to_string(), self.failures, self.url);
+        let level = if text == self.last_failure { log::Level::Debug } else { log::Level::Error };
+        log::log!(level, "Error trying to connect to route (attempt {attempt}): {url}: {text}");
+        self.last_failure = text;
+    }
+
+    /// Pauses for a random time, so that two servers do not keep dialling each other at once.
+    async fn wait(&mut self) {
+        sleep(self.pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+        let longest =
+            if self.node.options.connect_backoff { LONGEST_PAUSE_WITH_BACKOFF } else { LONGEST_PAUSE };
+        self.pause = (self.pause * 2).min(longest);
+    }
+}

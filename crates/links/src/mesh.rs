@@ -1,0 +1,130 @@
+//! The routes as the rest of the server sees them.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gannet_config::{ClusterOptions, Options};
+use gannet_router::Router;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::fault::Fault;
+use crate::members::MOST_PEERS;
+use crate::node::Node;
+use crate::{accept, dial};
+
+/// Accepted side channels that nobody has taken yet. More are refused.
+const WAITING_SIDE_CHANNELS: usize = 64;
+/// Accepted connections that have not logged in yet. More wait in the listener's backlog.
+const MOST_HANDSHAKES: usize = 256;
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// How long a shutdown waits for the routes to write what is pending.
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
+
+/// Side channels that peers have opened, each with the id of its server.
+pub type SideChannels = mpsc::Receiver<(String, TcpStream)>;
+
+/// The cluster at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MeshView {
+    /// The servers that this one has a route to, in order of id.
+    pub peers: Vec<RoutePeer>,
+    /// The configured routes, without credentials, that lead neither to one of `peers` nor to this server.
+    /// One whose peer is lost is awaited again.
+    pub awaited: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RoutePeer {
+    /// New for each start of that server.
+    pub server_id: String,
+    pub name: String,
+    pub is_gannet: bool,
+    pub has_jetstream: bool,
+}
+
+/// One server's routes.
+#[derive(Clone)]
+pub struct Mesh(Arc<Node>);
+
+impl Mesh {
+    /// Both options hold the ports that were really bound, and `client_urls` says where clients reach this
+    /// server. Nothing happens before the future runs; dropping it closes the listener and every route.
+    pub fn new(
+        options: &Options,
+        cluster: &ClusterOptions,
+        client_urls: Vec<String>,
+        router: Arc<Router>,
+        listener: TcpListener,
+    ) -> (Self, impl Future<Output = ()> + Send + use<>) {
+        let (leads, wanted) = mpsc::channel(MOST_PEERS);
+        let side_channels = mpsc::channel(WAITING_SIDE_CHANNELS);
+        let node = Arc::new(Node::new(options, cluster, client_urls, router, leads, side_channels));
+        (Self(node.clone()), serve(node, listener, wanted))
+    }
+
+    pub fn view(&self) -> watch::Receiver<MeshView> {
+        self.0.members.view()
+    }
+
+    /// The configured name, or the one that the servers have agreed on so far.
+    pub fn cluster_name(&self) -> String {
+        self.0.members.cluster().name
+    }
+
+    /// Opens another connection to a gannet among the peers, for a protocol of the caller's. It is logged in,
+    /// and no byte of the handshake is left in it. It takes at most the cluster's `authorization.timeout`,
+    /// and does not end with the route.
+    pub async fn dial_side(&self, server_id: &str) -> io::Result<TcpStream> {
+        dial::side_channel(&self.0, server_id).await.map_err(|fault| match fault {
+            Fault::Io(error) => error,
+            Fault::NoRoute => io::Error::new(io::ErrorKind::NotConnected, fault),
+            Fault::HandshakeTimeout(_) => io::Error::new(io::ErrorKind::TimedOut, fault),
+            _ => io::Error::other(fault),
+        })
+    }
+
+    /// The other ends of the peers' [`Mesh::dial_side`]. Only the first call gets them.
+    pub fn take_side_channels(&self) -> Option<SideChannels> {
+        self.0.untaken_side_channels.lock().take()
+    }
+
+    /// Has the peers stop sending clients to this server.
+    pub fn enter_lame_duck(&self) {
+        self.0.enter_lame_duck();
+    }
+
+    /// Closes every route, after a brief attempt to write what is pending, and makes no more.
+    pub async fn shutdown(&self) {
+        self.0.members.close();
+        _ = timeout(LONGEST_SHUTDOWN, self.view().wait_for(|view| view.peers.is_empty())).await;
+    }
+}
+
+async fn serve(node: Arc<Node>, listener: TcpListener, mut wanted: mpsc::Receiver<dial::Lead>) {
+    let mut tasks = JoinSet::new();
+    for index in 0..node.options.routes.len() {
+        tasks.spawn(dial::keep_configured(node.clone(), index));
+    }
+    let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
+    let next_caller = || async {
+        let turn = handshakes.clone().acquire_owned().await.expect("it is never closed");
+        (turn, listener.accept().await)
+    };
+    loop {
+        tokio::select! {
+            Some(_) = tasks.join_next() => {}
+            Some(lead) = wanted.recv() => drop(tasks.spawn(dial::follow(node.clone(), lead))),
+            (turn, accepted) = next_caller() => match accepted {
+                Ok((stream, address)) => drop(tasks.spawn(accept::serve(node.clone(), stream, address, turn))),
+                Err(error) => {
+                    node.report("Route Accept Error", &error.into());
+                    sleep(ACCEPT_RETRY).await;
+                }
+            },
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A route after its handshake: frames in, pings, and the writing of what publishers could not write.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use gannet_router::{Backlog, Dismissal, Link};
+use gannet_wire::Limits;
+use gannet_wire::route::{Error, Info, Op, parse, parse_usual_message};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::fault::Fault;
+use crate::greeting::LONGEST_LINE;
+use crate::input::Input;
+use crate::members::{Admitted, Member};
+use crate::node::Node;
+
+const LARGEST_READ: usize = 256 << 10;
+/// The read after a stall is this small, so that the brief pauses really slow the peer down.
+const THROTTLED_READ: usize = 64 << 10;
+
+pub(crate) struct Route {
+    link: Link,
+    seat: Occupancy,
+    limits: Limits,
+    timer: Pin<Box<Sleep>>,
+    next_ping: Instant,
+    /// Since the peer last sent anything.
+    unanswered_pings: u32,
+    /// Since when bytes have waited without the socket taking any.
+    stuck_since: Option<Instant>,
+}
+
+/// Gives the peer's place up however the task ends.
+struct Occupancy {
+    node: Arc<Node>,
+    member: Arc<Member>,
+}
+
+impl Drop for Occupancy {
+    fn drop(&mut self) {
+        self.node.members.remove(&self.node, &self.member);
+    }
+}
+
+impl fmt::Display for Occupancy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Member { address, gauge, info, .. } = &*self.member;
+        write!(f, "{address} - rid:{} - {:?}", gauge.stats().rid, info.server_name)
+    }
+}
+
+impl Route {
+    pub fn new(node: Arc<Node>, Admitted { link, member }: Admitted) -> Self {
+        let next_ping = Instant::now() + node.ping_interval;
+        Self {
+            limits: link.limits(),
+            link,
+            seat: Occupancy { node, member },
+            timer: Box::pin(sleep_until(next_ping)),
+            next_ping,
+            unanswered_pings: 0,
+            stuck_since: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        log::info!("{} - Route connection created", self.seat);
+        let Err(fault) = self.carry().await;
+        let Self { link, seat, .. } = self;
+        let level = if fault.is_routine() { log::Level::Info } else { log::Level::Warn };
+        log::log!(level, "{seat} - Router connection closed: {fault}");
+        if let Some(line) = fault.wire_line(seat.member.is_gannet()) {
+            link.gauge().send(line.as_bytes());
+        }
+        // A shutdown waits for the seats, and so for what is pending. Any other end is news at once.
+        let _seat = seat.node.members.is_closed().then_some(seat);
+        link.close().await;
+    }
+
+    async fn carry(&mut self) -> Result<std::convert::Infallible, Fault> {
+        // One read must not carry a subscriber from below the stall threshold to beyond `max_pending`.
+        let largest_read = (self.seat.node.max_pending / 8).clamp(512, LARGEST_READ);
+        let (mut input, mut most) = (Input::new(), largest_read);
+        loop {
+            let room = input.room(most);
+            let count = poll_fn(|cx| {
+                self.poll_duties(cx)?;
+                self.link.poll_read(cx, room).map_err(Fault::from)
+            })
+            .await?;
+            if count == 0 {
+                return Err(Fault::Closed);
+            }
+            let was_full = count == room.len();
+            self.unanswered_pings = 0;
+            let outcome = self.handle_input(input.fill(count));
+            // What came before a fault is still delivered.
+            let settling = self.link.flush();
+            input.keep_last(outcome?);
+            most = if settling.is_some() { largest_read.min(THROTTLED_READ) } else { largest_read };
+            if let Some(mut settling) = settling {
+                poll_fn(|cx| {
+                    self.poll_duties(cx)?;
+                    settling.as_mut().poll(cx).map(Ok::<_, Fault>)
+                })
+                .await?;
+            } else if was_full {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Handles whole frames, and gives the number of bytes that are left.
+    fn handle_input(&mut self, mut input: &[u8]) -> Result<usize, Fault> {
+        let limits = self.limits;
+        loop {
+            while let Some((routed, length)) = parse_usual_message(input, &limits) {
+                self.link.deliver(&routed);
+                input = &input[length..];
+            }
+            let Some((op, length)) = parse(input, &limits)? else { return Ok(input.len()) };
+            self.handle(op)?;
+            input = &input[length..];
+        }
+    }
+
+    #[inline(never)]
+    fn handle(&mut self, op: Op<'_>) -> Result<(), Fault> {
+        match op {
+            Op::Message(routed) => self.link.deliver(&routed),
+            Op::Interest { account, filter, queue, weight } => {
+                self.link.set_interest(account, filter, queue, weight)?;
+            }
+            Op::Ping => self.link.gauge().send(b"PONG\r\n"),
+            Op::Info(json) if json.len() > LONGEST_LINE => {
+                return Err(Error::LineTooLong { limit: LONGEST_LINE }.into());
+            }
+            Op::Info(json) => self.handle_info(Info::parse(json).ok_or(Fault::Expected("JSON after INFO"))?),
+            Op::Error(text) => return Err(Fault::reported(text)),
+            Op::Pong | Op::Ok | Op::Connect(_) => {}
+        }
+        Ok(())
+    }
+
+    fn handle_info(&self, info: Info) {
+        let Occupancy { node, member } = &self.seat;
+        if info.server_id == member.info.server_id {
+            if info.ldm {
+                node.members.note_lame_duck(&info.server_id);
+            }
+        } else if info.gateway.is_empty() && info.route_account.is_empty() {
+            node.members.hear_of(node, info);
+        }
+    }
+
+    /// Does what is due whether or not the route is being read, and has the task woken when more is.
+    fn poll_duties(&mut self, cx: &mut Context<'_>) -> Result<(), Fault> {
+        loop {
+            let node = &self.seat.node;
+            self.stuck_since = match self.link.poll_backlog(cx) {
+                Ok(Backlog::None) => None,
+                Ok(Backlog::Moving) => Some(Instant::now()),
+                Ok(Backlog::Stuck) => self.stuck_since.or_else(|| Some(Instant::now())),
+                Err(Dismissal::Shutdown) if node.members.is_closed() => return Err(Fault::Shutdown),
+                Err(Dismissal::Shutdown) => return Err(Fault::Duplicate),
+                Err(Dismissal::Overflow | Dismissal::Stalled) => {
+                    return Err(Fault::MaxPending(node.max_pending));
+                }
+            };
+            let write_deadline = self.stuck_since.and_then(|since| since.checked_add(node.write_deadline));
+            let deadline = write_deadline.map_or(self.next_ping, |deadline| deadline.min(self.next_ping));
+            if self.timer.deadline() != deadline {
+                self.timer.as_mut().reset(deadline);
+            }
+            match self.timer.as_mut().poll(cx) {
+                Poll::Pending => return Ok(()),
+                Poll::Ready(()) if deadline < self.next_ping => {
+                    return Err(Fault::WriteDeadline(node.write_deadline));
+                }
+                Poll::Ready(()) => self.ping()?,
+            }
+        }
+    }
+
+    fn ping(&mut self) -> Result<(), Fault> {
+        let Occupancy { node, member } = &self.seat;
+        if self.unanswered_pings >= node.ping_max {
+            return Err(Fault::Stale { unanswered: self.unanswered_pings, interval: node.ping_interval });
+        }
+        self.unanswered_pings += 1;
+        self.next_ping = Instant::now() + node.ping_interval;
+        member.gauge.send(b"PING\r\n");
+        node.members.remind(member);
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The interest that one account's peers have been told of.
+
+use std::sync::Arc;
+
+use gannet_wire::route::write_interest;
+use hashbrown::HashMap;
+
+use crate::client::Client;
+use crate::subscription::Subscription;
+
+/// A filter and a queue name as one key. A filter has no spaces.
+pub(crate) fn interest_key(filter: &[u8], queue: &[u8]) -> Box<[u8]> {
+    [filter, b" ", queue].concat().into()
+}
+
+/// Changes are queued on each route at once. So a peer learns of a reply subject before the request comes.
+pub(crate) struct Advertised {
+    account: Box<[u8]>,
+    /// How many subscriptions there are, by [`interest_key`].
+    counts: HashMap<Box<[u8]>, u32>,
+    links: Vec<Arc<Client>>,
+}
+
+impl Advertised {
+    pub fn new(account: &str) -> Self {
+        Self { account: account.as_bytes().into(), counts: HashMap::new(), links: Vec::new() }
+    }
+
+    pub fn add(&mut self, subscription: &Subscription) {
+        let count = self.counts.entry(interest_key(&subscription.filter, &subscription.queue)).or_default();
+        *count += 1;
+        let count = *count;
+        if count == 1 || !subscription.queue.is_empty() {
+            self.announce(subscription, count);
+        }
+    }
+
+    pub fn remove(&mut self, subscription: &Subscription) {
+        let key = interest_key(&subscription.filter, &subscription.queue);
+        let Some(count) = self.counts.get_mut(&key) else { return };
+        *count -= 1;
+        let count = *count;
+        if count == 0 {
+            self.counts.remove(&key);
+        }
+        if count == 0 || !subscription.queue.is_empty() {
+            self.announce(subscription, count);
+        }
+    }
+
+    fn announce(&self, subscription: &Subscription, count: u32) {
+        let mut line = Vec::with_capacity(64);
+        write_interest(&self.account, &subscription.filter, &subscription.queue, count, &mut line);
+        self.links.iter().for_each(|link| link.outbox.enqueue(&line));
+    }
+
+    /// Tells a new route of all interest, and from now on of each change.
+    pub fn attach(&mut self, link: &Arc<Client>) {
+        let mut lines = Vec::new();
+        for (key, &count) in &self.counts {
+            let space = memchr::memchr(b' ', key).expect("a key has a space");
+            write_interest(&self.account, &key[..space], &key[space + 1..], count, &mut lines);
+        }
+        // However much there is, the route must be able to form.
+        link.outbox.allow_more(lines.len());
+        link.outbox.enqueue(&lines);
+        self.links.push(link.clone());
+    }
+
+    pub fn detach(&mut self, link: &Arc<Client>) {
+        self.links.retain(|other| !Arc::ptr_eq(other, link));
+    }
+}

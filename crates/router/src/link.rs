@@ -1,0 +1,299 @@
+//! The router's end of a route: the peer's interest, its messages, and the bytes that wait for it. Who the
+//! peer is, and when to give it up, is the owner's business.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use gannet_subject::is_valid_filter;
+use gannet_wire::Limits;
+use gannet_wire::route::Routed;
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::account::Account;
+use crate::advertised::interest_key;
+use crate::client::{Client, Kind, Peer};
+use crate::connection::{FAREWELL, poll_write_backlog, write_all_pending};
+use crate::laggards::Laggards;
+use crate::matches::same_bytes;
+use crate::outbox::{Interruption, Outbox};
+use crate::publisher::Publisher;
+use crate::relay::Settling;
+use crate::shared::{Shared, Tally, Traffic};
+use crate::socket::{Socket, must_retry};
+use crate::subscription::{RouteTarget, Subscription, Target};
+use crate::visitor::Dismissal;
+
+/// The most bytes of queue groups' names in one message's line. Groups beyond them miss the message.
+pub(crate) const MOST_QUEUE_NAME_BYTES: usize = 512 << 10;
+/// A peer may have higher limits than this server, and its own replies are bound by none.
+const LEAST_MESSAGE_LIMIT: usize = 64 << 20;
+/// The most memory for one peer's subscriptions...
+const MOST_INTEREST_BYTES: usize = 1 << 30;
+/// ...each counted as this and three copies of its filter and queue name.
+const SUBSCRIPTION_BYTES: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the peer's subscriptions take over {MOST_INTEREST_BYTES} bytes")]
+pub struct TooMuchInterest;
+
+/// What waits for a route's socket after an attempt to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backlog {
+    None,
+    /// The socket took some.
+    Moving,
+    /// It took none.
+    Stuck,
+}
+
+/// A route's counters at one moment, named as in `/routez`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LinkStats {
+    pub rid: u64,
+    pub pending_size: usize,
+    pub subscriptions: usize,
+    pub in_msgs: u64,
+    pub in_bytes: u64,
+    pub out_msgs: u64,
+    pub out_bytes: u64,
+}
+
+#[derive(Default)]
+struct Inflow {
+    traffic: Traffic,
+    subscriptions: AtomicUsize,
+}
+
+/// The side of a route that other tasks reach.
+#[derive(Clone)]
+pub struct LinkGauge {
+    client: Arc<Client>,
+    inflow: Arc<Inflow>,
+}
+
+impl LinkGauge {
+    /// Queues whole lines for the peer.
+    pub fn send(&self, lines: &[u8]) {
+        self.client.outbox.enqueue(lines);
+    }
+
+    /// Has [`Link::poll_backlog`] give [`Dismissal::Shutdown`].
+    pub fn dismiss(&self) {
+        self.client.outbox.shut_down();
+    }
+
+    pub fn stats(&self) -> LinkStats {
+        let read = |traffic: &Traffic| (traffic.messages.get(), traffic.bytes.get());
+        let (in_msgs, in_bytes) = read(&self.inflow.traffic);
+        let (out_msgs, out_bytes) = self.client.routed.as_deref().map(read).unwrap_or_default();
+        LinkStats {
+            rid: self.client.peer.id,
+            pending_size: self.client.outbox.pending(),
+            subscriptions: self.inflow.subscriptions.load(Relaxed),
+            in_msgs,
+            in_bytes,
+            out_msgs,
+            out_bytes,
+        }
+    }
+}
+
+/// A peer's subscriptions in one account, by [`interest_key`].
+type Wishes = HashMap<Box<[u8]>, Arc<Subscription>>;
+
+/// Dropping it closes the connection and forgets the peer's interest.
+pub struct Link {
+    shared: Arc<Shared>,
+    gauge: LinkGauge,
+    socket: Arc<Socket>,
+    publisher: Publisher,
+    laggards: Laggards,
+    received: Tally,
+    /// In order of name.
+    accounts: Vec<(Arc<Account>, Wishes)>,
+    last_account: usize,
+    interest_bytes: usize,
+}
+
+impl Link {
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        stream: TcpStream,
+        address: SocketAddr,
+        name: &str,
+        takes_headers: bool,
+    ) -> Self {
+        let (peer, socket) = (Peer::of_route(shared, address), Arc::new(Socket::new(stream)));
+        let outbox = Outbox::new(socket.clone(), shared.options.max_pending);
+        let client = shared.clients.admit(peer, Kind::Route, outbox, usize::MAX).expect("there is no limit");
+        client.set_takes_headers(takes_headers);
+        client.profile.lock().name = name.into();
+        for advertised in shared.accounts.values().filter_map(|account| account.advertised()) {
+            advertised.lock().attach(&client);
+        }
+        Self {
+            shared: shared.clone(),
+            gauge: LinkGauge { client, inflow: Arc::default() },
+            socket,
+            publisher: Publisher::new(shared.clone()),
+            laggards: Laggards::default(),
+            received: Tally::default(),
+            accounts: shared.accounts.values().map(|account| (account.clone(), Wishes::new())).collect(),
+            last_account: 0,
+            interest_bytes: 0,
+        }
+    }
+
+    pub fn gauge(&self) -> &LinkGauge {
+        &self.gauge
+    }
+
+    /// What the peer may send.
+    pub fn limits(&self) -> Limits {
+        let options = &self.shared.options;
+        Limits {
+            max_control_line: (2 * MOST_QUEUE_NAME_BYTES)
+                .saturating_add(options.max_control_line.saturating_mul(3)),
+            max_payload: options.max_pending.max(LEAST_MESSAGE_LIMIT),
+            headers: true,
+        }
+    }
+
+    /// Reads what has arrived. 0 means that the peer has closed.
+    pub fn poll_read(&self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.socket.poll_readable(cx))?;
+            match self.socket.read(buffer) {
+                Err(error) if must_retry(&error) => {}
+                result => return Poll::Ready(result),
+            }
+        }
+    }
+
+    /// Writes what the socket takes. The task is woken when there is more to do.
+    pub fn poll_backlog(&self, cx: &mut Context<'_>) -> Result<Backlog, Dismissal> {
+        let (outbox, mut has_written) = (&self.gauge.client.outbox, false);
+        loop {
+            let errands = outbox.errands(cx.waker());
+            match (errands.interruption, errands.backlog) {
+                (Some(Interruption::Shutdown), _) => return Err(Dismissal::Shutdown),
+                (Some(Interruption::Overflow), _) => return Err(Dismissal::Overflow),
+                (None, None) => return Ok(Backlog::None),
+                (None, Some(_)) if poll_write_backlog(&self.socket, outbox, cx).is_pending() => {
+                    return Ok(if has_written { Backlog::Moving } else { Backlog::Stuck });
+                }
+                (None, Some(_)) => has_written = true,
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn find_account(&mut self, name: &[u8]) -> Option<usize> {
+        let known = self.accounts[self.last_account].0.name().as_bytes();
+        if known.len() != name.len() || !same_bytes(known, name) {
+            let order = |(account, _): &(Arc<Account>, _)| account.name().as_bytes().cmp(name);
+            self.last_account = self.accounts.binary_search_by(order).ok()?;
+        }
+        Some(self.last_account)
+    }
+
+    /// Notes how many subscribers the peer has; 0 for none. An account that is not here is ignored.
+    pub fn set_interest(
+        &mut self,
+        account: &[u8],
+        filter: &[u8],
+        queue: &[u8],
+        weight: u32,
+    ) -> Result<(), TooMuchInterest> {
+        let Some(index) = self.find_account(account).filter(|_| is_valid_filter(filter)) else {
+            return Ok(());
+        };
+        let (account, wishes) = &mut self.accounts[index];
+        let (bytes, count) =
+            (SUBSCRIPTION_BYTES + 3 * (filter.len() + queue.len()), &self.gauge.inflow.subscriptions);
+        match wishes.entry(interest_key(filter, queue)) {
+            Entry::Occupied(known) if weight == 0 => {
+                account.remove(&known.remove());
+                self.interest_bytes -= bytes;
+                count.fetch_sub(1, Relaxed);
+            }
+            Entry::Occupied(known) => {
+                known.get().route().iter().for_each(|route| route.weight.store(weight, Relaxed))
+            }
+            Entry::Vacant(_) if weight == 0 => {}
+            Entry::Vacant(_) if self.interest_bytes + bytes > MOST_INTEREST_BYTES => {
+                return Err(TooMuchInterest);
+            }
+            Entry::Vacant(place) => {
+                let target = RouteTarget { link: self.gauge.client.clone(), weight: weight.into() };
+                account.add(place.insert(Subscription::new(
+                    Target::Route(Box::new(target)),
+                    filter,
+                    queue,
+                    b"",
+                )));
+                self.interest_bytes += bytes;
+                count.fetch_add(1, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stages a message for this server's subscribers. [`Link::flush`] must follow before the task waits.
+    #[inline(always)]
+    pub fn deliver(&mut self, routed: &Routed<'_>) {
+        self.received.count(routed.publish.message.size());
+        let Some(index) = self.find_account(routed.account) else { return };
+        self.publisher.relay_routed(&self.accounts[index].0, routed);
+        if self.publisher.is_full() {
+            self.publisher.flush_noting(&mut self.laggards);
+        }
+    }
+
+    /// Sends what is staged. Slow clients hold a route up as briefly as any publisher, and inboxes never:
+    /// the route is every other stream's too.
+    pub fn flush(&mut self) -> Option<Settling> {
+        self.gauge.inflow.traffic.absorb(&mut self.received.clone());
+        self.shared.counters.received_from_routes.absorb(&mut self.received);
+        self.publisher.flush_noting(&mut self.laggards);
+        let mut laggards = std::mem::take(&mut self.laggards);
+        laggards.inboxes.clear();
+        // What an inbox replied may have backed up this very route, and both ends must not wait for each other.
+        laggards.clients.retain(|client| client.kind != Kind::Route);
+        if laggards.is_empty() {
+            return None;
+        }
+        let shared = self.shared.clone();
+        Some(Box::pin(async move { _ = laggards.wait(&shared).await }))
+    }
+
+    /// Forgets the peer's interest, briefly tries to write what is pending, and lets the peer read it.
+    pub async fn close(mut self) {
+        self.withdraw();
+        _ = timeout(FAREWELL, write_all_pending(&self.socket, &self.gauge.client.outbox)).await;
+        let socket = self.socket.clone();
+        drop(self);
+        socket.linger().await;
+    }
+
+    fn withdraw(&mut self) {
+        for (account, wishes) in &mut self.accounts {
+            account.advertised().iter().for_each(|advertised| advertised.lock().detach(&self.gauge.client));
+            wishes.drain().for_each(|(_, subscription)| account.remove(&subscription));
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.withdraw();
+        self.gauge.client.outbox.close();
+        self.shared.clients.remove(&self.gauge.client);
+    }
+}

@@ -1,0 +1,104 @@
+//! The JSON of a route's `INFO` and `CONNECT`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::handshake::is_false;
+
+/// What a server tells its peers about itself, or passes on about a third. The fields' names are those on
+/// the wire. Without `route_pool_size` and `compression`, nats-server keeps one uncompressed connection.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Info {
+    pub server_id: String,
+    pub server_name: String,
+    pub version: String,
+    /// Empty for nats-server.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub gannet_version: String,
+    pub proto: u8,
+    pub host: String,
+    pub port: u16,
+    /// The URL of its route port, if it advertises one or this is passed on.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub ip: String,
+    pub headers: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    pub auth_required: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    pub tls_required: bool,
+    pub max_payload: i64,
+    #[serde(skip_serializing_if = "is_false")]
+    pub jetstream: bool,
+    pub cluster: String,
+    /// It made its cluster's name up, and will take another.
+    #[serde(skip_serializing_if = "is_false")]
+    pub cluster_dynamic: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub domain: String,
+    /// Where clients reach it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connect_urls: Vec<String>,
+    /// It is in lame duck mode.
+    #[serde(skip_serializing_if = "is_false")]
+    pub ldm: bool,
+    /// The connection is meant for this account alone.
+    #[serde(skip_serializing)]
+    pub route_account: String,
+    /// This is about a gateway, and not about a member of the cluster.
+    #[serde(skip_serializing)]
+    pub gateway: String,
+}
+
+/// The login of the server that dialled. It holds a secret, so it has no `Debug`.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Connect {
+    /// Both are sent as false, since nats-server takes their absence for true.
+    pub verbose: bool,
+    pub pedantic: bool,
+    pub echo: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub user: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub pass: String,
+    pub headers: bool,
+    /// The server's id.
+    pub name: String,
+    pub cluster: String,
+    #[serde(skip_serializing_if = "is_false")]
+    pub cluster_dynamic: bool,
+    /// Only clients send this.
+    #[serde(skip_serializing)]
+    pub lang: String,
+    /// Only gateways send this.
+    #[serde(skip_serializing)]
+    pub gateway: String,
+    /// The connection is no route: after `+OK` it belongs to another protocol.
+    #[serde(skip_serializing_if = "is_false")]
+    pub gannet_side_channel: bool,
+}
+
+fn line(verb: &str, body: &impl Serialize) -> Vec<u8> {
+    let json = serde_json::to_string(body).expect("plain fields always serialize");
+    format!("{verb} {json}\r\n").into_bytes()
+}
+
+impl Info {
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice(json).ok()
+    }
+
+    pub fn to_line(&self) -> Vec<u8> {
+        line("INFO", self)
+    }
+}
+
+impl Connect {
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice(json).ok()
+    }
+
+    pub fn to_line(&self) -> Vec<u8> {
+        line("CONNECT", self)
+    }
+}
