@@ -18,6 +18,8 @@ const START: &[u8] = b"NATS/1.0\r\n";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'=');
 /// A stream puts this on what it sends again. That is never stored for MQTT, whatever else it carries.
 const FROM_A_STREAM: &[u8] = b"Nats-Stream";
+/// Streams act on headers that start like this.
+const FOR_STREAMS: &[u8] = b"Nats-";
 const TTL: &[u8] = b"Nats-TTL";
 
 /// The headers that decide where a message goes.
@@ -35,6 +37,8 @@ pub struct Marks<'a> {
     pub subject: &'a [u8],
     /// Of a retained one.
     pub is_retained_form: bool,
+    /// It has a header that a stream might act on.
+    pub speaks_to_streams: bool,
 }
 
 fn is_true(value: &[u8]) -> bool {
@@ -62,6 +66,7 @@ impl<'a> Marks<'a> {
         let mut is_from_a_stream = false;
         for (name, value) in headers::iter(block) {
             is_from_a_stream |= name == FROM_A_STREAM;
+            marks.speaks_to_streams |= name.starts_with(FOR_STREAMS);
             match (name.strip_prefix(PREFIX.as_bytes()).unwrap_or_default(), value) {
                 (b"Pub", &[digit]) => marks.qos = qos_of(digit),
                 // nats-server adds a held message's flags.
@@ -130,9 +135,17 @@ impl<'a> Block<'a> {
 
     /// Adds another block's headers, but for those of ours that are named.
     pub fn add_all(&mut self, block: &[u8], except: &[&str]) -> &mut Self {
-        for (name, value) in headers::iter(block) {
-            let own = name.strip_prefix(PREFIX.as_bytes());
-            if !except.iter().any(|left_out| own == Some(left_out.as_bytes())) {
+        all_but(block, except).for_each(|(name, value)| self.line(&[name], value));
+        self
+    }
+
+    /// Like [`Block::add_all`], but a header that a stream would act on becomes a plain user property. What a
+    /// publisher says to its own streams must not remove a message that is queued or retained.
+    pub fn add_all_inert(&mut self, block: &[u8], except: &[&str]) -> &mut Self {
+        for (name, value) in all_but(block, except) {
+            if name.starts_with(FOR_STREAMS) {
+                self.add_escaped_property(name, value);
+            } else {
                 self.line(&[name], value);
             }
         }
@@ -167,16 +180,28 @@ impl<'a> Block<'a> {
         if is_a_name && !is_reserved && value.trim_ascii() == value && !value.contains(char::is_control) {
             self.line(&[name.as_bytes()], value.as_bytes());
         } else {
-            let [name, value] = [name, value].map(|text| percent_encode(text.as_bytes(), ESCAPED));
-            write!(self.0, "{PREFIX}Property:{name}={value}\r\n").expect("a vector takes any write");
+            self.add_escaped_property(name.as_bytes(), value.as_bytes());
         }
         self
+    }
+
+    fn add_escaped_property(&mut self, name: &[u8], value: &[u8]) {
+        let [name, value] = [name, value].map(|text| percent_encode(text, ESCAPED));
+        write!(self.0, "{PREFIX}Property:{name}={value}\r\n").expect("a vector takes any write");
     }
 
     #[inline]
     pub fn finish(&mut self) {
         self.0.extend_from_slice(b"\r\n");
     }
+}
+
+/// A block's headers, but for those of ours that are named.
+fn all_but<'a>(block: &'a [u8], except: &[&str]) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    headers::iter(block).filter(move |(name, _)| {
+        let own = name.strip_prefix(PREFIX.as_bytes());
+        !except.iter().any(|left_out| own == Some(left_out.as_bytes()))
+    })
 }
 
 /// Text that an MQTT string can hold.

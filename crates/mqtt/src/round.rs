@@ -109,7 +109,7 @@ impl<T> Round<T> {
             return;
         }
         let mut headers = message.headers;
-        if marks.expiry.is_some() || !message.reply.is_empty() {
+        if marks.expiry.is_some() || marks.speaks_to_streams || !message.reply.is_empty() {
             finish_headers(&mut Block::new(&mut self.headers), message, marks, &[]);
             headers = &self.headers;
         }
@@ -209,7 +209,7 @@ async fn pass_on(
 
 /// Ends a stored block with what would otherwise be lost: the message's expiry and reply subject.
 fn finish_headers(block: &mut Block<'_>, message: Message<'_>, marks: &Marks<'_>, except: &[&str]) {
-    block.add_lifetime(marks.expiry).add_all(message.headers, except);
+    block.add_lifetime(marks.expiry).add_all_inert(message.headers, except);
     let is_said = || gannet_wire::headers::get(message.headers, "Nmqtt-Response-Topic").is_some();
     if !message.reply.is_empty()
         && !marks.wants_confirmation

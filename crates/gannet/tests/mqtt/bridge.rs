@@ -87,3 +87,23 @@ fn a_stream_has_a_message_by_its_puback_and_what_it_sends_on_reaches_mqtt_once()
     ["1", "end"].into_iter().for_each(|text| publisher.publish(message("in/a", text, 1)));
     assert_eq!(until_end(&mut device), ["1"]);
 }
+
+#[test]
+fn a_header_that_speaks_to_streams_is_only_a_property_to_those_of_mqtt() {
+    let server = start();
+    subscriber(&server, Hello::kept(5, "absent"), "t/#", 1).disconnect();
+    let (ttl, mut publisher) = (Property::user("Nats-TTL", "1"), guest(&server));
+    publisher.publish(message("t/mqtt", "kept", 1).retained().with(ttl.clone()));
+    let headers =
+        [("Nmqtt-Pub", "1"), ("Nmqtt-Retain", "true"), ("Nmqtt-Confirm", "true"), ("Nats-TTL", "1")];
+    assert_eq!(server.client().request_with("t.nats", &headers, "kept").status(), None);
+    // Once this one has gone, the others' second has passed too.
+    publisher.publish(message("t/expires", "", 1).with(Property::Number(0x02, 2)));
+    await_state(&server, "$MQTT_msgs", 2, 1);
+    assert_eq!(retained(&server, "#"), values(&[("t/mqtt", "kept"), ("t/nats", "kept")]));
+    let mut device = connect(&server, Hello::kept(5, "absent"));
+    for topic in ["t/mqtt", "t/nats"] {
+        let got = device.receive();
+        assert_eq!((&*got.topic, &got.properties[..]), (topic, std::slice::from_ref(&ttl)));
+    }
+}
