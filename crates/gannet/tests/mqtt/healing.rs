@@ -143,6 +143,30 @@ fn deletions_that_race_with_clients_leave_every_session_working() {
 }
 
 #[test]
+fn a_session_that_is_resumed_while_its_record_is_purged_works_if_it_is_said_to_be_present() {
+    let server = start();
+    let hellos: Vec<_> = (0..100).map(|number| Hello::kept(4, &format!("d{number}"))).collect();
+    let (mut operator, mut publisher) = (server.client(), guest(&server));
+    for _ in 0..3 {
+        hellos.iter().for_each(|hello| subscriber(&server, hello.clone(), "t", 1).disconnect());
+        let mut devices: Vec<_> = hellos.iter().map(|_| MqttClient::open(server.mqtt_addr(), 4)).collect();
+        for (place, (device, hello)) in devices.iter_mut().zip(&hellos).enumerate() {
+            device.write(&hello.encode());
+            if place == hellos.len() / 2 {
+                operator.publish("$JS.API.STREAM.PURGE.$MQTT_sess", "");
+            }
+        }
+        devices.retain_mut(|device| device.expect(CONNACK).session_present);
+        try_api(&mut operator, "STREAM.INFO.$MQTT_sess", Value::Null);
+        publisher.publish(message("t", "works", 1));
+        for mut device in devices {
+            assert_eq!(device.receive().text(), "works");
+            device.disconnect();
+        }
+    }
+}
+
+#[test]
 fn an_operators_settings_stay_and_those_that_mqtt_needs_are_set_again() {
     let mut server = start();
     guest(&server).disconnect();

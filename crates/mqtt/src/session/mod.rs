@@ -66,16 +66,27 @@ pub(crate) struct Session {
 impl Session {
     /// `id` names it if none is stored.
     pub async fn load(seat: Seat, id: &str) -> Result<Self, Fault> {
+        loop {
+            let closings = seat.tenant.closings(Store::Sessions);
+            let record = Arc::new(Self::read(&seat, id).await?);
+            seat.announce(record.clone());
+            // After a loss in between, the supervisor may have found neither the stored record nor this one,
+            // and removed the consumer.
+            if closings == seat.tenant.closings(Store::Sessions) {
+                return Ok(Self { seat, record });
+            }
+        }
+    }
+
+    async fn read(seat: &Seat, id: &str) -> Result<Record, Fault> {
         let newest = Selection::Newest { filter: seat.key.subject(&seat.tenant), through: u64::MAX };
         let page = seat.tenant.scan(Store::Sessions, newest).await?;
         // The supervisor has taken over nats-server's records, and has warned of those that are none.
-        let record =
-            match page.messages.iter().next_back().map(|(_, message)| Record::decode(message.payload)) {
-                Some(Ok(Found::Ours(record) | Found::Theirs(record, _))) => record,
-                Some(Ok(Found::Newer(version))) => return Err(Fault::NewerSession(version)),
-                Some(Err(_)) | None => Record::none(id),
-            };
-        Ok(Self { seat, record: Arc::new(record) })
+        match page.messages.iter().next_back().map(|(_, message)| Record::decode(message.payload)) {
+            Some(Ok(Found::Ours(record) | Found::Theirs(record, _))) => Ok(record),
+            Some(Ok(Found::Newer(version))) => Err(Fault::NewerSession(version)),
+            Some(Err(_)) | None => Ok(Record::none(id)),
+        }
     }
 
     pub fn key(&self) -> Key {
