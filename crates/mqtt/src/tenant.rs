@@ -38,7 +38,8 @@ pub(crate) struct Tenant {
     pub openings: watch::Sender<()>,
     /// Has the supervisor look at the streams now.
     pub alarm: Notify,
-    /// Old retained messages are being moved, so the stream cannot be read by subject yet.
+    /// Old retained messages are being moved, so the stream cannot be read by subject yet. It is taken to be
+    /// so until the supervisor has looked.
     pub is_migrating: watch::Sender<bool>,
     pub seats: Seats,
     pub shares: Shares,
@@ -58,7 +59,7 @@ impl Tenant {
             gates: Mutex::default(),
             openings: watch::Sender::new(()),
             alarm: Notify::new(),
-            is_migrating: watch::Sender::new(false),
+            is_migrating: watch::Sender::new(true),
             seats: Seats::default(),
             shares: Shares::default(),
             deadlines: Deadlines::default(),

@@ -82,6 +82,16 @@ fn passes_follow_each_other_through_kills_and_what_clients_publish_meanwhile_win
 }
 
 #[test]
+fn a_topic_that_a_nats_client_clears_before_the_migration_has_begun_stays_cleared() {
+    let mut server = with_legacy_records([legacy("cleared", "old"), legacy("kept", "old")]);
+    switch_on(&mut server, "");
+    let headers = [("Nmqtt-Retain", "true"), ("Nmqtt-Confirm", "true")];
+    assert_eq!(server.client().request_with("cleared", &headers, "").status(), None);
+    server.wait_for_log("Processed 2 messages");
+    assert_eq!(retained(&server, "#"), values(&[("kept", "old")]));
+}
+
+#[test]
 fn what_an_interrupted_nats_server_has_left_is_served() {
     let (mut server, mut client) = without_mqtt();
     let subjects = ["$MQTT.rmsgs", "$MQTT.rmsgs.>"];

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
 use gannet_schema::format_duration;
 use gannet_stream::errand::{Edit, Edits, Errand, Page, Selection};
 use gannet_wire::Message;
@@ -93,8 +94,14 @@ async fn migrate(tenant: &Tenant, stream: &Stream, total: &mut Count) -> Result<
 /// Also gives how many of the records could be read.
 fn convert(page: &Page) -> (Edits, usize) {
     let (mut edits, mut headers, mut readable) = (Edits::default(), Vec::new(), 0);
+    let mut subjects = HashSet::default();
     for (stamp, message) in page.messages.iter().rev() {
         match Legacy::decode(message.payload).and_then(|value| Ok((value.subject()?, value))) {
+            // It must not be copied even if the copy of the newer one is refused, as on a full disk.
+            Ok((subject, _)) if subjects.contains(&subject) => {
+                edits.push(Edit::Remove(stamp.seq), &[], b"", b"");
+                readable += 1;
+            }
             Ok((subject, value)) => {
                 let message = Message { subject: &subject, payload: &value.msg, ..Message::default() };
                 retained::start_headers(&mut headers, message, value.qos()).finish();
@@ -104,6 +111,7 @@ fn convert(page: &Page) -> (Edits, usize) {
                     &headers,
                     &value.msg,
                 );
+                subjects.insert(subject);
                 readable += 1;
             }
             Err(why) => {
@@ -145,4 +153,23 @@ async fn remove_empty_values(stream: &Stream, filter: &str) -> Result<(), Failur
         stream.edit(edits).await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use gannet_stream::errand::Stamp;
+
+    use super::*;
+
+    #[test]
+    fn only_a_topics_newest_record_is_offered_for_copying() {
+        let mut page = Page { epoch: Default::default(), messages: Default::default(), last_seq: 3 };
+        for (seq, topic) in [(1, "a"), (2, "b"), (3, "a")] {
+            let record = format!(r#"{{"topic":"{topic}","msg":"dg=="}}"#);
+            page.messages.push(Stamp { seq, time: 0, is_redelivery: false }, &[], b"", record.as_bytes());
+        }
+        let (edits, readable) = convert(&page);
+        let edits: Vec<_> = edits.iter().map(|(edit, _)| edit).collect();
+        assert_eq!((&edits[..], readable), (&[Edit::Move(3), Edit::Move(2), Edit::Remove(1)][..], 3));
+    }
 }

@@ -68,6 +68,8 @@ impl Supervisor {
             if is_new {
                 conclude(retained, outcome);
             }
+        } else {
+            tenant.is_migrating.send_replace(false);
         }
         if let Some(held) = held.filter(is_closed) {
             conclude(held, Ok(()));
