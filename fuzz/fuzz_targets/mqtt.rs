@@ -18,7 +18,8 @@ fn check(publish: Publish<'_>) {
         assert!(gannet_subject::is_valid_subject(&subject) && topic::to_topic(&subject, &mut topic));
         assert_eq!(topic, publish.topic.as_bytes());
     }
-    let is_passed_on = |property| matches!(property, Property::User | Property::ContentType | Property::Correlation);
+    let is_passed_on =
+        |property| matches!(property, Property::User | Property::ContentType | Property::Correlation);
     if publish.properties.iter().all(|(property, _)| is_passed_on(property)) {
         let mut sent = PropertyList::default();
         publish.properties.iter().for_each(|(property, value)| sent.add(property, value));
@@ -37,7 +38,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 Ok(Packet::Publish(publish)) => check(publish),
                 Ok(Packet::Subscribe { filters, .. }) => {
                     for filter in filters.iter().flat_map(|(text, _)| topic::Filter::new(text)) {
-                        assert!(filter.subjects().all(|each| gannet_subject::is_valid_filter(each.as_bytes())));
+                        assert!(
+                            filter.subjects().all(|each| gannet_subject::is_valid_filter(each.as_bytes()))
+                        );
                     }
                 }
                 _ => {}
