@@ -69,8 +69,10 @@ static SOUND: LazyLock<Vec<Sound>> = LazyLock::new(|| {
     all.filter(|sound| !sound.files.is_empty()).collect()
 });
 
-// Each harm is a file, what to do to it, an offset and bytes.
-libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u8, u8, u16, &[u8])>)| {
+/// A file, what to do to it, an offset and bytes.
+type Harm<'a> = (u8, u8, u16, &'a [u8]);
+
+libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Harm<'_>>)| {
     let sound = &SOUND[usize::from(input.0) % SOUND.len()];
     let mut files = sound.files.clone();
     for (file, how, offset, bytes) in input.1.into_iter().take(4) {

@@ -67,8 +67,10 @@ fn forge_checksums(segment: &mut [u8]) {
     head[..4].copy_from_slice(&head_sum);
 }
 
-// Each harm is a segment, whether to forge its checksums, an offset and bytes.
-libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u8, bool, u16, &[u8])>)| {
+/// A segment, whether to forge its checksums, an offset and bytes.
+type Harm<'a> = (u8, bool, u16, &'a [u8]);
+
+libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Harm<'_>>)| {
     let layout = usize::from(input.0) % LAYOUTS.len();
     let folder = SOUND[layout].fork(1);
     let mut segments: Vec<_> =
