@@ -9,6 +9,8 @@ use crate::stores::Store;
 
 /// A limit that keeps the work for one topic small. Mosquitto's is 200.
 const MOST_LEVELS: usize = 2048;
+/// What the filter of a shared subscription starts with.
+pub(crate) const SHARE: &str = "$share/";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TopicError {
@@ -143,7 +145,7 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(text: &str) -> Result<Self, TopicError> {
-        let (share, filter) = match text.strip_prefix("$share/").map(|rest| rest.split_once('/')) {
+        let (share, filter) = match text.strip_prefix(SHARE).map(|rest| rest.split_once('/')) {
             None => (None, text),
             Some(Some((group, filter))) if !group.is_empty() && !group.contains(['+', '#']) => {
                 (Some(format!("shared_{}", short_hash(text))), filter)

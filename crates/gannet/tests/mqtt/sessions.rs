@@ -165,3 +165,20 @@ fn a_session_in_a_newer_format_is_refused_and_left_alone() {
     assert!(refused.connack.reason().contains("newer gannet"), "{:?}", refused.connack);
     await_state(&server, "$MQTT_sess", 1, 0);
 }
+
+#[test]
+fn a_session_with_very_many_filters_can_still_change_them() {
+    const COUNT: usize = 25_000;
+    let server = start();
+    let mut client = connect(&server, Hello::kept(4, "hub"));
+    let filters = (0..COUNT).flat_map(|number| [field(format!("home/{number}/state")), vec![1]].concat());
+    client.write(&frame(0x82, &[0, 1].into_iter().chain(filters).collect::<Vec<_>>()));
+    assert_eq!(client.expect(SUBACK).payload, [1; COUNT]);
+    assert_eq!(client.subscribe("late", 1), 1);
+    client.unsubscribe("home/7/state");
+    let mut publisher = guest(&server);
+    for (topic, text) in [("home/7/state", "7"), ("home/8/state", "8"), ("late", "end")] {
+        publisher.publish(message(topic, text, 1));
+    }
+    assert_eq!(until_end(&mut client), ["8"]);
+}

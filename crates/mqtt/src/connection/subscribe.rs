@@ -10,7 +10,7 @@ use crate::packet::PacketError::Forbidden;
 use crate::packet::{Options, Packet, Qos, Reason, Retained, Wish};
 use crate::publication::INTERNAL;
 use crate::session::Owed;
-use crate::topic::Filter;
+use crate::topic::{Filter, SHARE};
 
 /// The length of a session's filters together, which its record and its consumer must hold.
 const MOST_FILTER_BYTES: usize = 1 << 20;
@@ -63,9 +63,10 @@ impl Connection {
                 }
                 _ => break,
             };
-            if asked.iter().any(|(text, wish)| {
-                text.starts_with("$share/") && wish.is_some_and(|wish| wish.options.no_local)
-            }) {
+            if asked
+                .iter()
+                .any(|(text, wish)| text.starts_with(SHARE) && wish.is_some_and(|wish| wish.options.no_local))
+            {
                 return Err(Forbidden("a shared subscription has No Local").into());
             }
             let changes = asked.into_iter().map(|(text, wish)| self.plan(&mut draft, text, wish)).collect();

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use crate::packet::{Options, Qos};
 use crate::publication::Kept;
 use crate::stores::Store;
-use crate::topic::{Filter, filter_of_subject};
+use crate::topic::{Filter, SHARE, filter_of_subject};
 
 const VERSION: u32 = 1;
 /// The expiry of a session that is kept for ever.
@@ -150,8 +150,10 @@ impl Record {
 
     /// The filters of its shared subscriptions' consumers, by their names.
     pub fn shares(&self) -> BTreeMap<String, Vec<String>> {
-        self.parsed()
-            .filter_map(|(_, filter, _)| Some((filter.share.clone()?, filter.subjects_in(Store::Messages))))
+        let shared = self.filters.keys().filter(|text| text.starts_with(SHARE));
+        shared
+            .filter_map(|text| Filter::new(text).ok())
+            .filter_map(|filter| Some((filter.share.clone()?, filter.subjects_in(Store::Messages))))
             .collect()
     }
 }

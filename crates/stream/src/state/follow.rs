@@ -30,8 +30,11 @@ impl Stream {
         }
         let backlog = self.backlog_within(id, &wanted)?;
         let Some(old) = self.consumers.remove(id) else { return Ok(()) };
+        // A session may have thousands of filters, and nearly all of them stay.
+        let new: BTreeSet<&[u8]> = definition.config.filters().iter().map(String::as_bytes).collect();
+        let wide: Vec<_> = new.iter().filter(|filter| gannet_subject::has_wildcards(filter)).collect();
         let is_narrower = old.filters().any(|filter| {
-            !definition.config.filters().iter().any(|new| gannet_subject::covers(new.as_bytes(), filter))
+            !new.contains(filter) && !wide.iter().any(|new| gannet_subject::covers(new, filter))
         });
         let select = |progress: Progress| match &backlog {
             Some(backlog) => {
