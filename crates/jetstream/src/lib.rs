@@ -16,6 +16,7 @@ mod catalog;
 mod context;
 pub mod import;
 mod inside;
+mod inventory;
 mod keeper;
 mod mailbox;
 mod recover;
@@ -34,6 +35,7 @@ use parking_lot::Mutex;
 
 use context::Context;
 pub use inside::StreamHandle;
+pub use inventory::Holdings;
 pub use start::StartError;
 
 /// How long a stop waits for the disk at each step.
