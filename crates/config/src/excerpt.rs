@@ -79,6 +79,9 @@ fn secret_ranges(line: &str, masking: Masking) -> Vec<Range<usize>> {
             url_credentials(line, at + "://".len())
         } else if names_secret(&line[start..at]) {
             value_after(line, at, masking)
+        } else if line[at..].starts_with(':') && line[..start].ends_with(['"', '\'']) {
+            // A URL whose scheme was forgotten.
+            url_credentials(line, at + 1)
         } else {
             None
         };

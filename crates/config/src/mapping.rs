@@ -1,4 +1,6 @@
-//! An account's subject mappings, as they apply to a server that is in no cluster.
+//! An account's subject mappings.
+
+use std::collections::BTreeMap;
 
 use gannet_subject::Transform;
 
@@ -9,6 +11,8 @@ pub struct Mapping {
     pub source: String,
     /// Their weights add up to 100 at most.
     pub destinations: Vec<Destination>,
+    /// By a cluster's name: what takes the place of `destinations` there.
+    pub in_cluster: BTreeMap<String, Vec<Destination>>,
     /// What becomes of the messages that the weights leave over.
     pub remainder: Remainder,
 }

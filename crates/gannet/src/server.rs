@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use gannet_config::{ClusterOptions, MqttOptions, Options};
+use gannet_config::{ClusterOptions, MonitorOptions, MqttOptions, Options};
 use gannet_jetstream::JetStream;
 use gannet_links::Mesh;
 use gannet_monitor::{Monitor, Phase};
@@ -101,6 +101,7 @@ impl Server {
         if let Some(jetstream) = self.jetstream.take() {
             _ = spawn_blocking(move || jetstream.stop()).await;
         }
+        self.monitor.iter().for_each(|monitor| monitor.announce_shutdown());
         self.router.shutdown().await;
         // Routes go last, with what the clients sent.
         if let Some(mesh) = self.mesh.take() {
@@ -129,6 +130,7 @@ impl Server {
         }
         log::info!("Listening for route connections on {}", host_port(&cluster.host, cluster.port));
         self.listeners.spawn(routes);
+        self.monitor.iter().for_each(|monitor| monitor.watch_routes(mesh.clone()));
         self.mesh = Some(mesh);
     }
 
@@ -162,15 +164,17 @@ impl Server {
     }
 
     fn start_monitor(&mut self, options: &Options) -> Result<(), Error> {
-        let Some(mut bound) = options.monitor.clone() else { return Ok(()) };
-        let (listener, addr) = listen(&bound.host, bound.port).map_err(|error| {
-            Error::new(format!("Can't start monitoring: can't listen to the monitor port: {error}"))
-        })?;
-        bound.port = addr.port();
-        log::info!("Starting http monitor on {}", host_port(&bound.host, bound.port));
+        let mut bound = options.monitor.clone();
+        let listener = bound.as_mut().map(listen_for_http).transpose()?;
         let monitor = Monitor::new(Arc::new(options.clone()), bound, self.router.clone());
-        self.listeners.spawn(monitor.clone().serve(listener));
-        (self.monitor, self.monitor_addr) = (Some(monitor), Some(addr));
+        if let Some(listener) = listener {
+            self.monitor_addr = listener.local_addr().ok();
+            self.listeners.spawn(monitor.clone().serve(listener));
+        }
+        if let Some(requests) = monitor.clone().serve_system_account() {
+            self.listeners.spawn(requests);
+        }
+        self.monitor = Some(monitor);
         Ok(())
     }
 
@@ -199,6 +203,15 @@ fn listen_for_mqtt(options: &mut MqttOptions) -> Result<TcpListener, Error> {
     let (listener, addr) = listen(&options.host, options.port)
         .map_err(|error| Error::new(format!("Unable to listen for MQTT connections: {error}")))?;
     options.port = addr.port();
+    Ok(listener)
+}
+
+fn listen_for_http(options: &mut MonitorOptions) -> Result<TcpListener, Error> {
+    let (listener, addr) = listen(&options.host, options.port).map_err(|error| {
+        Error::new(format!("Can't start monitoring: can't listen to the monitor port: {error}"))
+    })?;
+    options.port = addr.port();
+    log::info!("Starting http monitor on {}", host_port(&options.host, options.port));
     Ok(listener)
 }
 

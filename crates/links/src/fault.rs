@@ -20,6 +20,8 @@ pub(crate) enum Fault {
     Shutdown,
     #[error("Duplicate Route: there is another connection to that server")]
     Duplicate,
+    #[error("Route Removed: the peer has connected again, or the cluster's name has changed")]
+    Replaced,
     #[error("it is meant for one account, and gannet has one route for all")]
     ForOneAccount,
     #[error("there is no route to a gannet with that id")]
@@ -92,7 +94,15 @@ impl Fault {
 
     /// Whether it happens in a healthy cluster.
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::Io(_) | Self::Closed | Self::Shutdown | Self::Duplicate | Self::ForOneAccount)
+        matches!(
+            self,
+            Self::Io(_)
+                | Self::Closed
+                | Self::Shutdown
+                | Self::Replaced
+                | Self::Duplicate
+                | Self::ForOneAccount
+        )
     }
 
     /// The `-ERR` line, if the peer is sent one. nats-server would log a duplicate as an error.

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::fault::Fault;
-use crate::node::Node;
+use crate::node::{Node, WITH_ACCOUNTS};
 
 /// The longest line before a peer has logged in.
 pub(crate) const LONGEST_LINE: usize = 64 << 10;
@@ -93,7 +93,7 @@ pub(crate) fn check_peer(node: &Node, info: &Info) -> Result<(), Fault> {
     match () {
         () if !info.route_account.is_empty() => Err(Fault::ForOneAccount),
         () if info.tls_required => Err(Fault::TlsRequired),
-        () if info.proto < 2 => Err(Fault::NoRoutePort),
+        () if info.proto < WITH_ACCOUNTS => Err(Fault::NoRoutePort),
         () if info.server_id == node.router.server_id() => Err(Fault::Duplicate),
         () if info.server_name == node.router.server_name() => Err(Fault::SameName(info.server_name.clone())),
         () => Ok(()),

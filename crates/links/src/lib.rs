@@ -11,6 +11,8 @@ mod input;
 mod members;
 mod mesh;
 mod node;
+mod report;
 mod route;
 
 pub use mesh::{Mesh, MeshView, RoutePeer, SideChannels};
+pub use report::{MeshReport, RouteReport, Vitals};

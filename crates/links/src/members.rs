@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use gannet_config::{Address, ClusterOptions, RouteUrl};
-use gannet_router::{Link, LinkGauge, Membership, Router};
+use gannet_router::{Link, LinkGauge, LinkPeer, Membership, Router};
 use gannet_wire::route::Info;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -19,7 +19,8 @@ use tokio::sync::watch;
 use crate::dial::Lead;
 use crate::fault::Fault;
 use crate::mesh::{MeshView, RoutePeer};
-use crate::node::Node;
+use crate::node::{Node, WITH_TRACES};
+use crate::report::{RouteReport, Vitals};
 
 /// The most routes, and the most peers being dialled.
 pub(crate) const MOST_PEERS: usize = 1024;
@@ -62,7 +63,9 @@ pub(crate) struct Member {
     pub address: SocketAddr,
     /// How to open another connection to it.
     pub url: RouteUrl,
+    pub has_dialled: bool,
     pub gauge: LinkGauge,
+    pub vitals: Mutex<Vitals>,
 }
 
 struct Seat {
@@ -139,6 +142,29 @@ impl Members {
         member.is_gannet().then(|| member.url.clone())
     }
 
+    pub fn report(&self, with_filters: bool) -> Vec<RouteReport> {
+        let state = self.state.lock();
+        let is_configured =
+            |id: &String| state.configured.iter().any(|(_, to)| *to == Reached::Peer(id.clone()));
+        let members: Vec<_> =
+            state.seats.iter().map(|(id, seat)| (seat.member.clone(), is_configured(id))).collect();
+        drop(state);
+        let report = |(member, is_configured): (Arc<Member>, bool)| {
+            let vitals = *member.vitals.lock();
+            RouteReport {
+                server_id: member.info.server_id.clone(),
+                name: member.info.server_name.clone(),
+                address: member.address,
+                has_dialled: member.has_dialled,
+                is_configured,
+                vitals,
+                stats: member.gauge.stats(),
+                filters: if with_filters { member.gauge.filters() } else { Vec::new() },
+            }
+        };
+        members.into_iter().map(report).collect()
+    }
+
     /// Checks a peer's name for the cluster, and takes it if this server's has to give way.
     pub fn agree_on_cluster(&self, theirs: &str, is_made_up: bool) -> Result<(), Fault> {
         let mut state = self.state.lock();
@@ -195,8 +221,21 @@ impl Members {
             address: advertised.or(known.map(|url| url.address.clone())).unwrap_or(seen),
             login: known.map_or_else(|| node.usual_login(), |url| url.login.clone()),
         };
-        let link = self.router.link(stream, address, &info.server_name, info.headers && node.takes_headers());
-        let member = Arc::new(Member { info, address, url, gauge: link.gauge().clone() });
+        let peer = LinkPeer {
+            address,
+            name: &info.server_name,
+            takes_headers: info.headers && node.takes_headers(),
+            takes_traces: info.proto >= WITH_TRACES,
+        };
+        let (link, vitals) = (self.router.link(stream, &peer), Mutex::new(Vitals::new()));
+        let member = Arc::new(Member {
+            info,
+            address,
+            url,
+            has_dialled: dialled.is_some(),
+            gauge: link.gauge().clone(),
+            vitals,
+        });
         let introduction = member.info.to_line();
         state.seats.retain(|_, seat| {
             let is_replaced = member.replaces(&seat.member);

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use gannet_config::{ClusterOptions, Options};
@@ -14,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use crate::fault::Fault;
 use crate::members::MOST_PEERS;
 use crate::node::Node;
+use crate::report::MeshReport;
 use crate::{accept, dial};
 
 /// Accepted side channels that nobody has taken yet. More are refused.
@@ -72,7 +74,16 @@ impl Mesh {
 
     /// The configured name, or the one that the servers have agreed on so far.
     pub fn cluster_name(&self) -> String {
-        self.0.members.cluster().name
+        self.0.router.membership().cluster.clone().unwrap_or_default()
+    }
+
+    /// The routes now, with the peers' subscriptions if asked.
+    pub fn report(&self, with_filters: bool) -> MeshReport {
+        MeshReport {
+            routes: self.0.members.report(with_filters),
+            slow_routes: self.0.slow_routes.load(Relaxed),
+            stale_routes: self.0.stale_routes.load(Relaxed),
+        }
     }
 
     /// Opens another connection to a gannet among the peers, for a protocol of the caller's. It is logged in,

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use gannet_config::{Address, ClusterOptions, Options, User};
@@ -18,8 +18,9 @@ use crate::fault::Fault;
 use crate::members::Members;
 use crate::mesh::SideChannels;
 
-/// The route protocol with accounts.
-const PROTOCOL: u8 = 2;
+/// The versions of the route protocol that brought accounts, and path traces.
+pub(crate) const WITH_ACCOUNTS: u8 = 2;
+pub(crate) const WITH_TRACES: u8 = 3;
 const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(30);
 
 type SideSender = mpsc::Sender<(String, TcpStream)>;
@@ -38,6 +39,9 @@ pub(crate) struct Node {
     pub untaken_side_channels: Mutex<Option<SideChannels>>,
     /// One thread at a time compares bcrypt hashes.
     pub slow_logins: Arc<Semaphore>,
+    /// Routes that were closed for these reasons.
+    pub slow_routes: AtomicU64,
+    pub stale_routes: AtomicU64,
     /// All but the cluster's name and lame duck mode.
     info: Info,
     is_lame_duck: AtomicBool,
@@ -67,6 +71,8 @@ impl Node {
             untaken_side_channels: Mutex::new(Some(untaken)),
             slow_logins: Arc::new(Semaphore::new(1)),
             info: own_info(server, options, client_urls, &router),
+            slow_routes: 0.into(),
+            stale_routes: 0.into(),
             is_lame_duck: false.into(),
             started: Instant::now(),
             throttles: Mutex::default(),
@@ -139,7 +145,7 @@ fn own_info(server: &Options, options: &ClusterOptions, connect_urls: Vec<String
         server_name: router.server_name().into(),
         version: NATS_VERSION.into(),
         gannet_version: env!("CARGO_PKG_VERSION").into(),
-        proto: PROTOCOL,
+        proto: WITH_TRACES,
         host,
         port,
         ip: advertised.map(|address| format!("nats-route://{address}/")).unwrap_or_default(),

@@ -4,7 +4,9 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
+use std::time::SystemTime;
 
 use gannet_router::{Backlog, Dismissal, Link};
 use gannet_wire::Limits;
@@ -29,6 +31,9 @@ pub(crate) struct Route {
     next_ping: Instant,
     /// Since the peer last sent anything.
     unanswered_pings: u32,
+    /// How many of all PINGs await their PONG, and when the last went out.
+    pongs_owed: u32,
+    last_ping: Instant,
     /// Since when bytes have waited without the socket taking any.
     stuck_since: Option<Instant>,
 }
@@ -54,10 +59,15 @@ impl fmt::Display for Occupancy {
 
 impl Route {
     pub fn new(node: Arc<Node>, Admitted { link, member }: Admitted) -> Self {
-        let next_ping = Instant::now() + node.ping_interval;
+        let now = Instant::now();
+        let next_ping = now + node.ping_interval;
+        // This one measures the round trip. A login ends in another.
+        member.gauge.send(b"PING\r\n");
         Self {
             limits: link.limits(),
             link,
+            pongs_owed: 1 + u32::from(member.has_dialled),
+            last_ping: now,
             seat: Occupancy { node, member },
             timer: Box::pin(sleep_until(next_ping)),
             next_ping,
@@ -70,6 +80,11 @@ impl Route {
         log::info!("{} - Route connection created", self.seat);
         let Err(fault) = self.carry().await;
         let Self { link, seat, .. } = self;
+        match fault {
+            Fault::MaxPending(_) | Fault::WriteDeadline(_) => _ = seat.node.slow_routes.fetch_add(1, Relaxed),
+            Fault::Stale { .. } => _ = seat.node.stale_routes.fetch_add(1, Relaxed),
+            _ => {}
+        }
         let level = if fault.is_routine() { log::Level::Info } else { log::Level::Warn };
         log::log!(level, "{seat} - Router connection closed: {fault}");
         if let Some(line) = fault.wire_line(seat.member.is_gannet()) {
@@ -96,6 +111,7 @@ impl Route {
             }
             let was_full = count == room.len();
             self.unanswered_pings = 0;
+            self.seat.member.vitals.lock().last_heard = SystemTime::now();
             let outcome = self.handle_input(input.fill(count));
             // What came before a fault is still delivered.
             let settling = self.link.flush();
@@ -140,7 +156,13 @@ impl Route {
             }
             Op::Info(json) => self.handle_info(Info::parse(json).ok_or(Fault::Expected("JSON after INFO"))?),
             Op::Error(text) => return Err(Fault::reported(text)),
-            Op::Pong | Op::Ok | Op::Connect(_) => {}
+            Op::Pong => {
+                if self.pongs_owed == 1 {
+                    self.seat.member.vitals.lock().round_trip = Some(self.last_ping.elapsed());
+                }
+                self.pongs_owed = self.pongs_owed.saturating_sub(1);
+            }
+            Op::Ok | Op::Connect(_) => {}
         }
         Ok(())
     }
@@ -165,7 +187,7 @@ impl Route {
                 Ok(Backlog::Moving) => Some(Instant::now()),
                 Ok(Backlog::Stuck) => self.stuck_since.or_else(|| Some(Instant::now())),
                 Err(Dismissal::Shutdown) if node.members.is_closed() => return Err(Fault::Shutdown),
-                Err(Dismissal::Shutdown) => return Err(Fault::Duplicate),
+                Err(Dismissal::Shutdown) => return Err(Fault::Replaced),
                 Err(Dismissal::Overflow | Dismissal::Stalled) => {
                     return Err(Fault::MaxPending(node.max_pending));
                 }
@@ -191,7 +213,8 @@ impl Route {
             return Err(Fault::Stale { unanswered: self.unanswered_pings, interval: node.ping_interval });
         }
         self.unanswered_pings += 1;
-        self.next_ping = Instant::now() + node.ping_interval;
+        (self.pongs_owed, self.last_ping) = (self.pongs_owed.saturating_add(1), Instant::now());
+        self.next_ping = self.last_ping + node.ping_interval;
         member.gauge.send(b"PING\r\n");
         node.members.remind(member);
         Ok(())

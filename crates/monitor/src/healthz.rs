@@ -4,7 +4,8 @@ use gannet_jetstream::{Scope, Trouble};
 use hyper::StatusCode;
 use serde::Serialize;
 
-use crate::routes::{PROBE_TIMEOUT, Response, json_response, text_response};
+use crate::query::{Query, Refusal};
+use crate::routes::PROBE_TIMEOUT;
 use crate::{Monitor, Phase};
 
 /// How far a check goes.
@@ -14,25 +15,15 @@ enum Depth {
     Streams,
 }
 
-struct Query {
+struct Check {
     depth: Depth,
     scope: Scope,
     details: bool,
 }
 
-impl Query {
-    fn parse(query: &str) -> Result<Self, String> {
-        let text = |name: &str| {
-            let (_, value) = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?;
-            (!value.is_empty()).then(|| value.into_owned())
-        };
-        let flag = |name: &str| match text(name).as_deref() {
-            Some("1" | "t" | "T" | "true" | "TRUE" | "True") => Ok(true),
-            None | Some("0" | "f" | "F" | "false" | "FALSE" | "False") => Ok(false),
-            Some(other) => {
-                Err(format!("Error decoding boolean for '{name}': {other:?} is not true or false"))
-            }
-        };
+impl Check {
+    fn parse(query: &Query<'_>) -> Result<Self, Refusal> {
+        let (text, flag) = (|name| query.text(name), |name| query.flag(name));
         // These two ask about a cluster and leaf links, so a lone server has nothing more to check.
         flag("js-meta-only")?;
         flag("leaf-remotes-connected")?;
@@ -41,7 +32,7 @@ impl Query {
             (false, true) => Depth::JetStreamEnabled,
             (false, false) => Depth::Streams,
         };
-        let scope = Scope { account: text("account"), stream: text("stream"), consumer: text("consumer") };
+        let scope = Scope { account: text("account")?, stream: text("stream")?, consumer: text("consumer")? };
         Ok(Self { depth, scope, details: flag("details")? })
     }
 }
@@ -117,11 +108,9 @@ struct Health<'a> {
 }
 
 impl Monitor {
-    pub(crate) async fn healthz(&self, query: &str) -> Response {
-        let query = match Query::parse(query) {
-            Ok(query) => query,
-            Err(error) => return text_response(StatusCode::BAD_REQUEST, error),
-        };
+    /// The status, and the JSON that explains it.
+    pub(crate) async fn healthz(&self, query: &Query<'_>) -> Result<(StatusCode, String), Refusal> {
+        let query = Check::parse(query)?;
         let problems = self.problems(&query).await.unwrap_or_else(|problem| vec![*problem]);
         let health = match problems.first() {
             None => Health { status: "ok", error: None, errors: &[] },
@@ -139,10 +128,10 @@ impl Monitor {
             log::warn!("Healthcheck failed: {:.500}", format!("{:?}", first.error));
         }
         let status = problems.first().map_or(StatusCode::OK, |first| first.status);
-        json_response(status, serde_json::to_string(&health).expect("plain data"))
+        Ok((status, serde_json::to_string(&health).expect("plain data")))
     }
 
-    async fn problems(&self, Query { depth, scope, .. }: &Query) -> Result<Vec<Problem>, Box<Problem>> {
+    async fn problems(&self, Check { depth, scope, .. }: &Check) -> Result<Vec<Problem>, Box<Problem>> {
         check_scope(scope)?;
         self.check_phase()?;
         if matches!(depth, Depth::Server) || self.options.jetstream.is_none() {

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 
-use gannet_jetstream::{JetStream, Scope, Trouble, Usage};
+use gannet_jetstream::{Holdings, JetStream, Scope, Trouble, Usage};
 use tokio::sync::oneshot;
 
 /// An answer that comes from another thread. It never comes if JetStream has stopped.
@@ -13,18 +13,31 @@ pub trait JetStreamProbe: Send + Sync {
     /// The figures for `/varz`.
     fn snapshot(&self) -> Answer<Usage>;
 
+    /// The accounts and their streams, for `/jsz`.
+    fn holdings(&self) -> Answer<Vec<Holdings>>;
+
     /// What is wrong within `scope`, for `/healthz`; empty if all is well.
     fn faults(&self, scope: &Scope) -> Answer<Vec<Trouble>>;
+}
+
+fn unless_stopped<T: Send + 'static>(answer: oneshot::Receiver<T>) -> Answer<T> {
+    Box::pin(async {
+        let Ok(value) = answer.await else { return std::future::pending().await };
+        value
+    })
 }
 
 impl JetStreamProbe for JetStream {
     fn snapshot(&self) -> Answer<Usage> {
         let (sender, answer) = oneshot::channel();
         self.usage(|usage| _ = sender.send(usage));
-        Box::pin(async {
-            let Ok(usage) = answer.await else { return std::future::pending().await };
-            usage
-        })
+        unless_stopped(answer)
+    }
+
+    fn holdings(&self) -> Answer<Vec<Holdings>> {
+        let (sender, answer) = oneshot::channel();
+        self.inventory(|holdings| _ = sender.send(holdings));
+        unless_stopped(answer)
     }
 
     fn faults(&self, scope: &Scope) -> Answer<Vec<Trouble>> {

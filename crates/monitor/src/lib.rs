@@ -1,9 +1,15 @@
-//! HTTP monitoring routes. Internal to gannet, with no stable API.
+//! HTTP monitoring routes, and the system account's requests for the same answers.
+//! Internal to gannet, with no stable API.
 
 mod healthz;
 mod http;
 mod jetstream;
+mod jsz;
+mod query;
 mod routes;
+mod routez;
+mod statsz;
+mod system;
 mod usage;
 mod varz;
 
@@ -12,6 +18,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use gannet_config::{MonitorOptions, Options};
+use gannet_links::Mesh;
 use gannet_mqtt::Mqtt;
 use gannet_router::Router;
 use jiff::Timestamp;
@@ -34,7 +41,8 @@ pub enum Phase {
 /// Answers monitoring requests from the snapshots of a server's parts.
 pub struct Monitor {
     options: Arc<Options>,
-    listener: MonitorOptions,
+    listener: Option<MonitorOptions>,
+    mesh: OnceLock<Mesh>,
     router: Arc<Router>,
     jetstream: OnceLock<Arc<dyn JetStreamProbe>>,
     mqtt: OnceLock<Arc<Mqtt>>,
@@ -48,10 +56,11 @@ pub struct Monitor {
 
 impl Monitor {
     /// Watches a server that is starting. Both options hold the ports that were really bound.
-    pub fn new(options: Arc<Options>, listener: MonitorOptions, router: Arc<Router>) -> Arc<Self> {
+    pub fn new(options: Arc<Options>, listener: Option<MonitorOptions>, router: Arc<Router>) -> Arc<Self> {
         Arc::new(Self {
             options,
             listener,
+            mesh: OnceLock::new(),
             router,
             jetstream: OnceLock::new(),
             mqtt: OnceLock::new(),
@@ -66,6 +75,11 @@ impl Monitor {
     /// Notes that the server has moved on.
     pub fn set_phase(&self, phase: Phase) {
         *self.phase.lock() = phase;
+    }
+
+    /// Includes the routes in the answers. Only the first call counts.
+    pub fn watch_routes(&self, mesh: Mesh) {
+        self.mesh.get_or_init(|| mesh);
     }
 
     /// Includes MQTT's streams in health checks. Only the first call counts.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use hyper::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{StatusCode, Uri};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Monitor;
+use crate::query::{Query, Refusal};
 
 /// How long a route waits for JetStream, whose disk may have stalled.
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -15,7 +16,6 @@ pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// nats-server's other routes.
 const NOT_BUILT: &[&str] = &[
     "connz",
-    "routez",
     "gatewayz",
     "leafz",
     "subsz",
@@ -23,7 +23,6 @@ const NOT_BUILT: &[&str] = &[
     "stacksz",
     "accountz",
     "accstatz",
-    "jsz",
     "ipqueuesz",
     "raftz",
     "debug/vars",
@@ -43,12 +42,20 @@ fn response(status: StatusCode, content_type: &'static str, body: String) -> Res
     response
 }
 
-pub(crate) fn json_response(status: StatusCode, body: String) -> Response {
+fn json_response(status: StatusCode, body: String) -> Response {
     response(status, "application/json", body)
 }
 
-pub(crate) fn text_response(status: StatusCode, body: String) -> Response {
+fn text_response(status: StatusCode, body: String) -> Response {
     response(status, "text/plain; charset=utf-8", body)
+}
+
+fn refusal_response(Refusal { status, description }: Refusal) -> Response {
+    text_response(status, description)
+}
+
+fn data_response(data: Result<Value, Refusal>) -> Response {
+    data.map_or_else(refusal_response, |data| json_response(StatusCode::OK, format!("{data:#}")))
 }
 
 /// A path's parts, without empty ones and with `.` and `..` resolved.
@@ -67,14 +74,22 @@ fn segments(path: &str) -> Vec<&str> {
 impl Monitor {
     pub(crate) async fn respond(&self, uri: &Uri) -> Response {
         let path = percent_decode_str(uri.path()).decode_utf8_lossy();
-        let base = segments(&self.listener.base_path);
+        let base = segments(self.listener.as_ref().map_or("", |listener| &listener.base_path));
         let route = segments(&path).strip_prefix(&base[..]).map(|route| route.join("/"));
+        let query = Query::Url(uri.query().unwrap_or(""));
         match route.as_deref() {
             Some("") => self.count("/").index(&base),
-            Some("varz") => self.count("/varz").varz().await,
-            Some("healthz") => self.count("/healthz").healthz(uri.query().unwrap_or("")).await,
+            Some("varz") => data_response(Ok(self.count("/varz").varz().await)),
+            Some("routez") => data_response(self.count("/routez").routez(&query)),
+            Some("jsz") => data_response(self.count("/jsz").jsz(&query).await),
+            Some("healthz") => {
+                let health = self.count("/healthz").healthz(&query).await;
+                health.map_or_else(refusal_response, |(status, body)| json_response(status, body))
+            }
             Some(route) if NOT_BUILT.contains(&route) => {
-                let error = format!("/{route} is not built yet in gannet, which has /varz and /healthz");
+                let error = format!(
+                    "/{route} is not built yet in gannet, which has /varz, /routez, /jsz and /healthz"
+                );
                 json_response(StatusCode::NOT_IMPLEMENTED, json!({ "error": error }).to_string())
             }
             _ => text_response(StatusCode::NOT_FOUND, "404 page not found\n".into()),
@@ -93,6 +108,7 @@ impl Monitor {
         let page = format!(
             "<!DOCTYPE html>\n<html lang=\"en\">\n<title>gannet</title>\n<h1>gannet {}</h1>\n<ul>\n\
              <li><a href=\"{base}/varz\">General</a>: settings, traffic and resource use\n\
+             <li><a href=\"{base}/routez\">Routes</a>\n<li><a href=\"{base}/jsz\">JetStream</a>\n\
              <li><a href=\"{base}/healthz\">Health probe</a>\n</ul>\n</html>\n",
             env!("CARGO_PKG_VERSION")
         );

@@ -2,25 +2,24 @@
 
 use std::time::Duration;
 
-use gannet_config::{JetStreamOptions, MqttOptions, SyncInterval, WriteTimeout};
+use gannet_config::{ClusterOptions, JetStreamOptions, MqttOptions, SyncInterval, WriteTimeout};
 use gannet_jetstream::Usage;
-use hyper::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use crate::routes::{PROBE_TIMEOUT, Response, json_response};
+use crate::routes::PROBE_TIMEOUT;
 use crate::{Monitor, usage};
 
 impl Monitor {
-    pub(crate) async fn varz(&self) -> Response {
+    pub(crate) async fn varz(&self) -> Value {
         let jetstream = json!({ "jetstream": self.jetstream_section().await });
-        let parts = [self.identity(), self.settings(), self.process(), self.traffic(), links(), jetstream];
-        let varz = Value::Object(parts.into_iter().flat_map(present_fields).collect());
-        json_response(StatusCode::OK, format!("{varz:#}"))
+        let parts =
+            [self.identity(), self.settings(), self.process(), self.traffic(), self.links(), jetstream];
+        Value::Object(parts.into_iter().flat_map(present_fields).collect())
     }
 
     fn identity(&self) -> Value {
-        let options = &self.options;
+        let (options, http) = (&self.options, self.listener.as_ref());
         json!({
             "server_id": self.router.server_id(),
             "server_name": self.router.server_name(),
@@ -30,9 +29,9 @@ impl Monitor {
             "go": "",
             "host": options.host,
             "port": options.port,
-            "http_host": self.listener.host,
-            "http_port": self.listener.port,
-            "http_base_path": self.listener.base_path,
+            "http_host": http.map_or("", |http| &http.host),
+            "http_port": http.map_or(0, |http| http.port),
+            "http_base_path": http.map_or("", |http| &http.base_path),
             "https_port": 0,
             "tags": (!options.server_tags.is_empty()).then_some(&options.server_tags),
             "metadata": (!options.server_metadata.is_empty()).then_some(&options.server_metadata),
@@ -66,7 +65,7 @@ impl Monitor {
         })
     }
 
-    fn process(&self) -> Value {
+    pub(crate) fn process(&self) -> Value {
         json!({
             "start": self.start.to_string(),
             "now": Timestamp::now().to_string(),
@@ -79,31 +78,43 @@ impl Monitor {
         })
     }
 
-    fn traffic(&self) -> Value {
-        let stats = self.router.stats();
-        let of_clients = |count: u64| json!({ "clients": count, "routes": 0, "gateways": 0, "leafs": 0 });
+    pub(crate) fn traffic(&self) -> Value {
+        let (stats, mesh) = (self.router.stats(), self.mesh_report(false));
+        let by_kind = |clients: u64, routes: u64| json!({ "clients": clients, "routes": routes, "gateways": 0, "leafs": 0 });
         json!({
             "connections": stats.connections,
             "total_connections": stats.total_connections,
             "subscriptions": stats.subscriptions,
-            "in_msgs": stats.in_msgs,
-            "in_bytes": stats.in_bytes,
+            "in_msgs": stats.in_msgs + stats.in_route_msgs,
+            "in_bytes": stats.in_bytes + stats.in_route_bytes,
             "in_client_msgs": stats.in_msgs,
             "in_client_bytes": stats.in_bytes,
-            "out_msgs": stats.out_msgs,
-            "out_bytes": stats.out_bytes,
+            "out_msgs": stats.out_msgs + stats.out_route_msgs,
+            "out_bytes": stats.out_bytes + stats.out_route_bytes,
             "out_client_msgs": stats.out_msgs,
             "out_client_bytes": stats.out_bytes,
-            "slow_consumers": stats.slow_consumers,
-            "slow_consumer_stats": of_clients(stats.slow_consumers),
-            "stale_connections": stats.stale_connections,
-            "stale_connection_stats": of_clients(stats.stale_connections),
+            "slow_consumers": stats.slow_consumers + mesh.slow_routes,
+            "slow_consumer_stats": by_kind(stats.slow_consumers, mesh.slow_routes),
+            "stale_connections": stats.stale_connections + mesh.stale_routes,
+            "stale_connection_stats": by_kind(stats.stale_connections, mesh.stale_routes),
             "stalled_clients": stats.stalled_clients,
         })
     }
 
+    /// Dashboards expect the fields of links and listeners that the server does not have, too.
+    fn links(&self) -> Value {
+        let (membership, routes) = (self.router.membership(), self.mesh_report(false).routes.len());
+        let block = |options| cluster(options, membership.cluster.as_deref());
+        json!({
+            "cluster": self.options.cluster.as_ref().map_or_else(|| json!({}), block),
+            "connect_urls": (!membership.connect_urls.is_empty()).then_some(&membership.connect_urls),
+            "gateway": {}, "leaf": {},  "websocket": {},
+            "routes": routes, "remotes": routes, "leafnodes": 0,
+        })
+    }
+
     /// Empty when JetStream is off or does not answer; the rest of `/varz` matters most just then.
-    async fn jetstream_section(&self) -> Value {
+    pub(crate) async fn jetstream_section(&self) -> Value {
         let (Some(options), Some(probe)) = (&self.options.jetstream, self.jetstream.get()) else {
             return json!({});
         };
@@ -112,12 +123,18 @@ impl Monitor {
     }
 }
 
-/// What a server without links or other listeners reports; dashboards expect the fields.
-fn links() -> Value {
-    json!({
-        "cluster": {}, "gateway": {}, "leaf": {},  "websocket": {},
-        "routes": 0, "remotes": 0, "leafnodes": 0,
-    })
+fn cluster(options: &ClusterOptions, name: Option<&str>) -> Value {
+    let urls: Vec<_> = options.routes.iter().map(|url| url.address.to_string()).collect();
+    let all = json!({
+        "name": name,
+        "addr": options.host,
+        "cluster_port": options.port,
+        "auth_timeout": number(options.login_timeout.as_secs_f64()),
+        "urls": (!urls.is_empty()).then_some(urls),
+        "pool_size": -1,
+        "write_deadline": options.write_deadline.map(nanos),
+    });
+    present_fields(all).into()
 }
 
 fn mqtt(options: &MqttOptions) -> Value {
@@ -132,7 +149,8 @@ fn mqtt(options: &MqttOptions) -> Value {
     Value::Object(present_fields(all).into_iter().collect())
 }
 
-fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
+/// `config`, `stats` and `limits`.
+pub(crate) fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
     let sync_interval = match options.sync_interval {
         SyncInterval::Always => None,
         SyncInterval::Every(interval) => Some(nanos(interval)),
@@ -146,7 +164,17 @@ fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
         "domain": options.domain,
         "strict": options.strict.then_some(true),
     });
-    let stats = json!({
+    let limits = json!({
+        "max_request_batch": options.limits.max_request_batch,
+        "max_ack_pending": options.limits.max_ack_pending,
+        "max_duplicate_window": options.limits.duplicate_window.map(nanos),
+        "default_max_consumers": options.limits.default_max_consumers.map_or(json!(-1), Value::from),
+    });
+    json!({ "config": present_fields(config), "stats": jetstream_stats(now), "limits": present_fields(limits) })
+}
+
+pub(crate) fn jetstream_stats(now: &Usage) -> Value {
+    json!({
         "memory": now.memory,
         "storage": now.storage,
         "reserved_memory": now.reserved_memory,
@@ -154,17 +182,10 @@ fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
         "accounts": now.accounts,
         "ha_assets": 0,
         "api": { "level": gannet_router::API_LEVEL, "total": now.requests, "errors": now.refusals },
-    });
-    let limits = json!({
-        "max_request_batch": options.limits.max_request_batch,
-        "max_ack_pending": options.limits.max_ack_pending,
-        "max_duplicate_window": options.limits.duplicate_window.map(nanos),
-        "default_max_consumers": options.limits.default_max_consumers.map_or(json!(-1), Value::from),
-    });
-    json!({ "config": present_fields(config), "stats": stats, "limits": present_fields(limits) })
+    })
 }
 
-fn present_fields(object: Value) -> Map<String, Value> {
+pub(crate) fn present_fields(object: Value) -> Map<String, Value> {
     let Value::Object(mut fields) = object else { unreachable!("every part is an object") };
     fields.retain(|_, value| !value.is_null());
     fields
@@ -180,7 +201,7 @@ fn number(value: f64) -> Value {
 }
 
 /// Such as `1d0h3m4s`: every unit from the largest that is not zero.
-fn uptime(elapsed: Duration) -> String {
+pub(crate) fn uptime(elapsed: Duration) -> String {
     let seconds = elapsed.as_secs();
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86400);
     let larger = [(days / 365, 'y'), (days % 365, 'd'), (hours % 24, 'h'), (minutes % 60, 'm')];

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use gannet_config::Draft;
-use gannet_jetstream::{Scope, Trouble, Usage};
+use gannet_jetstream::{Holdings, Scope, Trouble, Usage};
 use gannet_monitor::{Answer, JetStreamProbe, Monitor, Phase};
 use gannet_router::Router;
 use gannet_testkit::http_get;
@@ -16,6 +16,10 @@ struct StandIn;
 impl JetStreamProbe for StandIn {
     fn snapshot(&self) -> Answer<Usage> {
         Box::pin(async { Usage { folder: "/d".into(), max_storage: 9, storage: 4, ..Default::default() } })
+    }
+
+    fn holdings(&self) -> Answer<Vec<Holdings>> {
+        Box::pin(std::future::ready(Vec::new()))
     }
 
     fn faults(&self, scope: &Scope) -> Answer<Vec<Trouble>> {
@@ -35,8 +39,7 @@ fn serve() -> (Runtime, Arc<Monitor>, SocketAddr) {
     let runtime = Runtime::new().unwrap();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let addr = listener.local_addr().unwrap();
-    let monitor =
-        Monitor::new(Arc::new(options.clone()), options.monitor.clone().unwrap(), Router::new(&options));
+    let monitor = Monitor::new(Arc::new(options.clone()), options.monitor.clone(), Router::new(&options));
     runtime.spawn(monitor.clone().serve(listener));
     (runtime, monitor, addr)
 }

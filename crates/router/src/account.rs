@@ -105,11 +105,12 @@ impl Account {
             watches: Arc::default(),
             advertised: options.cluster.as_ref().map(|_| Mutex::new(Advertised::new(&configured.name))),
         });
+        let cluster = options.cluster.as_ref().and_then(|cluster| cluster.name.as_deref());
         let is_traced = !is_system || options.log.trace_verbose;
         Arc::new(Self {
             name: configured.name.clone(),
             limits: configured.limits,
-            mappings: Mappings::new(&configured.mappings),
+            mappings: Mappings::new(&configured.mappings, cluster),
             msg_trace: configured.msg_trace.clone(),
             tap: OnceLock::new(),
             is_system,

@@ -39,7 +39,16 @@ impl Peer {
 pub(crate) enum Kind {
     Nats,
     Visitor,
-    Route,
+    Route {
+        /// The peer goes on with a path trace, and delivers no dry run.
+        takes_traces: bool,
+    },
+}
+
+impl Kind {
+    pub fn is_route(self) -> bool {
+        matches!(self, Self::Route { .. })
+    }
 }
 
 impl fmt::Display for Peer {
@@ -134,8 +143,8 @@ impl Registry {
         if slots.clients >= limit {
             return None;
         }
-        slots.clients += usize::from(kind != Kind::Route);
-        let (entry, routed) = (slots.all.vacant_entry(), (kind == Kind::Route).then(Box::default));
+        slots.clients += usize::from(!kind.is_route());
+        let (entry, routed) = (slots.all.vacant_entry(), kind.is_route().then(Box::default));
         let (subscriptions, profile, takes_headers) = Default::default();
         let client =
             Client { peer, kind, slot: entry.key(), outbox, subscriptions, profile, routed, takes_headers };
@@ -145,7 +154,7 @@ impl Registry {
     pub fn remove(&self, client: &Client) {
         let mut slots = self.0.lock();
         slots.all.remove(client.slot);
-        slots.clients -= usize::from(client.kind != Kind::Route);
+        slots.clients -= usize::from(!client.kind.is_route());
     }
 
     pub fn len(&self) -> usize {
@@ -154,12 +163,6 @@ impl Registry {
 
     pub fn snapshot(&self) -> Vec<Arc<Client>> {
         let slots = self.0.lock();
-        slots
-            .all
-            .iter()
-            .map(|(_, client)| client)
-            .filter(|client| client.kind != Kind::Route)
-            .cloned()
-            .collect()
+        slots.all.iter().map(|(_, client)| client).filter(|client| !client.kind.is_route()).cloned().collect()
     }
 }

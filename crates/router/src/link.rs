@@ -4,7 +4,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use gannet_subject::is_valid_filter;
@@ -12,6 +12,7 @@ use gannet_wire::Limits;
 use gannet_wire::route::Routed;
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -28,6 +29,7 @@ use crate::shared::{Shared, Tally, Traffic};
 use crate::socket::{Socket, must_retry};
 use crate::subscription::{RouteTarget, Subscription, Target};
 use crate::visitor::Dismissal;
+use crate::{path_trace, trace};
 
 /// The most bytes of queue groups' names in one message's line. Groups beyond them miss the message.
 pub(crate) const MOST_QUEUE_NAME_BYTES: usize = 512 << 10;
@@ -64,10 +66,19 @@ pub struct LinkStats {
     pub out_bytes: u64,
 }
 
-#[derive(Default)]
+/// What the router needs to know of a peer.
+pub struct LinkPeer<'a> {
+    pub address: SocketAddr,
+    pub name: &'a str,
+    pub takes_headers: bool,
+    /// It goes on with a message's path trace.
+    pub takes_traces: bool,
+}
+
 struct Inflow {
     traffic: Traffic,
-    subscriptions: AtomicUsize,
+    /// In order of the accounts' names.
+    wishes: Mutex<Vec<(Arc<Account>, Wishes)>>,
 }
 
 /// The side of a route that other tasks reach.
@@ -88,6 +99,16 @@ impl LinkGauge {
         self.client.outbox.shut_down();
     }
 
+    /// The filters of the peer's subscriptions.
+    pub fn filters(&self) -> Vec<String> {
+        let accounts = self.inflow.wishes.lock();
+        accounts
+            .iter()
+            .flat_map(|(_, wishes)| wishes.values())
+            .map(|wish| path_trace::text(&wish.filter))
+            .collect()
+    }
+
     pub fn stats(&self) -> LinkStats {
         let read = |traffic: &Traffic| (traffic.messages.get(), traffic.bytes.get());
         let (in_msgs, in_bytes) = read(&self.inflow.traffic);
@@ -95,7 +116,7 @@ impl LinkGauge {
         LinkStats {
             rid: self.client.peer.id,
             pending_size: self.client.outbox.pending(),
-            subscriptions: self.inflow.subscriptions.load(Relaxed),
+            subscriptions: self.inflow.wishes.lock().iter().map(|(_, wishes)| wishes.len()).sum(),
             in_msgs,
             in_bytes,
             out_msgs,
@@ -116,35 +137,32 @@ pub struct Link {
     laggards: Laggards,
     received: Tally,
     /// In order of name.
-    accounts: Vec<(Arc<Account>, Wishes)>,
+    accounts: Vec<Arc<Account>>,
     last_account: usize,
     interest_bytes: usize,
 }
 
 impl Link {
-    pub(crate) fn new(
-        shared: &Arc<Shared>,
-        stream: TcpStream,
-        address: SocketAddr,
-        name: &str,
-        takes_headers: bool,
-    ) -> Self {
-        let (peer, socket) = (Peer::of_route(shared, address), Arc::new(Socket::new(stream)));
+    pub(crate) fn new(shared: &Arc<Shared>, stream: TcpStream, to: &LinkPeer<'_>) -> Self {
+        let (peer, socket) = (Peer::of_route(shared, to.address), Arc::new(Socket::new(stream)));
         let outbox = Outbox::new(socket.clone(), shared.options.max_pending);
-        let client = shared.clients.admit(peer, Kind::Route, outbox, usize::MAX).expect("there is no limit");
-        client.set_takes_headers(takes_headers);
-        client.profile.lock().name = name.into();
+        let kind = Kind::Route { takes_traces: to.takes_traces };
+        let client = shared.clients.admit(peer, kind, outbox, usize::MAX).expect("there is no limit");
+        client.set_takes_headers(to.takes_headers);
+        client.profile.lock().name = to.name.into();
+        let wishes =
+            Mutex::new(shared.accounts.values().map(|account| (account.clone(), Wishes::new())).collect());
         for advertised in shared.accounts.values().filter_map(|account| account.advertised()) {
             advertised.lock().attach(&client);
         }
         Self {
             shared: shared.clone(),
-            gauge: LinkGauge { client, inflow: Arc::default() },
+            gauge: LinkGauge { client, inflow: Arc::new(Inflow { traffic: Traffic::default(), wishes }) },
             socket,
             publisher: Publisher::new(shared.clone()),
             laggards: Laggards::default(),
             received: Tally::default(),
-            accounts: shared.accounts.values().map(|account| (account.clone(), Wishes::new())).collect(),
+            accounts: shared.accounts.values().cloned().collect(),
             last_account: 0,
             interest_bytes: 0,
         }
@@ -195,9 +213,9 @@ impl Link {
 
     #[inline(always)]
     fn find_account(&mut self, name: &[u8]) -> Option<usize> {
-        let known = self.accounts[self.last_account].0.name().as_bytes();
+        let known = self.accounts[self.last_account].name().as_bytes();
         if known.len() != name.len() || !same_bytes(known, name) {
-            let order = |(account, _): &(Arc<Account>, _)| account.name().as_bytes().cmp(name);
+            let order = |account: &Arc<Account>| account.name().as_bytes().cmp(name);
             self.last_account = self.accounts.binary_search_by(order).ok()?;
         }
         Some(self.last_account)
@@ -214,14 +232,12 @@ impl Link {
         let Some(index) = self.find_account(account).filter(|_| is_valid_filter(filter)) else {
             return Ok(());
         };
-        let (account, wishes) = &mut self.accounts[index];
-        let (bytes, count) =
-            (SUBSCRIPTION_BYTES + 3 * (filter.len() + queue.len()), &self.gauge.inflow.subscriptions);
+        let (account, wishes) = &mut self.gauge.inflow.wishes.lock()[index];
+        let bytes = SUBSCRIPTION_BYTES + 3 * (filter.len() + queue.len());
         match wishes.entry(interest_key(filter, queue)) {
             Entry::Occupied(known) if weight == 0 => {
                 account.remove(&known.remove());
                 self.interest_bytes -= bytes;
-                count.fetch_sub(1, Relaxed);
             }
             Entry::Occupied(known) => {
                 known.get().route().iter().for_each(|route| route.weight.store(weight, Relaxed))
@@ -239,7 +255,6 @@ impl Link {
                     b"",
                 )));
                 self.interest_bytes += bytes;
-                count.fetch_add(1, Relaxed);
             }
         }
         Ok(())
@@ -250,7 +265,15 @@ impl Link {
     pub fn deliver(&mut self, routed: &Routed<'_>) {
         self.received.count(routed.publish.message.size());
         let Some(index) = self.find_account(routed.account) else { return };
-        self.publisher.relay_routed(&self.accounts[index].0, routed);
+        let account = &self.accounts[index];
+        if account.is_traced() {
+            trace::routed(self.gauge.client.peer, "<<-", routed);
+        }
+        if path_trace::may_be_wished(account, routed.publish.message.headers) {
+            self.publisher.relay_routed_traced(account, routed, &self.gauge.client);
+        } else {
+            self.publisher.relay_routed(account, routed);
+        }
         if self.publisher.is_full() {
             self.publisher.flush_noting(&mut self.laggards);
         }
@@ -265,7 +288,7 @@ impl Link {
         let mut laggards = std::mem::take(&mut self.laggards);
         laggards.inboxes.clear();
         // What an inbox replied may have backed up this very route, and both ends must not wait for each other.
-        laggards.clients.retain(|client| client.kind != Kind::Route);
+        laggards.clients.retain(|client| !client.kind.is_route());
         if laggards.is_empty() {
             return None;
         }
@@ -283,7 +306,7 @@ impl Link {
     }
 
     fn withdraw(&mut self) {
-        for (account, wishes) in &mut self.accounts {
+        for (account, wishes) in self.gauge.inflow.wishes.lock().iter_mut() {
             account.advertised().iter().for_each(|advertised| advertised.lock().detach(&self.gauge.client));
             wishes.drain().for_each(|(_, subscription)| account.remove(&subscription));
         }

@@ -23,8 +23,13 @@ fn vagueness(source: &str) -> Vec<u8> {
 
 impl Mappings {
     /// `None` if there are none, so that such an account never looks for one.
-    pub fn new(mappings: &[Mapping]) -> Option<Self> {
+    pub fn new(mappings: &[Mapping], cluster: Option<&str>) -> Option<Self> {
         let mut ranked = mappings.to_vec();
+        for mapping in &mut ranked {
+            if let Some(own) = cluster.and_then(|name| mapping.in_cluster.remove(name)) {
+                mapping.destinations = own;
+            }
+        }
         ranked.sort_by_cached_key(|mapping| vagueness(&mapping.source));
         let mut ranks = Trie::default();
         let mut first_bytes = [false; 256];

@@ -16,7 +16,7 @@ use crate::client::Kind;
 use crate::connection::{self, Endpoint, FAREWELL};
 use crate::fault::Fault;
 use crate::shared::{Membership, Shared};
-use crate::{Account, Inbox, InboxHandle, Link, Publisher, Relay, Visitor};
+use crate::{Account, Description, Inbox, InboxHandle, Link, LinkPeer, Publisher, Relay, Visitor};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// Lame duck mode closes clients at least this often.
@@ -136,8 +136,13 @@ impl Router {
     }
 
     /// Makes a route of a connection whose handshake is over, and queues all interest for it.
-    pub fn link(&self, stream: TcpStream, address: SocketAddr, name: &str, takes_headers: bool) -> Link {
-        Link::new(&self.shared, stream, address, name, takes_headers)
+    pub fn link(&self, stream: TcpStream, peer: &LinkPeer<'_>) -> Link {
+        Link::new(&self.shared, stream, peer)
+    }
+
+    /// The server as its reports name it.
+    pub fn describe(&self) -> Description<'_> {
+        Description::new(&self.shared)
     }
 
     /// What clients are told about the cluster.

@@ -1,6 +1,7 @@
 //! The protocol trace. Every byte from a client is escaped, and credentials are left out.
 
 use gannet_config::LogOptions;
+use gannet_wire::route::Routed;
 use gannet_wire::{Connect, Message, Op};
 use log::trace;
 
@@ -80,6 +81,15 @@ pub(crate) fn delivered(peer: Peer, sid: &[u8], message: &Message<'_>) {
         sid.escape_ascii(),
         sizes(message)
     );
+}
+
+/// `arrow` points the way that the message goes.
+#[cold]
+pub(crate) fn routed(peer: Peer, arrow: &str, routed: &Routed<'_>) {
+    let mut line = Vec::new();
+    routed.write_address(&mut line);
+    routed.write_sizes(&mut line);
+    trace!("{} - rid:{} - {arrow} [{}]", peer.address, peer.id, line.trim_ascii_end().escape_ascii());
 }
 
 /// Traces one of the server's own lines.

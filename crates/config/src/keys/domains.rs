@@ -31,7 +31,7 @@ fn subjects(domain: &str) -> impl Iterator<Item = (String, String)> {
 fn mapping(source: String, destination: &str) -> Option<Mapping> {
     let destinations =
         vec![Destination { transform: Transform::new(&source, destination).ok()?, weight: 100 }];
-    Some(Mapping { source, destinations, remainder: Remainder::Kept })
+    Some(Mapping { source, destinations, in_cluster: Default::default(), remainder: Remainder::Kept })
 }
 
 /// Lets every account reach JetStream by the server's domain too. Its own mappings come first.

@@ -1,6 +1,6 @@
 //! `mappings`, at the top level and in an account.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use gannet_subject::{Transform, TransformError};
 
@@ -47,7 +47,7 @@ fn mapping(account: &str, field: Field) -> Checked<Mapping> {
         let fix = TransformError::Source(source).fix();
         return Err(field.error(format!("Subject {:?} is not a valid subject: {fix}", field.key)));
     }
-    let mut destinations = Vec::new();
+    let mut in_cluster: BTreeMap<String, Vec<_>> = BTreeMap::new();
     let mut subjects = HashSet::new();
     let mut totals: HashMap<String, u8> = HashMap::new();
     for item in field.items().map_or_else(|_| vec![field], Iterator::collect) {
@@ -59,10 +59,7 @@ fn mapping(account: &str, field: Field) -> Checked<Mapping> {
         if let Some(twice) = subjects.replace(subject) {
             return Err(refuse(format!("duplicate entry for {twice:?}; list it once")));
         }
-        // A server that is in no cluster checks the others, and never uses them.
-        if cluster.is_empty() {
-            destinations.push(Destination { transform, weight });
-        }
+        in_cluster.entry(cluster.clone()).or_default().push(Destination { transform, weight });
         let total = totals.entry(cluster).or_default();
         *total += weight;
         if *total > ALL {
@@ -70,7 +67,8 @@ fn mapping(account: &str, field: Field) -> Checked<Mapping> {
         }
     }
     let remainder = if subjects.contains(&source) { Remainder::Dropped } else { Remainder::Kept };
-    Ok(Mapping { source, destinations, remainder })
+    let destinations = in_cluster.remove("").unwrap_or_default();
+    Ok(Mapping { source, destinations, in_cluster, remainder })
 }
 
 /// Reads a mapping's value, or one item of it. `None` if its faults are already in the report.

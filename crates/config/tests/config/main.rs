@@ -1,5 +1,6 @@
 //! The grammar, the keys and their messages, through the crate's public API.
 
+mod cluster;
 mod files;
 mod grammar;
 mod keys;

@@ -6,7 +6,12 @@ use crate::{assert_refused, options, refusal};
 fn mapping(source: &str, destinations: &[(&str, u8)], remainder: Remainder) -> Mapping {
     let destination =
         |&(subject, weight)| Destination { transform: Transform::new(source, subject).unwrap(), weight };
-    Mapping { source: source.into(), destinations: destinations.iter().map(destination).collect(), remainder }
+    Mapping {
+        source: source.into(),
+        destinations: destinations.iter().map(destination).collect(),
+        in_cluster: Default::default(),
+        remainder,
+    }
 }
 
 #[test]
@@ -24,7 +29,10 @@ fn each_form_of_mapping_is_read() {
         mapping("a.*", &[("b.$1", 100)], Remainder::Kept),
         mapping("c", &[("d", 5)], Remainder::Kept),
         mapping("e.>", &[("f.>", 30), ("e.>", 20)], Remainder::Dropped),
-        mapping("g", &[("i", 100)], Remainder::Kept),
+        Mapping {
+            in_cluster: [("west".into(), mapping("g", &[("h", 100)], Remainder::Kept).destinations)].into(),
+            ..mapping("g", &[("i", 100)], Remainder::Kept)
+        },
     ];
     assert_eq!(read.mappings, global);
     let own = [mapping("z", &[], Remainder::Kept), mapping("x", &[("w", 100)], Remainder::Kept)];

@@ -1,9 +1,17 @@
-//! Routes, between real binaries.
+//! Routes and the system account, between real binaries.
+//!
+//! `GANNET_REFERENCE_SERVER=/path/to/nats-server` switches on the tests in `reference`.
 
+mod clients;
+mod faults;
+mod login;
 mod mesh;
 mod messages;
+mod monitoring;
+mod reference;
+mod system;
 
-use gannet_testkit::{Builder, Cluster, Server};
+use gannet_testkit::{Builder, Cluster, Server, wait_for_route};
 
 fn gannet(config: &str) -> Builder {
     Builder::exactly(env!("CARGO_BIN_EXE_gannet")).config(config)
@@ -11,6 +19,13 @@ fn gannet(config: &str) -> Builder {
 
 fn cluster(count: usize, config: &str) -> Cluster {
     Cluster::start(count, |_| gannet(config))
+}
+
+#[track_caller]
+fn wait_for_mesh(servers: &[&Server]) {
+    for from in servers {
+        servers.iter().for_each(|to| wait_for_route(&mut from.client(), &mut to.client()));
+    }
 }
 
 /// A `cluster` block on any free port, with routes to `seeds` and with `more` keys.

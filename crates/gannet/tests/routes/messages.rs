@@ -1,7 +1,7 @@
 //! What crosses a route.
 
 use gannet_testkit::{RawClient, wait_for_route, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster;
 
@@ -92,4 +92,49 @@ fn accounts_stay_apart() {
     for (user, _, subscriber) in &mut pairs {
         assert_eq!(subscriber.drain().iter().map(|message| message.text()).collect::<Vec<_>>(), [*user]);
     }
+}
+
+#[test]
+fn a_subject_is_mapped_once_and_by_the_clusters_own_destinations() {
+    let servers =
+        cluster(2, "mappings { a: [{ dest: b, weight: 100, cluster: C }, { dest: x, weight: 100 }], b: c }");
+    let (mut publisher, mut subscriber) = (servers[0].client(), servers[1].client());
+    ["b", "c", "x"].iter().for_each(|subject| subscriber.subscribe(subject, subject));
+    wait_for_route(&mut publisher, &mut subscriber);
+    publisher.publish("a", "");
+    assert_eq!(subscriber.next_message().subject, "b");
+}
+
+#[test]
+fn a_trace_is_reported_by_both_servers() {
+    let servers = cluster(2, "");
+    expect_trace_across(servers[0].client(), servers[1].client());
+}
+
+/// A dry run first, and then a real message.
+pub fn expect_trace_across(mut publisher: RawClient, mut subscriber: RawClient) {
+    subscriber.send("SUB traced q 1\r\n");
+    publisher.subscribe("reports", "1");
+    wait_for_route(&mut publisher, &mut subscriber);
+    wait_for_route(&mut subscriber, &mut publisher);
+    for only in ["true", "false"] {
+        publisher.publish_with(
+            "traced",
+            None,
+            &[("Nats-Trace-Dest", "reports"), ("Nats-Trace-Only", only)],
+            only,
+        );
+        let mut reports = [(); 2].map(|()| publisher.next_message().json());
+        reports.sort_by_key(|report| report["hops"].is_null());
+        let steps = |report: &Value| {
+            let step = |step: &Value| json!([step["type"], step["kind"], step["hop"], step["queue"]]);
+            report["events"].as_array().unwrap().iter().map(step).collect::<Value>()
+        };
+        let [near, far] = &reports;
+        assert_eq!(steps(near), json!([["in", 0, null, null], ["eg", 1, "1", null]]));
+        assert_eq!(steps(far), json!([["in", 1, null, null], ["eg", 0, null, "q"]]));
+        assert_eq!((&near["hops"], &far["request"]["header"]["Nats-Trace-Hop"]), (&json!(1), &json!(["1"])));
+        assert_eq!(near["events"][1]["name"], far["server"]["name"]);
+    }
+    assert_eq!(subscriber.next_message().text(), "false");
 }

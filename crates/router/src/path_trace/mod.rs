@@ -8,7 +8,7 @@ mod report;
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use gannet_schema::{PathTrace, TracedConnection, TracedRequest};
+use gannet_schema::{PathTrace, TraceEvent, TraceStep, TracedConnection, TracedRequest};
 use gannet_wire::headers;
 
 use crate::account::Account;
@@ -18,6 +18,11 @@ pub(crate) use report::Report;
 const DESTINATION: &str = "Nats-Trace-Dest";
 /// As a destination, it keeps every later server from tracing the message.
 const DISABLED: &str = "trace disabled";
+
+/// Numbers the routes that a traced message took.
+const HOP: &str = "Nats-Trace-Hop";
+/// The `kind` of a connection that is a route.
+const ROUTE: u8 = 1;
 
 /// What a message's headers ask for.
 pub(crate) enum Wish {
@@ -50,6 +55,19 @@ fn has_sampled_parent(block: &[u8]) -> bool {
 impl Wish {
     /// `size` is that of the whole message.
     pub fn read(account: &Account, block: &[u8], size: usize) -> Self {
+        Self::read_sampled(account, block, size, fastrand::u8(..100))
+    }
+
+    /// Only a trace that the peer has begun goes on, and the peer has done the sampling.
+    pub fn read_routed(account: &Account, block: &[u8], size: usize) -> Self {
+        if headers::get(block, HOP).is_some() {
+            Self::read_sampled(account, block, size, 0)
+        } else {
+            Self::Nothing
+        }
+    }
+
+    fn read_sampled(account: &Account, block: &[u8], size: usize, percentile: u8) -> Self {
         let given = || headers::iter(block).filter(|(name, value)| !name.is_empty() && !value.is_empty());
         let first = |name: &str| given().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value);
         let (destination, is_dry_run) = match (first(DESTINATION), &account.msg_trace) {
@@ -60,7 +78,7 @@ impl Wish {
                 (destination, first("Nats-Trace-Only").is_some_and(is_on))
             }
             (None, Some(default)) if has_sampled_parent(block) => {
-                if fastrand::u8(..100) >= default.sampling {
+                if percentile >= default.sampling {
                     return Self::Declined;
                 }
                 (default.destination.as_bytes(), false)
@@ -81,7 +99,21 @@ impl Wish {
 
 /// The block with tracing switched off, for a message that goes on where its trace does not.
 pub(crate) fn disabled(block: &[u8]) -> Vec<u8> {
-    let (name, line) = (format!("\r\n{DESTINATION}:"), format!("\r\n{DESTINATION}: {DISABLED}"));
+    with_header(block, DESTINATION, DISABLED)
+}
+
+/// The block for the route that the trace takes next.
+pub(crate) fn with_next_hop(block: &[u8], trace: &PathTrace) -> Vec<u8> {
+    with_header(block, HOP, &(trace.steps.iter().filter(|step| is_hop(step)).count() + 1).to_string())
+}
+
+/// Whether the step leads to a server that reports too.
+fn is_hop(step: &TraceStep) -> bool {
+    matches!(&step.event, TraceEvent::Egress { to, error: "", .. } if to.kind == ROUTE)
+}
+
+fn with_header(block: &[u8], name: &str, value: &str) -> Vec<u8> {
+    let (name, line) = (format!("\r\n{name}:"), format!("\r\n{name}: {value}"));
     let find = |within: &[u8], wanted: &[u8]| memchr::memmem::find(within, wanted);
     let (before, after) = match find(block, name.as_bytes()) {
         Some(start) => {
@@ -94,7 +126,8 @@ pub(crate) fn disabled(block: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn connection(client: &Client) -> TracedConnection {
-    TracedConnection { kind: 0, cid: client.peer.id, name: client.profile.lock().name.to_string() }
+    let kind = if client.kind.is_route() { ROUTE } else { 0 };
+    TracedConnection { kind, cid: client.peer.id, name: client.profile.lock().name.to_string() }
 }
 
 pub(crate) fn text(bytes: &[u8]) -> String {

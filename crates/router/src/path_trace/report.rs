@@ -1,15 +1,14 @@
 //! A finished trace as a message: JSON, compressed if its reader accepts that.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use flate2::write::GzEncoder;
-use gannet_schema::{PathTrace, Timestamp, TraceStep, TracedRequest};
+use gannet_schema::{PathTrace, TraceStep, TracedRequest};
 use serde::Serialize;
 use snap::write::FrameEncoder;
 
-use super::{now, text};
-use crate::NATS_VERSION;
+use super::{is_hop, text};
+use crate::description::Description;
 use crate::shared::Shared;
 
 pub(crate) struct Report {
@@ -19,49 +18,36 @@ pub(crate) struct Report {
 
 #[derive(Serialize)]
 struct Body<'a> {
-    server: Server<'a>,
+    server: Description<'a>,
     request: &'a TracedRequest,
-    events: &'a [TraceStep],
+    /// How many other servers will report too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hops: Option<usize>,
+    events: Vec<Event<'a>>,
 }
 
 #[derive(Serialize)]
-struct Server<'a> {
-    name: &'a str,
-    host: &'a str,
-    id: &'a str,
+struct Event<'a> {
+    #[serde(flatten)]
+    step: &'a TraceStep,
+    /// Ties a step to the report of the server that it led to.
     #[serde(skip_serializing_if = "Option::is_none")]
-    domain: Option<&'a str>,
-    ver: &'a str,
-    #[serde(skip_serializing_if = "<[String]>::is_empty")]
-    tags: &'a [String],
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    metadata: &'a BTreeMap<String, String>,
-    feature_flags: BTreeMap<&'a str, bool>,
-    jetstream: bool,
-    /// The lowest bit is JetStream. The others tell nats-server's peers which encodings they may use.
-    flags: u8,
-    seq: u64,
-    time: Timestamp,
+    hop: Option<String>,
 }
 
 impl Report {
     pub fn new(shared: &Shared, trace: &PathTrace) -> Self {
-        let options = &shared.options;
-        let server = Server {
-            name: shared.server_name(),
-            host: &options.host,
-            id: &shared.server_id,
-            domain: options.jetstream.as_ref().and_then(|jetstream| jetstream.domain.as_deref()),
-            ver: NATS_VERSION,
-            tags: &options.server_tags,
-            metadata: &options.server_metadata,
-            feature_flags: options.feature_flags.named().into(),
-            jetstream: options.jetstream.is_some(),
-            flags: options.jetstream.is_some().into(),
-            seq: shared.counters.reports.increment(),
-            time: Timestamp(now()),
+        let mut hops = 0;
+        let number = |step| {
+            let hop = is_hop(step).then(|| {
+                hops += 1;
+                hops.to_string()
+            });
+            Event { step, hop }
         };
-        let body = Body { server, request: &trace.request, events: &trace.steps };
+        let events = trace.steps.iter().map(number).collect();
+        let (server, hops) = (Description::new(shared), Some(hops).filter(|&hops| hops > 0));
+        let body = Body { server, request: &trace.request, hops, events };
         let json = serde_json::to_vec(&body).expect("every key is a string");
         Self::encode(json, &text(&trace.accepted_encodings).to_ascii_lowercase())
             .expect("a vector takes any write")

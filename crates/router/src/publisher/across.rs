@@ -14,6 +14,7 @@ use crate::matches::{Matches, group_name};
 use crate::remote::Remote;
 use crate::stage::Tape;
 use crate::subscription::{Group, Spread, Subscription};
+use crate::trace;
 
 /// The routes that get one message, in order of address. Each is listed with every queue group that it is
 /// left, and with an empty name if it has other interest.
@@ -155,6 +156,9 @@ impl Parcel<'_> {
         let message = if is_stripped { Message { headers: b"", ..*self.message } } else { *self.message };
         let (account, publish) = (self.account.name().as_bytes(), Publish { message, verbatim: None });
         let routed = Routed { account, to: self.to, queues, publish };
+        if self.account.is_traced() {
+            trace::routed(link.peer, "->>", &routed);
+        }
         routed.write_address(&mut tape.bytes);
         match self.verbatim {
             Some(tail) if queues.is_empty() && !is_stripped && !is_shared => {

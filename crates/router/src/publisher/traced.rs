@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use gannet_schema::{PathTrace, TraceEvent};
+use gannet_subject::is_valid_subject;
 use gannet_wire::Message;
+use gannet_wire::route::{Queues, Routed};
 
-use super::across::Hops;
+use super::across::takes_routed;
 use super::{Delivery, Origin, Parcel, Publisher, Staging};
 use crate::account::Account;
-use crate::path_trace::{self, Report, text};
+use crate::client::{Client, Kind};
+use crate::matches::group_name;
+use crate::path_trace::{self, Report, Wish, text};
 use crate::subscription::{Group, InboxTarget, Subscription, Target};
 
 /// A trace lists no receivers beyond this many steps. They get the message all the same.
@@ -28,13 +32,45 @@ impl Publisher {
         account: &Arc<Account>,
         message: &Message<'_>,
         origin: Origin<'_>,
+        trace: Box<PathTrace>,
+    ) -> Delivery {
+        self.follow_trace(account, message, origin, None, trace)
+    }
+
+    /// As [`Publisher::relay_routed`], for a message whose headers may ask for a trace.
+    #[cold]
+    pub(crate) fn relay_routed_traced(&mut self, account: &Arc<Account>, routed: &Routed<'_>, link: &Client) {
+        let message = &routed.publish.message;
+        let is_allowed = |destination: &[u8]| {
+            is_valid_subject(destination) && account.takes_from_clients(destination, b"")
+        };
+        match Wish::read_routed(account, message.headers, message.size()) {
+            Wish::Trace(mut trace) if message.subject == routed.to && is_allowed(&trace.destination) => {
+                let (from, acc, subj) =
+                    (path_trace::connection(link), account.name().to_owned(), text(routed.to));
+                trace.note(path_trace::now(), TraceEvent::Ingress { from, acc, subj, error: String::new() });
+                self.follow_trace(account, message, Origin::Route, Some(routed.queues), trace);
+            }
+            Wish::Trace(trace) if trace.is_dry_run && message.subject == routed.to => {}
+            _ => self.relay_routed(account, routed),
+        }
+    }
+
+    /// `queues` is given for a message from a route.
+    fn follow_trace(
+        &mut self,
+        account: &Arc<Account>,
+        message: &Message<'_>,
+        origin: Origin<'_>,
+        queues: Option<Queues<'_>>,
         mut trace: Box<PathTrace>,
     ) -> Delivery {
+        let is_in_reach = |subscription: &&Arc<Subscription>| queues.is_none() || takes_routed(subscription);
         let (matches, staging) = (self.cache.get(account, message.subject), &mut self.staging);
         let mut parcel = Parcel::new(account, message.subject, message, origin);
         parcel.has_several_receivers = matches.has_several();
         let (mut outcome, mut stream) = (Delivery::Nobody, None);
-        for subscription in &matches.plain {
+        for subscription in matches.plain.iter().filter(is_in_reach) {
             match &subscription.target {
                 Target::Inbox(target) if stream.is_none() && continues_traces(target, message) => {
                     stream = Some(target);
@@ -44,17 +80,23 @@ impl Publisher {
         }
         let mut deliver_to_one = |staging: &mut Staging, group: &Group| {
             let (before, from) = group.split_at(staging.random.usize(..group.len()));
-            let members = from.iter().chain(before);
+            let members = from.iter().chain(before).filter(is_in_reach);
             let mut attempts = members.map(|member| staging.deliver_traced(member, &mut parcel, &mut trace));
             attempts.find(|&taken| taken != Delivery::Nobody).unwrap_or(Delivery::Nobody)
         };
-        match &matches.remote {
+        match matches.remote.as_ref().filter(|_| queues.is_none()) {
             None => {
-                matches.groups.iter().for_each(|group| outcome = outcome.max(deliver_to_one(staging, group)))
+                let is_wanted =
+                    |group: &&Group| queues.is_none_or(|queues| queues.contains(group_name(group)));
+                let groups = matches.groups.iter().filter(is_wanted);
+                groups.for_each(|group| outcome = outcome.max(deliver_to_one(staging, group)));
             }
             Some(remote) => {
                 let (here, hops) = staging.share_out(remote, None, deliver_to_one);
-                outcome = outcome.max(here).max(staging.forward_traced(&hops, &parcel, &trace));
+                let there = staging.deliver_to_hops(&hops, |staging, link, queues| {
+                    staging.forward_traced(link, queues, &parcel, &mut trace)
+                });
+                outcome = outcome.max(here).max(there);
             }
         }
         if let Some(target) = stream {
@@ -114,13 +156,39 @@ impl Staging {
         outcome
     }
 
-    /// A trace ends at a route: the message goes on without it, and a dry run not at all.
-    fn forward_traced(&mut self, hops: &Hops<'_>, parcel: &Parcel<'_>, trace: &PathTrace) -> Delivery {
-        let message = Message { headers: &path_trace::disabled(parcel.message.headers), ..*parcel.message };
-        let mut parcel = Parcel::new(parcel.account, parcel.to, &message, parcel.origin);
-        self.deliver_to_hops(hops, |staging, link, queues| {
-            if trace.is_dry_run { Delivery::Sent } else { staging.deliver_to_link(link, queues, &mut parcel) }
-        })
+    /// A peer that cannot go on with the trace gets the message without it, and no dry run.
+    fn forward_traced(
+        &mut self,
+        link: &Arc<Client>,
+        queues: Queues<'_>,
+        parcel: &Parcel<'_>,
+        trace: &mut PathTrace,
+    ) -> Delivery {
+        let goes_on = link.kind == Kind::Route { takes_traces: true } && link.takes_headers();
+        let block = parcel.message.headers;
+        let headers =
+            &if goes_on { path_trace::with_next_hop(block, trace) } else { path_trace::disabled(block) };
+        let message = Message { headers, ..*parcel.message };
+        let outcome = if trace.is_dry_run && !goes_on {
+            Delivery::Sent
+        } else {
+            self.deliver_to_link(
+                link,
+                queues,
+                &mut Parcel::new(parcel.account, parcel.to, &message, parcel.origin),
+            )
+        };
+        let error = match outcome {
+            Delivery::Nobody => "Not delivered because client is closed",
+            _ if goes_on => "",
+            _ if trace.is_dry_run => "Not delivered because remote does not support message tracing",
+            _ => {
+                "Message delivered but remote does not support message tracing so no trace event generated from there"
+            }
+        };
+        let (to, sub, queue) = (path_trace::connection(link), String::new(), String::new());
+        trace.note(path_trace::now(), TraceEvent::Egress { to, sub, queue, error });
+        outcome
     }
 
     /// Gives the trace back if the stream's inbox has gone.

@@ -1,0 +1,45 @@
+//! The routes in figures, for monitoring.
+
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime};
+
+use gannet_router::LinkStats;
+
+#[derive(Clone, Debug, Default)]
+pub struct MeshReport {
+    pub routes: Vec<RouteReport>,
+    /// Routes closed at `max_pending` or `write_deadline`.
+    pub slow_routes: u64,
+    /// Routes closed for not answering PINGs.
+    pub stale_routes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct RouteReport {
+    pub server_id: String,
+    pub name: String,
+    /// The other end of the connection.
+    pub address: SocketAddr,
+    pub has_dialled: bool,
+    /// A configured route leads to this peer.
+    pub is_configured: bool,
+    pub vitals: Vitals,
+    pub stats: LinkStats,
+    /// The peer's subscriptions, if they were asked for.
+    pub filters: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Vitals {
+    pub start: SystemTime,
+    /// When the peer last sent anything.
+    pub last_heard: SystemTime,
+    pub round_trip: Option<Duration>,
+}
+
+impl Vitals {
+    pub(crate) fn new() -> Self {
+        let start = SystemTime::now();
+        Self { start, last_heard: start, round_trip: None }
+    }
+}

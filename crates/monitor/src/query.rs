@@ -1,0 +1,86 @@
+//! A request's options, from a URL or from the JSON of a system request.
+
+use hyper::StatusCode;
+use serde_json::{Map, Value};
+
+/// Why a request gets no data.
+pub(crate) struct Refusal {
+    pub status: StatusCode,
+    pub description: String,
+}
+
+impl Refusal {
+    pub fn bad_request(description: String) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, description }
+    }
+
+    pub fn not_built(what: &str) -> Self {
+        Self {
+            status: StatusCode::NOT_IMPLEMENTED,
+            description: format!("{what} is not built yet in gannet"),
+        }
+    }
+}
+
+/// Options that are unknown are ignored, and empty ones are unset.
+pub(crate) enum Query<'a> {
+    Url(&'a str),
+    Json(Map<String, Value>),
+}
+
+impl Query<'_> {
+    pub fn from_json(body: &[u8]) -> Result<Self, Refusal> {
+        let fields = if body.is_empty() { Ok(None) } else { serde_json::from_slice(body) };
+        let fields = fields
+            .map_err(|error| Refusal::bad_request(format!("the request is no JSON object: {error}")))?;
+        Ok(Self::Json(fields.unwrap_or_default()))
+    }
+
+    /// Of an option's two names, the one that applies.
+    pub fn name<'a>(&self, in_url: &'a str, in_json: &'a str) -> &'a str {
+        if matches!(self, Self::Url(_)) { in_url } else { in_json }
+    }
+
+    /// Reads an option with the first function if it is in a URL, and with the second if it is JSON.
+    fn read<T: Default>(
+        &self,
+        name: &str,
+        kind: &str,
+        from_url: impl FnOnce(&str) -> Option<T>,
+        from_json: impl FnOnce(&Value) -> Option<T>,
+    ) -> Result<T, Refusal> {
+        let value = match self {
+            Self::Url(query) => {
+                let found = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name);
+                found.filter(|(_, text)| !text.is_empty()).map(|(_, text)| from_url(&text))
+            }
+            Self::Json(fields) => fields.get(name).filter(|value| !value.is_null()).map(from_json),
+        };
+        let refusal =
+            || Refusal::bad_request(format!("Error decoding {kind} for '{name}': it has another type"));
+        value.map_or_else(|| Ok(T::default()), |value| value.ok_or_else(refusal))
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>, Refusal> {
+        let text =
+            self.read(name, "string", |text| Some(text.to_owned()), |value| Some(value.as_str()?.into()))?;
+        Ok(Some(text).filter(|text| !text.is_empty()))
+    }
+
+    pub fn texts(&self, name: &str) -> Result<Vec<String>, Refusal> {
+        self.read(name, "list", |_| None, |value| serde_json::from_value(value.clone()).ok())
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, Refusal> {
+        let from_url = |text: &str| match text {
+            "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+            "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+            _ => None,
+        };
+        self.read(name, "boolean", from_url, Value::as_bool)
+    }
+
+    pub fn number(&self, name: &str) -> Result<i64, Refusal> {
+        self.read(name, "int", |text| text.parse().ok(), Value::as_i64)
+    }
+}
