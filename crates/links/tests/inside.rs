@@ -108,6 +108,16 @@ async fn a_delivery_shows_its_own_subject_on_the_other_server() {
 }
 
 #[tokio::test]
+async fn a_subject_that_would_break_its_frame_stays_off_the_route() {
+    let [a, b] = pair().await;
+    let _subscription = b.subscribe("box", "", Spread::Everywhere);
+    a.wait_for_interest("box", "").await;
+    assert_eq!(a.publish("box", "x 0\r\n\r\nRMSG $G box", ""), Delivery::Nobody);
+    a.publish("box", "fine", "");
+    assert_eq!(b.take_notes(1).await, ["fine  route"]);
+}
+
+#[tokio::test]
 async fn a_local_subscription_is_not_advertised_and_gets_nothing_from_routes() {
     let [a, b] = pair().await;
     let _subscriptions =

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::Monitor;
 use crate::query::{Query, Refusal};
 use crate::routes::PROBE_TIMEOUT;
 use crate::varz::{jetstream, jetstream_stats, present_fields};
+use crate::{Monitor, consumers};
 
 const USUAL_LIMIT: usize = 1024;
 
@@ -21,6 +21,7 @@ struct Wish {
     offset: usize,
     limit: usize,
     streams: bool,
+    consumers: bool,
     config: bool,
     /// Only the streams that this server leads.
     only_led: bool,
@@ -29,10 +30,9 @@ struct Wish {
 
 impl Wish {
     fn parse(query: &Query<'_>) -> Result<Self, Refusal> {
-        if query.flag(query.name("consumers", "consumer"))? {
-            return Err(Refusal::not_built("the detail of consumers in JSZ"));
-        }
-        let (account, streams) = (query.text(query.name("acc", "account"))?, query.flag("streams")?);
+        let consumers = query.flag(query.name("consumers", "consumer"))?;
+        let (account, streams) =
+            (query.text(query.name("acc", "account"))?, query.flag("streams")? || consumers);
         Ok(Self {
             accounts: query.flag("accounts")? || (streams && account.is_none()),
             account,
@@ -42,6 +42,7 @@ impl Wish {
                 limit => limit.try_into().unwrap_or(usize::MAX),
             },
             streams,
+            consumers,
             config: query.flag("config")?,
             only_led: query.flag(query.name("stream-leader-only", "stream_leader_only"))?,
             raft: query.flag("raft")?,
@@ -57,24 +58,25 @@ impl Monitor {
         let identity = json!({ "server_id": self.router.server_id(), "now": Timestamp::now().to_string() });
         let parts = match (&self.options.jetstream, self.jetstream.get()) {
             (Some(options), Some(probe)) => {
-                let both = async { (probe.snapshot().await, probe.holdings().await) };
-                let (usage, accounts) = timeout(PROBE_TIMEOUT, both).await.map_err(|_| Refusal {
+                let both =
+                    async { (probe.snapshot().await, self.contents(&probe.holdings().await, &wish).await) };
+                let (usage, contents) = timeout(PROBE_TIMEOUT, both).await.map_err(|_| Refusal {
                     status: StatusCode::SERVICE_UNAVAILABLE,
                     description: format!("JetStream did not answer within {PROBE_TIMEOUT:?}"),
                 })?;
                 let mut section = jetstream(options, &usage);
-                [section["stats"].take(), section, self.contents(&accounts, &wish)]
+                [section["stats"].take(), section, contents]
             }
             _ if leader_only => return Ok(Value::Null),
             _ => {
                 let settings = json!({ "disabled": true, "config": { "max_memory": 0, "max_storage": 0 } });
-                [jetstream_stats(&Usage::default()), settings, self.contents(&[], &wish)]
+                [jetstream_stats(&Usage::default()), settings, self.contents(&[], &wish).await]
             }
         };
         Ok(Value::Object(parts.into_iter().chain([identity]).flat_map(present_fields).collect()))
     }
 
-    fn contents(&self, accounts: &[Holdings], wish: &Wish) -> Value {
+    async fn contents(&self, accounts: &[Holdings], wish: &Wish) -> Value {
         let streams = || accounts.iter().flat_map(|holdings| &holdings.streams);
         let led = || streams().filter(|info| self.leads(info));
         let consumers = |info: &StreamInfo| info.state.consumer_count;
@@ -83,7 +85,10 @@ impl Monitor {
             None if wish.accounts => accounts.iter().skip(wish.offset).take(wish.limit).collect(),
             None => Vec::new(),
         };
-        let details: Vec<_> = shown.into_iter().map(|holdings| self.account_detail(holdings, wish)).collect();
+        let mut details = Vec::new();
+        for holdings in shown {
+            details.push(self.account_detail(holdings, wish).await);
+        }
         json!({
             "streams": streams().count(),
             "streams_leader": wish.raft.then(|| led().count()),
@@ -100,22 +105,30 @@ impl Monitor {
         info.cluster.as_ref().is_none_or(|cluster| cluster.leader == self.router.server_name())
     }
 
-    fn account_detail(&self, Holdings { account, usage, streams }: &Holdings, wish: &Wish) -> Value {
-        let mut detail = jetstream_stats(usage);
+    async fn account_detail(&self, Holdings { account, usage, streams }: &Holdings, wish: &Wish) -> Value {
+        let (mut detail, mut shown) = (jetstream_stats(usage), Vec::new());
         (detail["name"], detail["id"]) = (json!(account), json!(account));
-        let shown = streams.iter().filter(|info| wish.streams && (!wish.only_led || self.leads(info)));
-        let shown: Vec<_> = shown.map(|info| self.stream_detail(info, wish)).collect();
+        for info in streams.iter().filter(|info| wish.streams && (!wish.only_led || self.leads(info))) {
+            shown.push(self.stream_detail(account, info, wish).await);
+        }
         if !shown.is_empty() {
             detail["stream_detail"] = shown.into();
         }
         detail
     }
 
-    fn stream_detail(&self, info: &StreamInfo, wish: &Wish) -> Value {
+    async fn stream_detail(&self, account: &str, info: &StreamInfo, wish: &Wish) -> Value {
         let mut fields = present_fields(json!(info));
         fields.retain(|name, _| !matches!(&**name, "ts" | "domain") && (wish.config || name != "config"));
         fields.insert("name".into(), json!(info.config.name));
         fields.entry("cluster").or_insert_with(|| json!({ "leader": self.router.server_name() }));
+        if wish.consumers && info.state.consumer_count > 0 {
+            let mut consumers = consumers::list(&self.router, account, &info.config.name).await;
+            for consumer in consumers.iter_mut().filter_map(Value::as_object_mut).filter(|_| !wish.config) {
+                consumer.remove("config");
+            }
+            fields.insert("consumer_detail".into(), consumers.into());
+        }
         fields.into()
     }
 }

@@ -1,6 +1,7 @@
 //! HTTP monitoring routes, and the system account's requests for the same answers.
 //! Internal to gannet, with no stable API.
 
+mod consumers;
 mod healthz;
 mod http;
 mod jetstream;

@@ -118,7 +118,9 @@ fn jsz_counts_streams_and_shows_those_asked_for() {
         json!(["$G", "A", 1, "A"])
     );
     assert_eq!(ask(json!({ "accounts": true, "offset": 1 }))["data"]["account_details"], Value::Null);
-    assert_eq!(ask(json!({ "consumer": true }))["error"]["code"], 501);
+    let account = ask(json!({ "consumer": true }))["data"]["account_details"][0].take();
+    let consumer = &account["stream_detail"][0]["consumer_detail"][0];
+    assert_eq!(json!([consumer["name"], consumer["num_pending"], consumer["config"]]), json!(["c", 1, null]));
 
     let over_http = server.get("/jsz?acc=%24G&streams=1").json();
     let first = &over_http["account_details"][0]["stream_detail"][0];

@@ -131,6 +131,9 @@ impl Staging {
         queues: Queues<'_>,
         parcel: &mut Parcel<'_>,
     ) -> Delivery {
+        if matches!(parcel.origin, Origin::Server) && !parcel.fits_in_a_line() {
+            return Delivery::Nobody;
+        }
         let stage = self.stages.of(link);
         let staged = stage.tape.len();
         if stage.backlog + staged >= self.congested_bytes
@@ -149,6 +152,14 @@ impl Staging {
 }
 
 impl Parcel<'_> {
+    /// A client's subjects have passed a parser, but a stored one may be anything. With a blank or a line's end
+    /// in it, the peer would read frames of the subject's making, for any account.
+    fn fits_in_a_line(&self) -> bool {
+        let is_break = |found, byte: &u8| found | matches!(byte, b' ' | b'\t' | b'\r' | b'\n');
+        let words = [self.to, self.message.subject, self.message.reply];
+        !self.to.is_empty() && !words.iter().any(|word| word.iter().fold(false, is_break))
+    }
+
     #[inline(always)]
     fn encode_routed(&mut self, link: &Client, queues: Queues<'_>, tape: &mut Tape) {
         let is_stripped = !self.message.headers.is_empty() && !link.takes_headers();
