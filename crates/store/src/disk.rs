@@ -59,6 +59,8 @@ pub struct Disk {
     leftovers: Mutex<Vec<Name>>,
     /// Segments whose sync failed. Until they are written again, only the journal can be trusted.
     pub(crate) doubted: Mutex<BTreeSet<(GroupId, u64)>>,
+    /// The groups that are being deleted, or that a start would take for deleted.
+    pub(crate) deleted: Mutex<BTreeSet<GroupId>>,
     cache_budget: u64,
     cache_used: AtomicU64,
     cache_clock: AtomicU64,
@@ -97,6 +99,7 @@ impl Disk {
             replay_bytes: AtomicU64::new(0),
             leftovers: Mutex::default(),
             doubted: Mutex::default(),
+            deleted: Mutex::default(),
             cache_budget,
             cache_used: AtomicU64::new(0),
             cache_clock: AtomicU64::new(0),
@@ -164,6 +167,12 @@ impl Disk {
             Some(&(group, file)) => Err(dropped_pages(Name::Segment { group, file })),
             None => Ok(()),
         }
+    }
+
+    /// Whether the store still remembers the group's deletion. Until checkpoints have ended that, a start
+    /// would discard whatever is stored under its id.
+    pub fn is_deleting(&self, group: GroupId) -> bool {
+        self.deleted.lock().contains(&group)
     }
 
     /// What the file system has left.

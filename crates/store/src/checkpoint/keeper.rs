@@ -1,5 +1,6 @@
 //! The background work of a store: checkpoints, spare journal files and the reserve.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -41,6 +42,7 @@ enum Copies {
 impl Keeper {
     pub(crate) fn new(disk: Arc<Disk>, journal: Arc<Journal>, log: CheckpointLog) -> Self {
         let deleted = log.commit.deleted.iter().map(|&group| (group, Ticket::default())).collect();
+        disk.deleted.lock().extend(&log.commit.deleted);
         let keeper =
             Self { disk, journal, log, deleted, copies: Copies::Unchecked, may_have_successor: false };
         keeper.keep_reserve();
@@ -144,7 +146,10 @@ impl Keeper {
         let deleted =
             self.deleted.iter().map(|&(group, _)| group).chain(round.deleted.iter().copied()).collect();
         let commit = Commit { position: round.position, deleted, ..self.log.commit };
+        let (before, now): (BTreeSet<_>, BTreeSet<_>) =
+            (self.log.commit.deleted.iter().copied().collect(), commit.deleted.iter().copied().collect());
         self.log.append(&self.disk, &round.groups, &commit)?;
+        self.disk.deleted.lock().retain(|group| now.contains(group) || !before.contains(group));
         round.groups.clear();
         self.disk.unsaved_bytes.fetch_sub(std::mem::take(&mut round.unsaved_bytes), Ordering::Relaxed);
         let appended = self.journal.appended();

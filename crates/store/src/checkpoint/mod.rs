@@ -57,6 +57,11 @@ pub struct Round {
 }
 
 impl Round {
+    /// A start from this checkpoint replays no item up to this ticket.
+    pub fn covers(&self) -> Ticket {
+        self.ticket
+    }
+
     /// Adds a group that has applied, or written again, every entry that was durable when the round began.
     pub fn add(&mut self, mut checkpoint: GroupCheckpoint) {
         self.add_files(std::mem::take(&mut checkpoint.files));

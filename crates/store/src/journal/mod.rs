@@ -48,7 +48,7 @@ pub enum Body {
 }
 
 /// An entry of a group's log.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub term: u64,
     pub index: u64,

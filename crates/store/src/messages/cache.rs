@@ -172,7 +172,7 @@ impl MessageLog {
             }
         }
         if (slots.len() as u64) < segment.live.len() {
-            self.recount()?;
+            self.lose_missing(index)?;
             return Ok(false);
         }
         // One call may walk the whole stream, and cannot wait for its owner to trim the caches.

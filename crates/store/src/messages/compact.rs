@@ -155,8 +155,9 @@ impl MessageLog {
     fn rewrite(&mut self, run: Range<usize>, without: Option<Located>) -> io::Result<Vec<Segment>> {
         let (mut file, mut records) = (self.new_file(self.compresses)?, Vec::new());
         let (base, last_time) = (self.segments[run.start].base, self.segments[run.end - 1].last_time);
-        let (mut live, mut found, mut damaged) = (RoaringBitmap::new(), 0_u64, Vec::new());
+        let (mut live, mut damaged) = (RoaringBitmap::new(), Vec::new());
         for index in run.clone() {
+            let mut found = 0;
             for (_, record) in self.live_records(index, &self.read_segment(index)?) {
                 found += 1;
                 if without.is_some_and(|message| message.seq == record.record.seq) {
@@ -167,9 +168,9 @@ impl MessageLog {
                 live.insert((record.record.seq - base) as u32);
                 records.extend_from_slice(record.bytes);
             }
-        }
-        if found < self.segments.range(run.clone()).map(|segment| segment.live.len()).sum() {
-            return self.recount().map(|()| Vec::new());
+            if found < self.segments[index].live.len() {
+                return self.lose_missing(index).map(|()| Vec::new());
+            }
         }
         for &seq in &damaged {
             self.locate(seq)?.into_iter().try_for_each(|message| self.lose(message))?;

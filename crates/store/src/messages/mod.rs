@@ -9,6 +9,7 @@ mod compact;
 mod convert;
 mod damage;
 mod memory;
+mod outline;
 mod parcels;
 mod save;
 mod search;
@@ -20,9 +21,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
+use roaring::RoaringTreemap;
+
 use crate::name::Name;
 use crate::{Disk, FileChanges, GroupId};
 use cache::Window;
+pub use damage::{Damaged, Loan};
+pub use outline::Outline;
 use parcels::Unwrapped;
 pub use save::{SUBJECTS_PART, SavedMessages};
 pub use search::Filter;
@@ -42,7 +47,8 @@ pub struct Located {
 }
 
 /// A stream's messages. Any call that reads may find damage: the messages that it costs are then
-/// removed, and [`MessageLog::take_lost`] names them. An error changes nothing, and can be retried.
+/// removed, and [`MessageLog::take_lost`] names them; or, if the log is mendable, the call fails with
+/// [`Damaged`]. An error changes nothing, and can be retried.
 pub struct MessageLog {
     disk: Arc<Disk>,
     group: GroupId,
@@ -67,6 +73,8 @@ pub struct MessageLog {
     unwrapped: Unwrapped,
     files: FileChanges,
     lost: Vec<u64>,
+    is_mendable: bool,
+    damaged: RoaringTreemap,
 }
 
 impl MessageLog {
@@ -92,11 +100,22 @@ impl MessageLog {
             unwrapped: Unwrapped::default(),
             files: FileChanges::default(),
             lost: Vec::new(),
+            is_mendable: false,
+            damaged: RoaringTreemap::new(),
         }
+    }
+
+    /// Moves the log out, and leaves one without messages or files.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.disk.clone(), self.group))
     }
 
     pub fn group(&self) -> GroupId {
         self.group
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self.disk
     }
 
     pub fn count(&self) -> u64 {
@@ -212,6 +231,9 @@ impl MessageLog {
     }
 
     fn uncount(&mut self, message: Located) {
+        if !self.damaged.is_empty() {
+            self.damaged.remove(message.seq);
+        }
         self.count -= 1;
         self.bytes -= message.len;
         self.subjects.set(message.subject, self.subjects.tally(message.subject).without(message.seq));
@@ -227,6 +249,7 @@ impl MessageLog {
         self.drop_empty_tail();
         (self.subjects, self.subjects_replaced) = (MemoryIndex::default(), true);
         (self.count, self.bytes) = (0, 0);
+        self.damaged.clear();
     }
 
     fn is_tail(&self, index: usize) -> bool {
@@ -262,11 +285,17 @@ impl MessageLog {
         !self.files.obsolete.is_empty()
     }
 
+    /// Whether the next checkpoint must be one that erases.
+    pub fn holds_erased_files(&self) -> bool {
+        !self.files.erased.is_empty()
+    }
+
     /// All the files, for the checkpoint that records the group's deletion.
     pub fn into_files(mut self) -> FileChanges {
         if self.is_in_memory {
             return FileChanges::default();
         }
+        self.disk.deleted.lock().insert(self.group);
         let files =
             self.segments.iter().map(|segment| segment.file).chain(self.next.iter().map(|next| next.file));
         let names: Vec<_> = files.map(|file| self.name(file)).collect();
