@@ -348,6 +348,8 @@ pub struct JetStreamOptions {
     pub sync_interval: SyncInterval,
     /// The JetStream domain: one valid subject token.
     pub domain: Option<String>,
+    /// A stream's replicas go to servers that differ in the tag which starts like this. In lower case.
+    pub unique_tag: Option<String>,
     /// The most messages queued for one stream.
     pub max_buffered_msgs: usize,
     /// The most bytes queued for one stream.
@@ -385,6 +387,7 @@ impl Default for JetStreamOptions {
             strict: true,
             sync_interval: SyncInterval::Always,
             domain: None,
+            unique_tag: None,
             max_buffered_msgs: 100_000,
             max_buffered_size: 128 * MIB,
             request_queue_limit: 10_000,

@@ -41,9 +41,9 @@ pub struct Server {
 impl Server {
     /// Starts a server on the current tokio runtime, and returns once clients can use it.
     pub async fn start(Config(mut options): Config) -> Result<Self, Error> {
-        if options.cluster.is_some() && options.jetstream.is_some() {
+        if options.cluster.is_some() && options.mqtt.is_some() {
             return Err(Error::new(
-                "\"jetstream\" together with \"cluster\" is not built yet in gannet; remove one",
+                "\"mqtt\" together with \"cluster\" is not built yet in gannet; remove one",
             ));
         }
         let router = Router::new(&options);
@@ -136,8 +136,8 @@ impl Server {
 
     async fn start_jetstream(&mut self, options: &Options) -> Result<(), Error> {
         let Some(settings) = options.jetstream.clone() else { return Ok(()) };
-        let (options, router) = (options.clone(), self.router.clone());
-        let started = spawn_blocking(move || JetStream::start(&options, &settings, router))
+        let (options, router, mesh) = (options.clone(), self.router.clone(), self.mesh.clone());
+        let started = spawn_blocking(move || JetStream::start(&options, &settings, router, mesh))
             .await
             .map_err(Error::new)?;
         let jetstream =

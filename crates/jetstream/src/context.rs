@@ -8,11 +8,13 @@ use std::sync::{Arc, OnceLock};
 use gannet_config::JetStreamOptions;
 use gannet_reason::{Code, Refusal};
 use gannet_router::Router;
-use gannet_schema::{Reply, Storage};
+use gannet_schema::Storage;
 use gannet_store::{Disk, GroupId, Journal};
 use gannet_stream::{Call, Request, Stream};
 use parking_lot::Mutex;
 
+use crate::catalog::{CATALOG, Report};
+use crate::cluster::Cluster;
 use crate::inside::LossWatcher;
 use crate::mailbox::Mailbox;
 use crate::tenant::{Quota, Tenant};
@@ -23,8 +25,8 @@ pub(crate) struct Context {
     pub router: Arc<Router>,
     pub disk: Arc<Disk>,
     pub journal: Arc<Journal>,
-    /// This server's id in its groups.
-    pub member_id: u64,
+    pub store_id: u64,
+    pub cluster: Cluster,
     /// In the order of their names.
     pub tenants: Vec<Arc<Tenant>>,
     pub folder: PathBuf,
@@ -37,7 +39,9 @@ pub(crate) struct Context {
     pub workers: Vec<Arc<Mailbox<worker::Mail>>>,
     /// Answers that wait for erased messages to be gone from every file.
     pub erasures: Mutex<Vec<keeper::Erasure>>,
-    /// The streams that cannot apply their logs.
+    /// A follower has erased a message, and nobody waits for that.
+    pub must_erase: AtomicBool,
+    /// The streams whose replicas here are not in order.
     pub troubles: Mutex<BTreeMap<GroupId, Trouble>>,
     pub loss_watcher: OnceLock<LossWatcher>,
     /// A stream has found no space since the keeper last looked.
@@ -49,19 +53,41 @@ pub(crate) struct Context {
 impl Context {
     /// The account with this name, if it may use JetStream.
     pub fn tenant(&self, name: &str) -> Option<&Arc<Tenant>> {
-        let index = self.tenants.binary_search_by(|tenant| tenant.name().cmp(name)).ok()?;
-        Some(&self.tenants[index]).filter(|tenant| tenant.limits.is_some())
+        self.any_tenant(name).filter(|tenant| tenant.limits.is_some())
+    }
+
+    pub fn any_tenant(&self, name: &str) -> Option<&Arc<Tenant>> {
+        self.tenants.binary_search_by(|tenant| tenant.name().cmp(name)).ok().map(|index| &self.tenants[index])
+    }
+
+    pub fn worker_index(&self, group: GroupId) -> usize {
+        (group.0 % self.workers.len() as u64) as usize
     }
 
     pub fn worker_of(&self, group: GroupId) -> &Mailbox<worker::Mail> {
-        &self.workers[(group.0 % self.workers.len() as u64) as usize]
+        &self.workers[self.worker_index(group)]
     }
 
-    /// Shows a stream to `inspect` on its own thread, once it has applied what it was told before.
+    pub fn order(&self, group: GroupId, order: worker::Order) {
+        self.worker_of(group).post(worker::Mail::Order(group, order));
+    }
+
+    /// Shows this server's replica of a stream to `inspect` on its own thread, once it has applied what it
+    /// was told before.
     pub fn inspect(&self, group: GroupId, inspect: impl FnOnce(&mut Stream) + Send + 'static) {
-        let request =
-            Request { reply: Box::default(), kind: Reply::System, call: Call::Inspect(Box::new(inspect)) };
-        self.worker_of(group).post(worker::Mail::Request(group, request));
+        self.worker_of(group)
+            .post(worker::Mail::Request(group, Request::inside(Call::Inspect(Box::new(inspect)))));
+    }
+
+    /// Tells the catalog's leader, if there is one. A report that matters is repeated.
+    pub fn report(&self, report: Report) {
+        match self.cluster.leader_of(CATALOG) {
+            Some(node) if node == self.cluster.node() => {
+                self.catalog.post(catalog::Mail::Report(node, report, None))
+            }
+            Some(node) => self.cluster.send_report(node, report),
+            None => {}
+        }
     }
 
     pub fn quota(&self, storage: Storage) -> &Quota {
@@ -71,13 +97,20 @@ impl Context {
         }
     }
 
-    /// How much more the account can store.
-    pub fn room(&self, tenant: &Tenant, storage: Storage) -> u64 {
-        self.quota(storage).room().min(tenant.quota(storage).room())
+    /// How much more the account can store in a stream with so many replicas.
+    pub fn room(&self, tenant: &Tenant, storage: Storage, replicas: u64) -> u64 {
+        self.quota(storage).room().min(tenant.quota(storage).room() / replicas.max(1))
     }
 
     /// Counts a new message against the server's and the account's storage, or refuses it.
-    pub fn admit(&self, tenant: &Tenant, storage: Storage, len: u64, now: i64) -> Result<(), Refusal> {
+    pub fn admit(
+        &self,
+        tenant: &Tenant,
+        storage: Storage,
+        len: u64,
+        replicas: u64,
+        now: i64,
+    ) -> Result<(), Refusal> {
         let ([account_key, server_key], server, account) =
             (limit_keys(storage), self.quota(storage), tenant.quota(storage));
         if let Err((limit, used)) = server.take(len) {
@@ -90,12 +123,13 @@ impl Context {
             }
             return Err(refusal);
         }
-        account.take(len).map_err(|(limit, used)| {
+        account.take(len * replicas).map_err(|(limit, used)| {
             server.correct(len, 0);
             let refusal = Refusal::new(Code::AccountResourcesExceeded)
                 .cause(format_args!(
-                    "the {storage} storage of account '{}' has no room for {len} more bytes",
-                    tenant.name()
+                    "the {storage} storage of account '{}' has no room for {} more bytes",
+                    tenant.name(),
+                    len * replicas
                 ))
                 .limit(account_key, limit, used)
                 .fix(format_args!(

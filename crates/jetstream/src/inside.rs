@@ -45,7 +45,7 @@ impl JetStream {
         let inspect = move |listings: &catalog::Listings| {
             let wanted =
                 listings.of(&account).filter(|listing| listing.definition.config.name.starts_with(prefix));
-            let handles = wanted.map(|catalog::Listing { group, definition }| {
+            let handles = wanted.map(|catalog::Listing { group, definition, .. }| {
                 let handle =
                     StreamHandle { context: context.clone(), group: *group, epoch: definition.epoch() };
                 (definition.config.clone(), handle)

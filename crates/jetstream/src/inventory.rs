@@ -7,7 +7,7 @@ use gannet_schema::{Storage, StreamInfo};
 use parking_lot::Mutex;
 
 use crate::tenant::Tenant;
-use crate::{JetStream, Usage, catalog};
+use crate::{JetStream, Usage, catalog, worker};
 
 /// One account's use of JetStream.
 #[derive(Clone, Debug, Default)]
@@ -47,10 +47,8 @@ impl JetStream {
             for (place, tenant) in tenants().enumerate() {
                 for listing in listings.of(tenant.name()) {
                     let gathering = gathering.clone();
-                    context.inspect(listing.group, move |stream| {
-                        let info = stream.info("", crate::now());
-                        gathering.accounts.lock()[place].streams.push(info);
-                    });
+                    let add = Box::new(move |info| gathering.accounts.lock()[place].streams.push(info));
+                    context.worker_of(listing.group).post(worker::Mail::Describe(listing.group, add));
                 }
             }
         };
@@ -62,8 +60,8 @@ fn holdings(tenant: &Tenant, listings: &catalog::Listings) -> Holdings {
     let usage = Usage {
         memory: tenant.memory_storage.used(),
         storage: tenant.file_storage.used(),
-        reserved_memory: listings.reserved(Storage::Memory, Some(tenant.name())),
-        reserved_storage: listings.reserved(Storage::File, Some(tenant.name())),
+        reserved_memory: listings.reserved_by(tenant.name(), Storage::Memory),
+        reserved_storage: listings.reserved_by(tenant.name(), Storage::File),
         requests: tenant.requests.load(Relaxed),
         refusals: tenant.refusals.load(Relaxed),
         ..Usage::default()

@@ -42,9 +42,8 @@ pub(crate) fn run(mut keeper: Keeper, context: &Context) {
         let is_wanted = keeper.wait(TIDY_EVERY);
         let is_last = context.is_closed.load(Ordering::Acquire);
         let erasures = std::mem::take(&mut *context.erasures.lock());
-        if (is_wanted || is_last || !erasures.is_empty())
-            && checkpoint(&mut keeper, context, !erasures.is_empty()).is_none()
-        {
+        let erases = context.must_erase.swap(false, Ordering::Relaxed) || !erasures.is_empty();
+        if (is_wanted || is_last || erases) && checkpoint(&mut keeper, context, erases).is_none() {
             return log::warn!(
                 "JetStream stops without a last checkpoint. Nothing is lost: the next start replays the journal"
             );
@@ -64,9 +63,10 @@ fn announce_full_disk(context: &Context, publisher: &mut Publisher, was_full: &m
         || context.disk.fault().is_some_and(|fault| fault.is_full);
     if let Some(system) = context.system.as_ref().filter(|_| is_full && !*was_full) {
         let (server, server_id) = (context.router.server_name(), context.router.server_id());
+        let cluster = &context.cluster.name();
         system.announce(
             publisher,
-            Event::OutOfStorage { server, server_id, stream: "", cluster: "" },
+            Event::OutOfStorage { server, server_id, stream: "", cluster },
             crate::now(),
         );
         publisher.flush();
@@ -88,14 +88,26 @@ fn persist<T>(context: &Context, mut attempt: impl FnMut() -> io::Result<T>) -> 
 fn checkpoint(keeper: &mut Keeper, context: &Context, erases: bool) -> Option<()> {
     let mut round = persist(context, || if erases { keeper.begin_erasing() } else { Ok(keeper.begin()) })?;
     persist(context, || gather(&mut round, context))?;
-    persist(context, || keeper.commit(&mut round))
+    persist(context, || {
+        // A follower's entries that are not applied yet are written again, and the journal's thread has ended.
+        if context.is_closed.load(Ordering::Acquire) && context.journal.appended() > context.journal.durable()
+        {
+            context.journal.write_gathered().and_then(|()| context.journal.vouch())?;
+        }
+        keeper.commit(&mut round)
+    })?;
+    if context.cluster.is_clustered() {
+        context.catalog.post(catalog::Mail::CheckpointIsOnDisk);
+        context.workers.iter().for_each(|worker| worker.post(worker::Mail::CheckpointIsOnDisk));
+    }
+    Some(())
 }
 
 /// The catalog goes first. Whatever it has applied, it has told the workers by then, so no checkpoint
 /// has a stream's creation or deletion without that stream's own share.
 fn gather(round: &mut Round, context: &Context) -> io::Result<()> {
     let (sender, shares) = mpsc::channel();
-    let mut is_incomplete = false;
+    let (mut is_incomplete, covered) = (false, round.covers());
     let mut add = |count: usize| {
         for share in shares.iter().take(count) {
             let Share { groups, deleted, ticket, .. } = share;
@@ -105,9 +117,9 @@ fn gather(round: &mut Round, context: &Context) -> io::Result<()> {
             round.wait_for(ticket);
         }
     };
-    context.catalog.post(catalog::Mail::Checkpoint(sender.clone()));
+    context.catalog.post(catalog::Mail::Checkpoint(covered, sender.clone()));
     add(1);
-    context.workers.iter().for_each(|worker| worker.post(worker::Mail::Checkpoint(sender.clone())));
+    context.workers.iter().for_each(|worker| worker.post(worker::Mail::Checkpoint(covered, sender.clone())));
     add(context.workers.len());
     if is_incomplete { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
 }

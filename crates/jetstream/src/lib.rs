@@ -1,10 +1,10 @@
 //! The JetStream API, the catalog and the threads that run streams. Internal to gannet, with no stable API.
 //!
-//! None of its work happens on a network thread, so a stalled disk leaves core messaging running.
+//! Network threads only carry its frames between servers, so a stalled disk leaves core messaging running.
 //!
 //! | Thread | Owns |
 //! |---|---|
-//! | `js-catalog` | Which streams exist. It parses API requests and passes them on |
+//! | `js-catalog` | Which servers and streams exist. It parses API requests and passes them on |
 //! | `js-streams`, one or more | Streams with their consumers |
 //! | `js-journal` | Writing and syncing the journal |
 //! | `js-keeper` | Checkpoints and spare files |
@@ -13,6 +13,7 @@
 
 mod backup;
 mod catalog;
+mod cluster;
 mod context;
 pub mod import;
 mod inside;
@@ -26,13 +27,14 @@ mod worker;
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use gannet_schema::Storage;
 use parking_lot::Mutex;
 
+pub use cluster::CatalogInfo;
 use context::Context;
 pub use inside::StreamHandle;
 pub use inventory::Holdings;
@@ -40,6 +42,9 @@ pub use start::StartError;
 
 /// How long a stop waits for the disk at each step.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long a stop tries to hand its leads to other servers.
+const HAND_OVER_PATIENCE: i64 = 2 * gannet_schema::SECOND;
 
 /// A running JetStream. Dropping it stops it.
 pub struct JetStream {
@@ -51,6 +56,7 @@ struct Threads {
     journal: Thread,
     keeper: Thread,
     others: Vec<Thread>,
+    network: Option<tokio::task::JoinHandle<()>>,
 }
 
 /// The server's JetStream in figures.
@@ -67,6 +73,8 @@ pub struct Usage {
     pub accounts: usize,
     pub requests: u64,
     pub refusals: u64,
+    /// `None` for a lone server.
+    pub catalog: Option<CatalogInfo>,
 }
 
 /// What a health check found wrong.
@@ -110,26 +118,27 @@ impl JetStream {
             accounts: tenants.iter().filter(|tenant| tenant.limits.is_some()).count(),
             requests: tenants.iter().map(|tenant| tenant.requests.load(Ordering::Relaxed)).sum(),
             refusals: tenants.iter().map(|tenant| tenant.refusals.load(Ordering::Relaxed)).sum(),
+            catalog: None,
         };
-        let inspect = move |listings: &catalog::Listings| {
+        let own = self.context.cluster.node();
+        let examine = move |catalog: &catalog::Catalog| {
             let [reserved_memory, reserved_storage] =
-                [Storage::Memory, Storage::File].map(|storage| listings.reserved(storage, None));
-            answer(Usage { reserved_memory, reserved_storage, ..usage })
+                [Storage::Memory, Storage::File].map(|storage| catalog.listings().reserved_on(own, storage));
+            answer(Usage { reserved_memory, reserved_storage, catalog: catalog.describe(), ..usage })
         };
-        self.context.catalog.post(catalog::Mail::Inspect(Box::new(inspect)));
+        self.context.catalog.post(catalog::Mail::Examine(Box::new(examine)));
     }
 
     /// Calls `answer` with what is wrong in the scope, on another thread.
     pub fn check(&self, scope: Scope, answer: impl FnOnce(Vec<Trouble>) + Send + 'static) {
-        let context = self.context.clone();
-        let inspect =
-            move |listings: &catalog::Listings| catalog::check_health(&context, listings, scope, answer);
-        self.context.catalog.post(catalog::Mail::Inspect(Box::new(inspect)));
+        self.context
+            .catalog
+            .post(catalog::Mail::Examine(Box::new(move |catalog| catalog.check_health(scope, answer))));
     }
 
     /// Stores what clients have sent, writes a last checkpoint, and releases the store. It blocks.
     pub fn stop(&self) {
-        let Some(Threads { journal, keeper, others }) = self.threads.lock().take() else { return };
+        let Some(Threads { journal, keeper, others, network }) = self.threads.lock().take() else { return };
         log::info!("Initiating JetStream Shutdown...");
         let Context { catalog, workers, .. } = &*self.context;
         // Nothing is ever sent: each thread drops its sender when it has drained.
@@ -140,6 +149,7 @@ impl JetStream {
         };
         drain(&|sender| catalog.post(catalog::Mail::Drain(sender)));
         drain(&|sender| workers.iter().for_each(|worker| worker.post(worker::Mail::Drain(sender.clone()))));
+        network.inspect(|task| task.abort());
         self.context.journal.close();
         let journal_ended = journal.join();
         self.context.is_closed.store(true, Ordering::Release);
@@ -187,6 +197,12 @@ impl Thread {
         self.ended.recv_timeout(STOP_PATIENCE) == Err(mpsc::RecvTimeoutError::Disconnected)
             && self.handle.join().is_ok()
     }
+}
+
+/// Nanoseconds on a clock that nobody sets.
+fn steady() -> i64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as i64
 }
 
 /// Nanoseconds since 1970.

@@ -1,25 +1,26 @@
 //! Opens the store and starts the threads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use gannet_config::{Encryption, JetStreamOptions, Options, SyncInterval};
+use gannet_links::Mesh;
 use gannet_replica::Replica;
 use gannet_router::Router;
-use gannet_schema::{Reply, Storage};
 use gannet_store::fs::OsFolder;
 use gannet_store::{Cipher, Disk, GroupId, Keys, OpenError};
-use gannet_stream::{Call, Request, Stream};
+use gannet_stream::Stream;
 
-use crate::catalog::{Catalog, Listings};
+use crate::catalog::{Catalog, Listings, Server};
+use crate::cluster::{Cluster, Profile, network};
 use crate::context::Context;
 use crate::import::{self, Consent, Folders};
 use crate::mailbox::Mailbox;
 use crate::recover::{Restored, restore};
 use crate::tenant::{Quota, Tenant};
-use crate::worker::{Mail, Newcomer, Worker};
+use crate::worker::{Order, Worker};
 use crate::{JetStream, Thread, Threads, keeper};
 
 /// A start waits this long for its streams' first journal write, and then serves clients regardless.
@@ -32,6 +33,17 @@ pub enum StartError {
     Store { folder: PathBuf, error: OpenError },
     #[error("the import of nats-server's store has stopped: {0}")]
     Import(#[from] import::Error),
+    #[error(
+        "jetstream cluster requires `server_name` to be set: it is how a server is known again after a lost disk"
+    )]
+    NoServerName,
+    #[error("jetstream cluster requires a system account: take `no_system_account` out of the configuration")]
+    NoSystemAccount,
+    #[error(
+        "the store in {0:?} belongs to a cluster, and the configuration has no `cluster` block. Nothing was changed. \
+         Put the block back. To make this a lone server, first remove the others from the running cluster"
+    )]
+    BelongsToCluster(PathBuf),
 }
 
 /// nats-server's words, where launchers look for them.
@@ -46,29 +58,44 @@ fn headline(error: &OpenError) -> &'static str {
 
 impl JetStream {
     /// Imports nats-server's store if that is due, recovers its own, and returns once its streams take
-    /// messages. It blocks.
+    /// messages. It blocks. With a `mesh` it must be called within a tokio runtime, which then runs its links.
     pub fn start(
         options: &Options,
         jetstream: &JetStreamOptions,
         router: Arc<Router>,
+        mesh: Option<Mesh>,
     ) -> Result<Self, StartError> {
         log::info!("Starting JetStream");
+        if mesh.is_some() && options.server_name.is_none() {
+            return Err(StartError::NoServerName);
+        } else if mesh.is_some() && options.system_account_name().is_none() {
+            return Err(StartError::NoSystemAccount);
+        }
         let folder = Folders::within(&jetstream.store_dir).ours().to_owned();
         let failed = |error| StartError::Store { folder: folder.clone(), error };
         let files = Arc::new(OsFolder::lock(&folder).map_err(failed)?);
         import::move_in(&files, options, jetstream, Consent::default())?;
-        Self::start_in(&folder, open_disk(files, jetstream), options, jetstream, router).map_err(failed)
+        let (started, disk) = (Instant::now(), open_disk(files, jetstream));
+        let restored = restore(&disk, mesh.is_some()).map_err(failed)?;
+        let is_shared = |replica: &Replica| !replica.is_sole_voter();
+        if mesh.is_none()
+            && (is_shared(&restored.catalog.0)
+                || restored.streams.values().any(|(replica, _)| is_shared(replica)))
+        {
+            return Err(StartError::BelongsToCluster(folder));
+        }
+        Self::start_in(&folder, (disk, restored, started), options, jetstream, router, mesh).map_err(failed)
     }
 
     fn start_in(
         folder: &Path,
-        disk: Arc<Disk>,
+        (disk, restored, started): (Arc<Disk>, Restored, Instant),
         options: &Options,
         jetstream: &JetStreamOptions,
         router: Arc<Router>,
+        mesh: Option<Mesh>,
     ) -> Result<Self, OpenError> {
-        let started = Instant::now();
-        let Restored { store, store_id, catalog: (catalog_replica, listings), streams } = restore(&disk)?;
+        let Restored { store, store_id, founder, catalog: (catalog_replica, listings), streams } = restored;
         let stored: u64 = streams.values().map(|(_, stream)| stream.messages().bytes()).sum();
         // The server's own data is part of what it may use, or each restart would shrink the limit.
         let max_storage =
@@ -79,6 +106,11 @@ impl JetStream {
         // The other half of the cores is for the network and the journal.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let tenants = Tenant::all(&router, options, jetstream);
+        let (name, tags) = (router.server_name().to_owned(), options.server_tags.clone());
+        let boot = founder.another(disk.random()?);
+        let server = Server { name, tags, max_file: max_storage, max_memory, boot };
+        let cluster =
+            Cluster::new(Profile { server, file_founder: founder, memory_founder: boot }, mesh.clone());
         let context = Arc::new(Context {
             options: jetstream.clone(),
             system: tenants
@@ -89,7 +121,8 @@ impl JetStream {
             router,
             disk,
             journal: store.journal,
-            member_id: store_id,
+            store_id,
+            cluster,
             folder: folder.to_owned(),
             file_storage: Quota::new(Some(max_storage)),
             memory_storage: Quota::new(Some(max_memory)),
@@ -101,19 +134,27 @@ impl JetStream {
                 .map(|_| Mailbox::new())
                 .collect(),
             erasures: Default::default(),
+            must_erase: Default::default(),
             troubles: Default::default(),
             loss_watcher: Default::default(),
             has_met_full_disk: Default::default(),
             is_closed: Default::default(),
         });
         let count = streams.len();
-        let ready = hand_out(&context, &listings, streams);
+        let hosted = hand_out(&context, &listings, streams);
 
         // Inboxes get their batches in the order of registration, and a request must not overtake the
         // publishes before it. So the catalog's comes last.
         let workers: Vec<_> =
             context.workers.iter().map(|mailbox| Worker::new(context.clone(), mailbox.clone())).collect();
-        let catalog = Catalog::new(context.clone(), GroupId(store_id), catalog_replica, listings);
+        let catalog = Catalog::new(context.clone(), catalog_replica, listings, hosted);
+        // It is disconnected once each stream that this server leads alone follows the catalog.
+        let (waiting, ready) = mpsc::channel::<()>();
+        for listing in catalog.listings().iter() {
+            let waiting = waiting.clone();
+            context.inspect(listing.group, move |_| drop(waiting));
+        }
+        drop(waiting);
         let mut others = vec![Thread::spawn("js-catalog", || catalog.run())?];
         for worker in workers {
             others.push(Thread::spawn("js-streams", || worker.run())?);
@@ -123,6 +164,7 @@ impl JetStream {
             journal: Thread::spawn("js-journal", move || journal.run())?,
             keeper: Thread::spawn("js-keeper", move || keeper::run(store.keeper, &for_keeper))?,
             others,
+            network: mesh.map(|mesh| tokio::spawn(network::run(context.clone(), mesh))),
         };
         if ready.recv_timeout(START_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
             log::warn!("JetStream's streams still wait for the disk, and take messages once it has answered");
@@ -133,57 +175,25 @@ impl JetStream {
     }
 }
 
-/// Gives each stream to its worker. The receiver is disconnected once all are led and follow the catalog.
+/// Gives each stream to its worker, and says which those keep.
 fn hand_out(
     context: &Context,
     listings: &Listings,
-    mut streams: BTreeMap<GroupId, (Replica, Stream)>,
-) -> mpsc::Receiver<()> {
-    let (waiting, ready) = mpsc::channel();
-    for (group, definition) in listings.iter().map(|listing| (listing.group, &listing.definition)) {
-        let (worker, tenant) = (context.worker_of(group), context.tenant(&definition.account).cloned());
-        let is_served = tenant.is_some();
-        worker.post(Mail::Adopt(Newcomer {
-            group,
-            tenant,
-            storage: Storage::File,
-            restored: streams.remove(&group).map(Box::new),
-        }));
-        if !is_served {
-            let (account, name) = (&definition.account, &definition.config.name);
-            log::warn!(
-                "JetStream keeps stream '{account} > {name}' but cannot serve it: no such account has JetStream"
-            );
-            continue;
-        }
-        let waiting = waiting.clone();
-        // A crash may have come between the catalog's entry and the stream's.
-        let call = Call::Configure(Box::new(definition.clone()));
-        worker.post(Mail::Request(group, Request { reply: Box::default(), kind: Reply::StreamUpdate, call }));
-        context.inspect(group, move |_| drop(waiting));
-    }
-    for (group, restored) in streams {
+    streams: BTreeMap<GroupId, (Replica, Stream)>,
+) -> BTreeSet<GroupId> {
+    let hand_out = |(group, (replica, stream)): (GroupId, (Replica, Stream))| {
         // Nobody was told of a restore that a crash cut short, nor of a group that nothing has defined.
-        let is_deleted = listings.was_deleted(group)
-            || restored.1.is_restoring()
-            || restored.1.messages().last_seq() + restored.1.definition().revision == 0;
-        if !is_deleted {
-            log::warn!(
-                "JetStream keeps the files of '{}' (group {group}), which its catalog does not know",
-                restored.1.label()
-            );
+        let is_blank = stream.messages().last_seq() + stream.definition().revision == 0;
+        let is_unfinished =
+            (stream.is_restoring() && replica.is_alone()) || (is_blank && !context.cluster.is_clustered());
+        context.order(group, Order::Keep(Box::new((replica, stream))));
+        if is_unfinished && listings.of_group(group).is_none() {
+            context.order(group, Order::Delete);
+            return None;
         }
-        context.worker_of(group).post(Mail::Adopt(Newcomer {
-            group,
-            tenant: None,
-            storage: Storage::File,
-            restored: Some(Box::new(restored)),
-        }));
-        if is_deleted {
-            context.worker_of(group).post(Mail::Delete { group, reply: Box::default() });
-        }
-    }
-    ready
+        Some(group)
+    };
+    streams.into_iter().filter_map(hand_out).collect()
 }
 
 pub(crate) fn open_disk(files: Arc<OsFolder>, jetstream: &JetStreamOptions) -> Arc<Disk> {

@@ -11,6 +11,7 @@ use gannet_schema::{Advisory, ClientInfo, ConsumerContext, Event, Reply, Storage
 use gannet_stream::{BatchSettings, BatchSlots, Settings};
 use gannet_subject::short_hash;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 const GLOBAL_ACCOUNT: &str = "$G";
 /// Beyond this many open requests, some go without their audit.
@@ -19,17 +20,27 @@ const MOST_AUDITED: usize = 1000;
 /// Stored bytes against a limit. Messages count from the moment that they are accepted.
 pub(crate) struct Quota {
     used: AtomicU64,
+    /// What other servers have last said they use of it.
+    elsewhere: AtomicU64,
     pub limit: Option<u64>,
     warnings: Mutex<Throttle>,
 }
 
 impl Quota {
     pub fn new(limit: Option<u64>) -> Self {
-        Self { used: AtomicU64::new(0), limit, warnings: Mutex::default() }
+        Self { used: AtomicU64::new(0), elsewhere: AtomicU64::new(0), limit, warnings: Mutex::default() }
     }
 
     pub fn used(&self) -> u64 {
+        self.used_here().saturating_add(self.elsewhere.load(Relaxed))
+    }
+
+    pub fn used_here(&self) -> u64 {
         self.used.load(Relaxed)
+    }
+
+    pub fn set_elsewhere(&self, bytes: u64) {
+        self.elsewhere.store(bytes, Relaxed);
     }
 
     /// How much more fits.
@@ -39,11 +50,11 @@ impl Quota {
 
     /// Counts `bytes`, or gives the limit and the present use if they do not fit.
     pub fn take(&self, bytes: u64) -> Result<(), (u64, u64)> {
-        let limit = self.limit.unwrap_or(u64::MAX);
+        let (limit, elsewhere) = (self.limit.unwrap_or(u64::MAX), self.elsewhere.load(Relaxed));
         let taken = self.used.fetch_update(Relaxed, Relaxed, |used| {
-            Some(used + bytes).filter(|&sum| sum <= limit || bytes == 0)
+            Some(used + bytes).filter(|&sum| sum.saturating_add(elsewhere) <= limit || bytes == 0)
         });
-        taken.map(drop).map_err(|used| (limit, used))
+        taken.map(drop).map_err(|used| (limit, used.saturating_add(elsewhere)))
     }
 
     /// Replaces one user's share.
@@ -70,7 +81,9 @@ pub(crate) struct Tenant {
     pub ack_scope: String,
     pub file_storage: Quota,
     pub memory_storage: Quota,
+    /// Of the streams that this server leads, and of the others.
     pub consumers: AtomicU64,
+    pub consumers_elsewhere: AtomicU64,
     /// Its snapshots and restores under way.
     pub transfers: AtomicUsize,
     pub requests: AtomicU64,
@@ -84,6 +97,26 @@ struct Audited {
     subject: String,
     request: String,
     client: ClientInfo,
+}
+
+/// The client behind a request. It travels with the request between servers.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Sender {
+    server: String,
+    id: u64,
+    host: String,
+    name: String,
+    lang: String,
+    ver: String,
+    user: String,
+}
+
+impl Sender {
+    pub fn of(batch: &Batch, server: &str) -> Option<Self> {
+        let (id, address, Profile { name, lang, version, user }) = batch.sender()?;
+        let [name, lang, ver, user] = [name, lang, version, user].map(String::from);
+        Some(Self { server: server.to_owned(), id, host: address.ip().to_string(), name, lang, ver, user })
+    }
 }
 
 /// Twenty-two letters and digits.
@@ -153,6 +186,7 @@ impl Tenant {
                 memory_storage: Quota::new(limits.and_then(|limits| limits.max_memory)),
                 audited: Mutex::default(),
                 consumers: AtomicU64::new(0),
+                consumers_elsewhere: AtomicU64::new(0),
                 transfers: AtomicUsize::new(0),
                 requests: AtomicU64::new(0),
                 refusals: AtomicU64::new(0),
@@ -209,7 +243,12 @@ impl Tenant {
     }
 
     /// Keeps a request for the advisory that follows its answer, if anyone listens.
-    pub fn audit(&self, publisher: &mut Publisher, request: Message<'_>, batch: &Batch) {
+    pub fn audit(
+        &self,
+        publisher: &mut Publisher,
+        request: Message<'_>,
+        sender: impl FnOnce() -> Option<Sender>,
+    ) {
         if !request.reply.is_empty()
             && publisher.interest(&self.account, Event::API_AUDIT_SUBJECT.as_bytes()).any()
         {
@@ -221,22 +260,21 @@ impl Tenant {
                 [request.subject, request.payload].map(|text| String::from_utf8_lossy(text).into_owned());
             audited.insert(
                 request.reply.into(),
-                Audited { subject, request: body, client: self.sender_of(batch) },
+                Audited { subject, request: body, client: self.client_info(sender()) },
             );
         }
     }
 
-    /// What advisories say of whoever sent a batch.
-    pub fn sender_of(&self, batch: &Batch) -> ClientInfo {
+    /// What advisories say of whoever sent a request.
+    pub fn client_info(&self, sender: Option<Sender>) -> ClientInfo {
         let here = ClientInfo {
             acc: self.name().to_owned(),
             server: self.settings.server_name.clone(),
             ..ClientInfo::default()
         };
-        let Some((id, address, Profile { name, lang, version, user })) = batch.sender() else { return here };
-        let [name, lang, ver, user] = [name, lang, version, user].map(String::from);
-        let (host, kind, client_type) = (address.ip().to_string(), "Client".to_owned(), "nats".to_owned());
-        ClientInfo { id, host, name, lang, ver, user, kind, client_type, ..here }
+        let Some(Sender { server, id, host, name, lang, ver, user }) = sender else { return here };
+        let (kind, client_type) = ("Client".to_owned(), "nats".to_owned());
+        ClientInfo { server, id, host, name, lang, ver, user, kind, client_type, ..here }
     }
 
     pub fn quota(&self, storage: Storage) -> &Quota {

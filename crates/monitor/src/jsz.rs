@@ -64,7 +64,12 @@ impl Monitor {
                     status: StatusCode::SERVICE_UNAVAILABLE,
                     description: format!("JetStream did not answer within {PROBE_TIMEOUT:?}"),
                 })?;
+                let leader = usage.catalog.as_ref().map(|catalog| &*catalog.cluster.leader);
+                if leader_only && leader.is_some_and(|leader| leader != self.router.server_name()) {
+                    return Ok(Value::Null);
+                }
                 let mut section = jetstream(options, &usage);
+                section["meta_cluster"] = section["meta"].take();
                 [section["stats"].take(), section, contents]
             }
             _ if leader_only => return Ok(Value::Null),

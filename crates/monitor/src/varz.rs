@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gannet_config::{ClusterOptions, JetStreamOptions, MqttOptions, SyncInterval, WriteTimeout};
-use gannet_jetstream::Usage;
+use gannet_jetstream::{CatalogInfo, Usage};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
@@ -149,7 +149,17 @@ fn mqtt(options: &MqttOptions) -> Value {
     Value::Object(present_fields(all).into_iter().collect())
 }
 
-/// `config`, `stats` and `limits`.
+/// The catalog's group, under nats-server's names.
+fn meta_cluster(CatalogInfo { cluster, size }: &CatalogInfo) -> Value {
+    let mut meta = json!(cluster);
+    (meta["cluster_size"], meta["quorum_needed"]) = (json!(size), json!(size / 2 + 1));
+    if !cluster.leader.is_empty() {
+        meta["peer"] = json!(gannet_subject::short_hash(&cluster.leader));
+    }
+    meta
+}
+
+/// `config`, `stats`, `limits` and, in a cluster, `meta`.
 pub(crate) fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
     let sync_interval = match options.sync_interval {
         SyncInterval::Always => None,
@@ -162,6 +172,7 @@ pub(crate) fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
         "sync_interval": sync_interval,
         "sync_always": sync_interval.is_none().then_some(true),
         "domain": options.domain,
+        "unique_tag": options.unique_tag,
         "strict": options.strict.then_some(true),
     });
     let limits = json!({
@@ -170,7 +181,10 @@ pub(crate) fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
         "max_duplicate_window": options.limits.duplicate_window.map(nanos),
         "default_max_consumers": options.limits.default_max_consumers.map_or(json!(-1), Value::from),
     });
-    json!({ "config": present_fields(config), "stats": jetstream_stats(now), "limits": present_fields(limits) })
+    let (config, limits, meta) =
+        (present_fields(config), present_fields(limits), now.catalog.as_ref().map(meta_cluster));
+    present_fields(json!({ "config": config, "stats": jetstream_stats(now), "limits": limits, "meta": meta }))
+        .into()
 }
 
 pub(crate) fn jetstream_stats(now: &Usage) -> Value {

@@ -58,6 +58,20 @@ codes! {
         "the request's fields are missing or contradict each other", "send one valid combination of fields";
     ClusterNotActive = 500, 10006, "JetStream not in clustered mode",
         "this server is not in a cluster", "send this request to a cluster";
+    ClusterNoPeers = 400, 10005, "{err}",
+        "too few servers can hold the stream", "start more servers, or lower num_replicas";
+    ClusterPeerNotMember = 400, 10040, "peer not a member",
+        "that server holds no replica of the stream", "name a server that the stream's info lists";
+    ClusterServerNotMember = 400, 10044, "server is not a member of the cluster",
+        "the cluster has no JetStream server of that name or id", "name a server that /jsz lists";
+    ClusterRescue = 400, 10224, "JetStream system rescue not applied: {err}",
+        "this server has no reason to found the catalog again", "rescue only a cluster that has lost its majority";
+    PeerRemap = 503, 10075, "peer remap failed",
+        "no other server can take the replica", "add a server, or lower num_replicas";
+    StreamMoveAndScale = 400, 10123, "can not move and scale a stream in a single update",
+        "the update changes both placement and num_replicas", "change one, and the other when that is done";
+    StreamMoveInProgress = 400, 10124, "stream move already in progress",
+        "the stream's replicas are still on their way to other servers", "wait for that, or cancel the move";
     ClusterNotAvail = 503, 10008, "JetStream system temporarily unavailable",
         "JetStream cannot serve requests at the moment", "try again shortly";
     ClusterRequired = 503, 10010, "JetStream clustering support required",

@@ -21,5 +21,5 @@ mod refusal;
 mod throttle;
 
 pub use code::Code;
-pub use refusal::{HEADER_NAME, Limit, MAX_REASON_BYTES, Refusal};
+pub use refusal::{HEADER_NAME, Limit, MAX_REASON_BYTES, Packed, Refusal};
 pub use throttle::Throttle;

@@ -29,6 +29,9 @@ pub struct Limit {
     pub present: u64,
 }
 
+/// A refusal on its way to another server: its code, details, cause and fix.
+pub type Packed = (u16, Vec<String>, String, String);
+
 /// Why JetStream refuses a request. It serializes as the reply's `error` object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal(Box<Parts>);
@@ -81,13 +84,26 @@ impl Refusal {
     /// The cause, the limit and the fix stay.
     #[must_use]
     pub fn within(self, code: Code, step: impl Display) -> Self {
-        let fix = self.0.fix.as_deref().unwrap_or(self.0.code.entry().fix);
+        let fix = self.fix_text();
         let mut outer = Self::new(code)
             .detail(format_args!("{step}: {} ({})", self.description(), self.code().err_code()))
             .cause(self.cause_text())
             .fix(fix);
         outer.0.limit = self.0.limit;
         outer
+    }
+
+    /// What another server needs to make the same refusal, with [`Refusal::unpack`].
+    pub fn pack(&self) -> Packed {
+        let cause = self.cause_text().to_owned() + &self.limit_text();
+        (self.code().err_code(), self.0.details.clone(), cause, self.fix_text().to_owned())
+    }
+
+    /// A code that only a later release knows becomes a bad request.
+    pub fn unpack((err_code, details, cause, fix): Packed) -> Self {
+        let code =
+            Code::ALL.iter().copied().find(|code| code.err_code() == err_code).unwrap_or(Code::BadRequest);
+        Self(Box::new(Parts { code, details, cause: Some(cause), limit: None, fix: Some(fix) }))
     }
 
     /// The kind of refusal.
@@ -116,12 +132,19 @@ impl Refusal {
     /// `CAUSE; limit NAME=VALUE, present FIGURE; fix: FIX`, as one line of printable ASCII of at most
     /// [`MAX_REASON_BYTES`]. Some clients' header readers fail on anything else.
     pub fn reason(&self) -> String {
-        let mut line = printable(self.cause_text(), MAX_CAUSE_BYTES);
-        if let Some(Limit { name, value, present }) = self.0.limit {
-            line += &format!("; limit {}={value}, present {present}", printable(name, MAX_LIMIT_NAME_BYTES));
-        }
-        let fix = self.0.fix.as_deref().unwrap_or(self.0.code.entry().fix);
-        line + "; fix: " + &printable(fix, MAX_FIX_BYTES)
+        let (cause, fix) =
+            (printable(self.cause_text(), MAX_CAUSE_BYTES), printable(self.fix_text(), MAX_FIX_BYTES));
+        format!("{cause}{}; fix: {fix}", self.limit_text())
+    }
+
+    fn limit_text(&self) -> String {
+        self.0.limit.map_or_else(String::new, |Limit { name, value, present }| {
+            format!("; limit {}={value}, present {present}", printable(name, MAX_LIMIT_NAME_BYTES))
+        })
+    }
+
+    fn fix_text(&self) -> &str {
+        self.0.fix.as_deref().unwrap_or(self.0.code.entry().fix)
     }
 
     /// The header block of a reply that carries this refusal in its body.

@@ -20,6 +20,8 @@ const RESERVED_REPLIES: [&[u8]; 4] = [b"_R_.", b"$JS.", b"_GR_.", b"$GR."];
 const RESERVED_SUBJECTS: [&[u8]; 2] = [b"_GR_.", b"$GR."];
 /// Consensus traffic, which is for the system account alone.
 const SYSTEM_SUBJECTS: &[u8] = b"$NRG.";
+/// Servers pass on any account's JetStream requests on these, so no client may pose as one.
+const FORWARDED_REQUESTS: &[u8] = b"$NRG.API.";
 
 /// No two states of any accounts get the same number, so it alone tells whether a cached match still holds.
 fn next_generation() -> u64 {
@@ -223,7 +225,8 @@ impl Account {
     #[inline]
     pub(crate) fn check_not_reserved(&self, subject: &[u8], reply: &[u8]) -> Result<(), Fault> {
         if RESERVED_SUBJECTS.iter().any(|prefix| subject.starts_with(prefix))
-            || (subject.starts_with(SYSTEM_SUBJECTS) && !self.is_system)
+            || (subject.starts_with(SYSTEM_SUBJECTS)
+                && (!self.is_system || subject.starts_with(FORWARDED_REQUESTS)))
         {
             return Err(Fault::ReservedSubject(subject.into()));
         }

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::Timestamp;
 use crate::json::is_default;
+use crate::{PeerInfo, Timestamp};
 
 /// What happened to a stream or consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -121,6 +121,16 @@ pub enum Event<'a> {
     Unpinned { account: &'a str, stream: &'a str, consumer: &'a str, group: &'a str, reason: UnpinReason },
     /// An atomic batch was dropped.
     BatchAbandoned { stream: &'a str, batch: &'a str, reason: BatchEnd },
+    /// A stream has a new leader.
+    StreamLeaderElected { stream: &'a str, leader: &'a str, replicas: &'a [PeerInfo] },
+    /// A consumer has a new leader, which is its stream's.
+    ConsumerLeaderElected { stream: &'a str, consumer: &'a str, leader: &'a str, replicas: &'a [PeerInfo] },
+    /// A stream's leader no longer reaches a majority.
+    StreamQuorumLost { stream: &'a str, replicas: &'a [PeerInfo] },
+    /// The catalog has a new leader. For the system account.
+    CatalogLeaderElected { leader: &'a str, replicas: &'a [PeerInfo], cluster: &'a str },
+    /// A server was removed from the cluster. For the system account.
+    ServerRemoved { server: &'a str, server_id: &'a str, cluster: &'a str },
     /// The disk is full. For the system account; `stream` and `cluster` may be empty.
     OutOfStorage {
         server: &'a str,
@@ -158,6 +168,17 @@ impl Event<'_> {
             Self::BatchAbandoned { stream, .. } => {
                 return format!("$JS.EVENT.ADVISORY.STREAM.BATCH_ABANDONED.{stream}");
             }
+            Self::StreamLeaderElected { stream, .. } => {
+                return format!("$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{stream}");
+            }
+            Self::StreamQuorumLost { stream, .. } => {
+                return format!("$JS.EVENT.ADVISORY.STREAM.QUORUM_LOST.{stream}");
+            }
+            Self::CatalogLeaderElected { .. } => {
+                return "$JS.EVENT.ADVISORY.DOMAIN.LEADER_ELECTED".to_owned();
+            }
+            Self::ServerRemoved { .. } => return "$JS.EVENT.ADVISORY.SERVER.REMOVED".to_owned(),
+            Self::ConsumerLeaderElected { stream, consumer, .. } => ("LEADER_ELECTED", stream, consumer),
             Self::OutOfStorage { .. } => return "$JS.EVENT.ADVISORY.SERVER.OUT_OF_STORAGE".to_owned(),
             Self::ApiLimitReached { .. } => return "$JS.EVENT.ADVISORY.API.LIMIT_REACHED".to_owned(),
             Self::ApiAudit { .. } => return Self::API_AUDIT_SUBJECT.to_owned(),
@@ -184,6 +205,11 @@ impl Event<'_> {
             Self::Pinned { .. } => "io.nats.jetstream.advisory.v1.consumer_group_pinned",
             Self::Unpinned { .. } => "io.nats.jetstream.advisory.v1.consumer_group_unpinned",
             Self::BatchAbandoned { .. } => "io.nats.jetstream.advisory.v1.stream_batch_abandoned",
+            Self::StreamLeaderElected { .. } => "io.nats.jetstream.advisory.v1.stream_leader_elected",
+            Self::ConsumerLeaderElected { .. } => "io.nats.jetstream.advisory.v1.consumer_leader_elected",
+            Self::StreamQuorumLost { .. } => "io.nats.jetstream.advisory.v1.stream_quorum_lost",
+            Self::CatalogLeaderElected { .. } => "io.nats.jetstream.advisory.v1.domain_leader_elected",
+            Self::ServerRemoved { .. } => "io.nats.jetstream.advisory.v1.server_removed",
             Self::OutOfStorage { .. } => "io.nats.jetstream.advisory.v1.server_out_of_space",
             Self::ApiLimitReached { .. } => "io.nats.jetstream.advisory.v1.api_limit_reached",
             Self::ApiAudit { .. } => "io.nats.jetstream.advisory.v1.api_audit",

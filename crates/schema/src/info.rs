@@ -217,9 +217,40 @@ pub struct ClusterInfo {
     /// The cluster's name.
     #[serde(skip_serializing_if = "is_default")]
     pub name: String,
+    /// Names the group of replicas.
+    #[serde(skip_serializing_if = "is_default")]
+    pub raft_group: String,
     /// The server's name.
     #[serde(skip_serializing_if = "is_default")]
     pub leader: String,
+    /// When it took the lead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader_since: Option<Timestamp>,
+    /// The other servers, in the order of their names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replicas: Vec<PeerInfo>,
+}
+
+/// One replica, as another sees it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct PeerInfo {
+    /// Its server's name.
+    pub name: String,
+    /// It follows the leader's log.
+    pub current: bool,
+    /// Its server cannot be reached.
+    #[serde(skip_serializing_if = "is_default")]
+    pub offline: bool,
+    /// Nanoseconds since its server was heard.
+    pub active: i64,
+    /// The committed entries that it lacks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lag: u64,
+    /// The hash of `name`.
+    pub peer: String,
+    /// It does not vote yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pending: bool,
 }
 
 /// A consumer, in the replies to create, info and list.

@@ -14,6 +14,7 @@
 mod ack;
 mod advisory;
 mod api;
+mod cluster;
 mod consumer;
 mod duration;
 mod fast_batch;
@@ -34,11 +35,12 @@ mod ttl;
 pub use ack::Ack;
 pub use advisory::{Action, Advisory, BatchEnd, ClientInfo, Event, UnpinReason};
 pub use api::Api;
+pub use cluster::{MoveRequest, PeerRequest, RescueRequest, Rescued, StepDownRequest};
 pub use consumer::{ConsumerConfig, ConsumerContext, ConsumerRequest, ConsumerSubject};
 pub use duration::{MILLISECOND, SECOND, format_duration, parse_duration};
 pub use fast_batch::{FastBatch, FastOperation, FastReply, MAX_BATCH_ID_BYTES};
 pub use info::{
-    AccountInfo, AccountLimits, AccountUsage, ApiStats, ClusterInfo, ConsumerInfo, LostMessages,
+    AccountInfo, AccountLimits, AccountUsage, ApiStats, ClusterInfo, ConsumerInfo, LostMessages, PeerInfo,
     PriorityGroupInfo, SequenceInfo, SourceInfo, StreamInfo, StreamState,
 };
 pub use json::{is_empty_request, parse, parse_or_default};

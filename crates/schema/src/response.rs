@@ -252,13 +252,16 @@ pub struct StreamNames {
 }
 
 /// Streams.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct StreamList {
     /// Of [`LIST_PAGE`].
     #[serde(flatten)]
     pub page: Page,
     /// Sorted by name.
-    pub streams: Vec<StreamInfo>,
+    pub streams: Vec<Box<serde_json::value::RawValue>>,
+    /// The names of those that have no leader, or whose leader has not answered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
 }
 
 /// Names of a stream's consumers.

@@ -117,6 +117,9 @@ impl Stream {
     /// Copies of the snapshot's next messages, until they pass `bytes`. None are its end.
     pub fn export_messages(&mut self, export: &Export, bytes: usize) -> io::Result<Vec<OwnedRecord>> {
         let (mut records, mut taken, mut remainder) = (Vec::new(), 0, export.0.lock());
+        if Arc::weak_count(&export.0) == 0 {
+            return Err(io::Error::other("this replica has fallen behind the stream's new leader"));
+        }
         if remainder.rescued_bytes > MOST_RESCUED {
             return Err(io::Error::other(format!(
                 "over {MOST_RESCUED} bytes of messages were replaced before they could be sent"

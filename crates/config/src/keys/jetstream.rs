@@ -16,6 +16,12 @@ pub(super) const JETSTREAM: Block<Draft> = Block {
         ("strict", |d, f| set(&mut d.jetstream.strict, f.bool()?)),
         ("sync_interval sync", |d, f| set(&mut d.jetstream.sync_interval, sync_interval(f)?)),
         ("domain", |d, f| set(&mut d.jetstream.domain, domain(f)?)),
+        ("unique_tag", |d, f| {
+            set(
+                &mut d.jetstream.unique_tag,
+                f.optional_text::<&str>()?.map(|prefix| prefix.trim().to_lowercase()),
+            )
+        }),
         ("max_buffered_msgs", |d, f| set_some(&mut d.jetstream.max_buffered_msgs, f.positive_limit()?)),
         ("max_buffered_size", |d, f| {
             set_some(&mut d.jetstream.max_buffered_size, f.storage_size()?.filter(|size| *size > 0))
@@ -38,7 +44,7 @@ pub(super) const JETSTREAM: Block<Draft> = Block {
         }),
         ("max_concurrent_io", |d, f| set(&mut d.jetstream.max_concurrent_io, f.within(4..=8192)?)),
     ],
-    not_built: "tpm unique_tag extension_hint max_outstanding_catchup meta_compact meta_compact_size \
+    not_built: "tpm extension_hint max_outstanding_catchup meta_compact meta_compact_size \
         meta_compact_sync",
 };
 

@@ -105,6 +105,7 @@ fn jetstream_keys_reach_their_fields() {
         strict: false,
         sync_interval: SyncInterval::Every(3 * SECOND),
         domain: Some("hub".into()),
+        unique_tag: None,
         max_buffered_msgs: 4,
         max_buffered_size: 5120,
         request_queue_limit: 6,

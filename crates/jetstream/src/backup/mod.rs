@@ -16,7 +16,7 @@ use gannet_stream::Stream;
 
 use crate::catalog::Asker;
 use crate::context::Context;
-use crate::tenant::unique_id;
+use crate::tenant::{Sender, unique_id};
 pub(crate) use restore::saved;
 
 /// The snapshots and restores that one account may have under way.
@@ -63,13 +63,13 @@ impl Transfer {
     pub fn new(
         context: &Arc<Context>,
         asker: &Asker,
-        batch: &Batch,
+        sender: Option<Sender>,
         stream: &str,
         group: GroupId,
     ) -> Result<Self, Refusal> {
         let running = asker.tenant.transfers.fetch_add(1, Ordering::Relaxed);
         let transfer = Self {
-            client: asker.tenant.sender_of(batch),
+            client: asker.tenant.client_info(sender),
             context: context.clone(),
             asker: asker.clone(),
             stream: stream.to_owned(),
@@ -110,7 +110,9 @@ impl Transfer {
         loop {
             match answer.recv_timeout(POLL) {
                 Ok(answer) => return Ok(answer),
-                Err(mpsc::RecvTimeoutError::Disconnected) => return Err("the stream was deleted".to_owned()),
+                Err(mpsc::RecvTimeoutError::Disconnected) => {
+                    return Err("the stream was deleted, or its leader has changed".to_owned());
+                }
                 Err(_) if self.context.is_closed.load(Ordering::Acquire) => {
                     return Err("the server is stopping".to_owned());
                 }

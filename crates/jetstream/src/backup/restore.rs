@@ -44,9 +44,8 @@ fn run(mut transfer: Transfer, listing: Listing, mut spool: File) {
     let (mut bytes, context) = (0, transfer.context.clone());
     let uploaded = upload(&mut transfer, &chunks, listing.definition.config.storage, &mut spool, &mut bytes);
     drop(listening);
-    let worker = context.worker_of(listing.group);
     let outcome = uploaded.and_then(|()| {
-        worker.post(worker::Mail::Adopt(worker::Newcomer::founded(&listing, transfer.asker.tenant.clone())));
+        context.order(listing.group, worker::Order::Fill(listing.clone().into()));
         fill(&transfer, &listing, spool)
     });
     transfer.announce(BackupEvent::RestoreComplete {
@@ -60,7 +59,7 @@ fn run(mut transfer: Transfer, listing: Listing, mut spool: File) {
         }
         Err(refusal) => {
             log::warn!("Restore of stream '{}' failed: {refusal}", transfer.label());
-            worker.post(worker::Mail::Delete { group: listing.group, reply: Box::default() });
+            context.order(listing.group, worker::Order::Delete);
             transfer.answer(Err(refusal));
         }
     }
@@ -88,7 +87,7 @@ fn upload(
             // The stream will take at least as much as its archive, and the disk must hold both.
             let room = transfer
                 .context
-                .room(&transfer.asker.tenant, storage)
+                .room(&transfer.asker.tenant, storage, 1)
                 .min(transfer.context.disk.free_bytes().map_err(failed)?);
             if *bytes > room.saturating_add(PIECE as u64) {
                 let refusal = Refusal::new(Code::InsufficientResources)

@@ -1,110 +1,26 @@
-//! Creating, updating and deleting streams: decided here, logged, and then told to the stream.
+//! The rules for creating, restoring and updating streams.
 
 use gannet_reason::{Code, Refusal};
-use gannet_schema::{Initiated, Reply, Storage, StreamConfig, StreamContext, StreamRequest};
+use gannet_replica::{Assignment, Node};
+use gannet_schema::{Storage, StreamConfig, StreamContext, StreamRequest};
 use gannet_store::{Fault, GroupId, encode};
-use gannet_stream::{Call, Definition, Request, Stream, disk_refusal};
-
+use gannet_stream::{Definition, disk_refusal};
 use gannet_subject::Trie;
 
+use super::Catalog;
+use super::deciding::{Decision, Then, configured, put};
 use super::listings::{Change, Listing};
+use super::placing::Placer;
 use super::requests::stream_not_found;
-use super::{Asker, Catalog, Mail};
+use super::routing::Configure;
+use crate::Trouble;
 use crate::context::{Context, limit_keys};
 use crate::tenant::{Tenant, or_unlimited};
-use crate::worker;
+use crate::worker::Order;
 
 const SMALL_DEFINITION: usize = 4096;
 
-/// A request that changes the catalog.
-pub(super) enum Wish {
-    Create(Box<StreamRequest>),
-    Update(Box<StreamRequest>),
-    Delete(String),
-    /// Deletes each stream of the account with this name.
-    PurgeAccount(String),
-    /// A stream that has been restored.
-    List(Box<Listing>),
-}
-
 impl Catalog {
-    pub(super) fn decide(&mut self, asker: Asker, wish: Wish) {
-        let tenant = asker.tenant.clone();
-        self.busy_with = Some(asker);
-        let verdict = match wish {
-            Wish::Create(request) => self.create(&tenant, *request),
-            Wish::Update(request) => self.update(&tenant, *request),
-            Wish::List(listing) => self.list_restored(&tenant, listing).map(Some),
-            Wish::PurgeAccount(account) => Ok(self.purge_next(account)),
-            Wish::Delete(name) => self.listing(&tenant, &name).map(Listing::deletion).map(Some),
-        };
-        if let Some(verdict) = verdict.transpose() {
-            self.propose(verdict);
-        }
-    }
-
-    /// Whether the next wish must wait. A deletion must not cut off the answer to its stream's creation.
-    pub(super) fn must_wait(&self) -> bool {
-        let doomed = match self.wishes.front() {
-            Some((asker, Wish::Delete(name), _)) => self.listings.get(asker.tenant.name(), name),
-            Some((_, Wish::PurgeAccount(account), _)) => self.listings.of(account).next(),
-            _ => None,
-        };
-        doomed.is_some_and(|listing| self.following.contains(&listing.group))
-    }
-
-    /// Deletes one stream, and keeps the wish first in line until none is left.
-    fn purge_next(&mut self, account: String) -> Option<Change> {
-        let asker = self.busy_with.take()?;
-        let Some(change) = self.listings.of(&account).next().map(Listing::deletion) else {
-            log::info!("Purged the streams of account {account:?}");
-            self.answer(&asker, Ok(asker.kind.ok(&Initiated::TRUE)));
-            return None;
-        };
-
-        self.busy_with = Some(Asker { reply: Box::default(), ..asker.clone() });
-        self.wishes.push_front((asker, Wish::PurgeAccount(account), self.door.admit(1, 0)));
-        Some(change)
-    }
-
-    /// Logs the change that the catalog is busy with, or refuses it.
-    pub(super) fn propose(&mut self, verdict: Result<Change, Refusal>) {
-        let proposed = verdict.and_then(|change| {
-            self.replica
-                .propose(encode(&change).into(), Default::default())
-                .map_err(|_| Code::ClusterNotAvail.into())
-        });
-        if let Err(refusal) = proposed
-            && let Some(asker) = self.busy_with.take()
-        {
-            self.answer(&asker, Err(refusal));
-        }
-    }
-
-    /// The stream answers the client, once it has followed.
-    pub(super) fn carry_out(&mut self, change: Change) {
-        let Some(Asker { tenant, reply, kind }) = self.busy_with.take() else { return };
-        match change {
-            Change::Put(listing) => {
-                let worker = self.context.worker_of(listing.group);
-                if listing.definition.revision == 1 {
-                    worker.post(worker::Mail::Adopt(worker::Newcomer::founded(&listing, tenant)));
-                }
-                let Listing { group, definition } = *listing;
-                worker.post(worker::Mail::Request(
-                    group,
-                    Request { reply, kind, call: Call::Configure(definition.into()) },
-                ));
-                let catalog = self.context.catalog.clone();
-                self.following.push(group);
-                self.context.inspect(group, move |_| catalog.post(Mail::Followed(group)));
-            }
-            Change::Delete { group, .. } => {
-                self.context.worker_of(group).post(worker::Mail::Delete { group, reply })
-            }
-        }
-    }
-
     pub(super) fn listing(&self, tenant: &Tenant, name: &str) -> Result<&Listing, Refusal> {
         self.listings.get(tenant.name(), name).ok_or_else(|| stream_not_found(tenant.name(), name))
     }
@@ -118,6 +34,7 @@ impl Catalog {
             (tenant.limits.unwrap_or_default(), self.context.options.limits.duplicate_window);
         let mut config = config.checked(&StreamContext {
             pedantic,
+            is_clustered: self.is_clustered(),
             max_duplicate_window: or_unlimited(window.map(|window| window.as_nanos() as u64)),
             max_bytes_required: limits.max_bytes_required,
             max_stream_bytes: or_unlimited(limits.disk_max_stream_bytes),
@@ -129,20 +46,22 @@ impl Catalog {
         Ok(config)
     }
 
-    /// `None` if there is nothing to log.
-    fn create(&mut self, tenant: &Tenant, request: StreamRequest) -> Result<Option<Change>, Refusal> {
+    pub(super) fn create(&self, tenant: &Tenant, request: StreamRequest) -> Result<Decision, Refusal> {
         let config = self.checked(tenant, request)?;
-        if let Some(Listing { group, definition }) = self.listings.get(tenant.name(), &config.name) {
-            if !config.same_as(&definition.config) {
-                return Err(Code::StreamNameExist.into());
+        match self.listings.get(tenant.name(), &config.name) {
+            Some(old) if config.same_as(&old.definition.config) => {
+                Ok(Decision::Do(Then::Configure(configured(old, false))))
             }
-            let (reply, call) =
-                (self.busy_with.take().map(|asker| asker.reply), Call::Configure(definition.clone().into()));
-            let request = Request { reply: reply.unwrap_or_default(), kind: Reply::StreamCreate, call };
-            self.context.worker_of(*group).post(worker::Mail::Request(*group, request));
-            return Ok(None);
+            Some(_) => Err(Code::StreamNameExist.into()),
+            None => {
+                let mut listing = self.new_listing(tenant, config)?;
+                if self.is_clustered() {
+                    listing.assignment =
+                        Placer::new(&self.context, &self.listings).place_new(&listing.definition.config)?;
+                }
+                Ok(put(Box::new(listing), false))
+            }
         }
-        Ok(Some(Change::Put(Box::new(self.new_listing(tenant, config)?))))
     }
 
     fn check_room_for(&self, tenant: &Tenant, config: &StreamConfig) -> Result<(), Refusal> {
@@ -153,8 +72,9 @@ impl Catalog {
             return Err(Refusal::new(Code::MaximumStreamsLimit).limit("max_streams", most, count));
         }
         // A stream without max_bytes still needs room for something.
-        self.check_reservation(tenant, config.storage, config.max_bytes.max(1) as u64)?;
-        self.check_overlap(tenant, config)
+        let more = (config.max_bytes.max(0) as u64).saturating_mul(config.num_replicas as u64).max(1);
+        self.check_reservation(tenant, config.storage, more)?;
+        self.check_overlap(tenant.name(), config)
     }
 
     /// The definition is in the catalog's entry and the stream's, and in both their checkpoints.
@@ -166,6 +86,7 @@ impl Catalog {
         fault.map_or(Ok(()), |fault| Err(disk_refusal(&fault)))
     }
 
+    /// It is on this server alone.
     fn new_listing(&self, tenant: &Tenant, config: StreamConfig) -> Result<Listing, Refusal> {
         self.check_room_for(tenant, &config)?;
         let group =
@@ -173,7 +94,9 @@ impl Catalog {
         let definition =
             Definition { account: tenant.name().to_owned(), created: crate::now(), revision: 1, config };
         self.make_room(&definition)?;
-        Ok(Listing { group: GroupId(group), definition })
+        let assignment =
+            Assignment::founded_by(vec![self.context.cluster.own.founder(definition.config.storage)]);
+        Ok(Listing::new(GroupId(group.max(1)), definition, assignment))
     }
 
     fn check_name_is_free(&self, tenant: &Tenant, name: &str) -> Result<(), Refusal> {
@@ -186,36 +109,66 @@ impl Catalog {
     pub(super) fn plan_restore(&self, tenant: &Tenant, config: StreamConfig) -> Result<Listing, Refusal> {
         let config = self.checked(tenant, StreamRequest { config, pedantic: false })?;
         self.check_name_is_free(tenant, &config.name)?;
-        self.new_listing(tenant, config)
+        let listing = self.new_listing(tenant, config)?;
+        self.servers_for_restored(&listing).map(|_| listing)
+    }
+
+    fn servers_for_restored(&self, listing: &Listing) -> Result<Vec<Node>, Refusal> {
+        let (config, own) = (&listing.definition.config, self.context.cluster.node());
+        if !self.is_clustered() {
+            return Ok(vec![own]);
+        }
+        let (mut placer, mut nodes) = (Placer::new(&self.context, &self.listings), Vec::new());
+        placer.fill(config, &mut nodes, |node, _| node == own);
+        placer.fill(config, &mut nodes, |_, _| true);
+        if nodes.len() < listing.replicas() { Err(placer.refusal(config, &nodes)) } else { Ok(nodes) }
     }
 
     /// Checks it again, since other streams may have come meanwhile.
-    fn list_restored(&self, tenant: &Tenant, mut listing: Box<Listing>) -> Result<Change, Refusal> {
+    pub(super) fn list_restored(
+        &self,
+        tenant: &Tenant,
+        mut listing: Box<Listing>,
+    ) -> Result<Decision, Refusal> {
         let config = &listing.definition.config;
-        if let Err(refusal) =
-            self.check_name_is_free(tenant, &config.name).and_then(|()| self.check_room_for(tenant, config))
-        {
-            self.context
-                .worker_of(listing.group)
-                .post(worker::Mail::Delete { group: listing.group, reply: Box::default() });
-            return Err(refusal);
-        }
-        log::info!("Completed restore for stream '{} > {}'", tenant.name(), config.name);
+        let checked =
+            self.check_name_is_free(tenant, &config.name).and_then(|()| self.check_room_for(tenant, config));
+        let nodes = checked.and_then(|()| self.servers_for_restored(&listing));
+        let nodes = nodes.inspect_err(|_| self.context.order(listing.group, Order::Delete))?;
+        log::info!("Completed restore for stream '{}'", listing.label());
         listing.definition.revision += 1;
-        Ok(Change::Put(listing))
+        listing.assignment.want(nodes);
+        let then = Then::Configure(Configure { once_settled: true, ..configured(&listing, false) });
+        Ok(Decision::Log(Change::Put(listing), then))
     }
 
-    /// `None` if the stream is asked first.
-    fn update(&self, tenant: &Tenant, request: StreamRequest) -> Result<Option<Change>, Refusal> {
+    /// Limits do not count for a stream that exists already: refusing it would not make room.
+    pub(super) fn check_no_clash(
+        &self,
+        Definition { account, config, .. }: &Definition,
+    ) -> Result<(), Refusal> {
+        if self.listings.get(account, &config.name).is_some() {
+            return Err(Refusal::new(Code::StreamNameExist)
+                .cause("the cluster has another stream of that name")
+                .fix("back the cluster's stream up and delete it, and this one takes its place"));
+        }
+        self.check_overlap(account, config)
+    }
+
+    pub(super) fn update(&self, tenant: &Tenant, request: StreamRequest) -> Result<Decision, Refusal> {
         let mut config = self.checked(tenant, request)?;
         let old = self.listing(tenant, &config.name)?;
         config.check_update(&old.definition.config)?;
+        let reserved = |config: &StreamConfig| {
+            (config.max_bytes.max(0) as u64).saturating_mul(config.num_replicas.max(1) as u64)
+        };
         if let Some(more) =
-            (config.max_bytes.max(0) as u64).checked_sub(old.reserved()).filter(|&more| more > 0)
+            reserved(&config).checked_sub(reserved(&old.definition.config)).filter(|&more| more > 0)
         {
             self.check_reservation(tenant, config.storage, more)?;
+            self.check_servers_have_room(old, &config)?;
         }
-        self.check_overlap(tenant, &config)?;
+        self.check_overlap(tenant.name(), &config)?;
         let concerns_consumers = config.consumer_limits != old.definition.config.consumer_limits;
         let definition =
             Definition { config, revision: old.definition.revision + 1, ..old.definition.clone() };
@@ -223,53 +176,54 @@ impl Catalog {
         if encode(&definition).len() > SMALL_DEFINITION {
             self.make_room(&definition)?;
         }
-        let listing = Box::new(Listing { group: old.group, definition });
+        let listing = Box::new(self.relocated(old, definition)?);
         if !concerns_consumers {
-            return Ok(Some(Change::Put(listing)));
+            return Ok(put(listing, true));
         }
-        if self.context.troubles.lock().contains_key(&old.group) {
-            let refusal = Refusal::new(Code::StreamOffline)
-                .cause("its disk has paused the stream, so its consumers cannot be checked");
-            return Err(refusal.fix("see /healthz, and try again once the stream goes on"));
+        if let Some(Trouble::Stream { error, .. }) = self.context.troubles.lock().get(&old.group) {
+            let refusal = Refusal::new(Code::StreamOffline);
+            return Err(refusal
+                .cause(format_args!("the stream {error}, so its consumers cannot be checked"))
+                .fix("see /healthz, and try again once the stream goes on"));
         }
-        let catalog = self.context.catalog.clone();
-        let vet = move |stream: &mut Stream| {
-            let verdict = listing
-                .definition
-                .config
-                .check_consumer_limits(&stream.definition().config, stream.consumer_configs());
-            catalog.post(Mail::Vetted(verdict.map(|()| Change::Put(listing))));
-        };
-        self.context.inspect(old.group, vet);
-        Ok(None)
+        Ok(Decision::Vet(listing))
+    }
+
+    /// For a stream in a cluster whose `max_bytes` grows.
+    fn check_servers_have_room(&self, old: &Listing, config: &StreamConfig) -> Result<(), Refusal> {
+        let more = (config.max_bytes.max(0) as u64).saturating_sub(old.reserved());
+        let holders =
+            self.listings.members().filter(|(node, _)| more > 0 && old.assignment.wanted().contains(node));
+        holders.into_iter().try_for_each(|(node, server)| {
+            let (name, limit) = (limit_keys(config.storage)[1], server.limit(config.storage));
+            check_sum(
+                config.storage,
+                name,
+                Some(limit),
+                self.listings.reserved_on(node, config.storage),
+                more,
+            )
+        })
     }
 
     fn check_reservation(&self, tenant: &Tenant, storage: Storage, more: u64) -> Result<(), Refusal> {
         let [account_key, server_key] = limit_keys(storage);
-        let scopes = [
-            (account_key, tenant.quota(storage), Some(tenant.name())),
-            (server_key, self.context.quota(storage), None),
-        ];
-        let code = if storage == Storage::File {
-            Code::StorageResourcesExceeded
-        } else {
-            Code::MemoryResourcesExceeded
-        };
-        for (name, quota, account) in scopes {
-            let reserved = self.listings.reserved(storage, account);
-            if let Some(limit) = quota.limit.filter(|&limit| reserved.saturating_add(more) > limit) {
-                return Err(Refusal::new(code)
-                    .cause(format_args!(
-                        "the streams' max_bytes add up to {reserved}, and this one needs {more} more"
-                    ))
-                    .limit(name, limit, reserved.saturating_add(more))
-                    .fix(format_args!("lower a stream's max_bytes, or raise {name}")));
-            }
+        let (account, server) = (tenant.quota(storage).limit, self.context.quota(storage).limit);
+        check_sum(storage, account_key, account, self.listings.reserved_by(tenant.name(), storage), more)?;
+        // In a cluster, placement looks at each server.
+        match self.is_clustered() {
+            true => Ok(()),
+            false => check_sum(
+                storage,
+                server_key,
+                server,
+                self.listings.reserved_on(self.context.cluster.node(), storage),
+                more,
+            ),
         }
-        Ok(())
     }
 
-    fn check_overlap(&self, tenant: &Tenant, config: &StreamConfig) -> Result<(), Refusal> {
+    fn check_overlap(&self, account: &str, config: &StreamConfig) -> Result<(), Refusal> {
         let mut own_subjects = Trie::default();
         for (place, own) in config.subjects.iter().enumerate() {
             own_subjects.update(own.as_bytes(), |value| *value = Some(place));
@@ -284,7 +238,7 @@ impl Catalog {
         };
         let others = self
             .listings
-            .of(tenant.name())
+            .of(account)
             .map(|listing| &listing.definition.config)
             .filter(|other| other.name != config.name);
         for (other, theirs) in
@@ -297,4 +251,20 @@ impl Catalog {
         }
         Ok(())
     }
+}
+
+fn check_sum(
+    storage: Storage,
+    name: &'static str,
+    limit: Option<u64>,
+    reserved: u64,
+    more: u64,
+) -> Result<(), Refusal> {
+    let Some(limit) = limit.filter(|&limit| reserved.saturating_add(more) > limit) else { return Ok(()) };
+    let code =
+        if storage == Storage::File { Code::StorageResourcesExceeded } else { Code::MemoryResourcesExceeded };
+    Err(Refusal::new(code)
+        .cause(format_args!("the streams' max_bytes add up to {reserved}, and this one needs {more} more"))
+        .limit(name, limit, reserved.saturating_add(more))
+        .fix(format_args!("lower a stream's max_bytes, or raise {name}")))
 }

@@ -4,21 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use gannet_reason::{Code, Refusal};
-use gannet_router::{Batch, Inbox, InboxHandle, InternalSubscription, Message, Publisher};
+use gannet_router::{Batch, Inbox, InboxHandle, InternalSubscription, Message, Publisher, Spread};
 use gannet_schema::{Api, Event, Reply};
 
 use super::Mail;
+use super::requests::operation_of;
+use super::routing::{FORWARD_PREFIX, Forwarded};
 use crate::context::Context;
 
 pub(super) const API_PREFIX: &str = "$JS.API.";
 /// Streams and consumers subscribe to these themselves, so one that does not exist has no responder.
 const NOT_THE_CATALOGS: &[&str] = &["$JS.API.CONSUMER.MSG.NEXT.", "$JS.API.DIRECT.GET."];
+/// In a cluster the interest in pulls and direct gets must stay with their leaders, so the rest is spelled out.
+const THE_CATALOGS: &str = "INFO STREAM.> SERVER.* ACCOUNT.> META.LEADER.* CONSUMER.CREATE.> CONSUMER.DURABLE.> \
+    CONSUMER.INFO.> CONSUMER.NAMES.* CONSUMER.LIST.* CONSUMER.DELETE.> CONSUMER.PAUSE.> CONSUMER.UNPIN.> \
+    CONSUMER.RESET.> CONSUMER.LEADER.> CONSUMER.PEER.>";
 /// The bytes that may wait, besides `request_queue_limit` on their number.
 const MOST_BYTES: usize = 128 << 20;
-
-fn operation_of(message: Message<'_>) -> Option<Api<'_>> {
-    message.subject.strip_prefix(API_PREFIX.as_bytes()).and_then(Api::parse)
-}
 
 /// A subscription's tag is its tenant's index.
 pub(super) struct Door {
@@ -34,11 +36,38 @@ impl Door {
     /// Subscribes in every account. One without JetStream is told so.
     pub fn open(self: &Arc<Self>) -> (InboxHandle, Vec<InternalSubscription>) {
         let inbox = self.context.router.register_inbox(self.clone());
-        let filter = format!("{API_PREFIX}>");
-        let subscriptions = self.context.tenants.iter().map(|tenant| {
-            tenant.account.subscribe(filter.as_bytes(), NOT_THE_CATALOGS, &inbox, tenant.index as u64)
-        });
-        let subscriptions = subscriptions.collect();
+        let (Context { cluster, tenants, system, .. }, mut subscriptions) = (&*self.context, Vec::new());
+        for tenant in tenants {
+            let (account, tag) = (&tenant.account, tenant.index as u64);
+            if !cluster.is_clustered() {
+                subscriptions.push(account.subscribe(
+                    format!("{API_PREFIX}>").as_bytes(),
+                    NOT_THE_CATALOGS,
+                    &inbox,
+                    tag,
+                ));
+                continue;
+            }
+            // A request is taken where it is published, or by any one server if that has no JetStream.
+            subscriptions.extend(THE_CATALOGS.split_whitespace().map(|filter| {
+                let filter = format!("{API_PREFIX}{filter}");
+                account.subscribe_with_spread(
+                    filter.as_bytes(),
+                    b"_sys_",
+                    &[],
+                    Spread::LocalFirst,
+                    &inbox,
+                    tag,
+                )
+            }));
+        }
+        if let Some(system) = system.as_ref().filter(|_| cluster.is_clustered()) {
+            let subjects =
+                [format!("{API_PREFIX}META.RESCUE"), format!("{FORWARD_PREFIX}{}", cluster.node())];
+            subscriptions.extend(subjects.map(|subject| {
+                system.account.subscribe(subject.as_bytes(), &[], &inbox, system.index as u64)
+            }));
+        }
         (inbox, subscriptions)
     }
 
@@ -87,7 +116,7 @@ impl Inbox for Door {
                         | ConsumerList { .. }
                 )
             };
-            operation_of(message).is_some_and(is_info)
+            operation_of(message.subject).is_some_and(is_info)
         };
         let (key, most) = match waiting >= options.info_queue_limit.min(options.request_queue_limit)
             && batch.iter().all(only_asks)
@@ -104,7 +133,14 @@ impl Inbox for Door {
             .limit(key, most as u64, waiting as u64)
             .fix(format_args!("try again shortly, or raise {key} in the jetstream block"));
         for (tenant, message) in batch.iter() {
-            let kind = operation_of(message).and_then(|api| api.reply()).unwrap_or(Reply::System);
+            if let Some(request) = Forwarded::decode(message) {
+                let asker = self.context.any_tenant(&request.account).zip(request.kind());
+                asker.inspect(|&(tenant, kind)| {
+                    tenant.answer(replies, &request.reply, kind, Err(refusal.clone()))
+                });
+                continue;
+            }
+            let kind = operation_of(message.subject).and_then(|api| api.reply()).unwrap_or(Reply::System);
             self.context.tenants[tenant as usize].answer(replies, message.reply, kind, Err(refusal.clone()));
         }
         if let Some(system) = &self.context.system {

@@ -1,10 +1,12 @@
-//! The catalog's state: which streams exist, and which group holds each.
+//! The catalog's state: which servers and streams exist, and where each stream is to be.
 //!
 //! These types are a stored format: add variants at the end, and change none.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use foldhash::HashMap;
+use gannet_replica::{Assignment, MemberId, Node};
 use gannet_schema::Storage;
 use gannet_store::{GroupId, decode};
 use gannet_stream::Definition;
@@ -14,18 +16,85 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Listing {
     pub group: GroupId,
     pub definition: Definition,
+    pub assignment: Assignment,
+    /// Where it was before the move or the scaling that is under way.
+    pub origin: Option<Box<Origin>>,
+    /// The servers whose replicas an operator has given up, until the members fit again.
+    pub written_off: Vec<Node>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub nodes: Vec<Node>,
+    pub definition: Definition,
 }
 
 impl Listing {
-    /// The change that deletes this stream.
-    pub fn deletion(&self) -> Change {
-        let Definition { account, config, .. } = &self.definition;
-        Change::Delete { group: self.group, account: account.clone(), name: config.name.clone() }
+    pub fn new(group: GroupId, definition: Definition, assignment: Assignment) -> Self {
+        Self { group, definition, assignment, origin: None, written_off: Vec::new() }
     }
 
-    /// The storage that the stream may come to use, if it says.
+    /// The change that deletes this stream.
+    pub fn deletion(&self) -> Change {
+        Change::Delete(self.group)
+    }
+
+    /// The storage that each replica may come to use, if the stream says.
     pub fn reserved(&self) -> u64 {
         self.definition.config.max_bytes.max(0) as u64
+    }
+
+    pub fn replicas(&self) -> usize {
+        self.definition.config.num_replicas.max(1) as usize
+    }
+
+    /// `ACCOUNT > STREAM`, as log lines name it.
+    pub fn label(&self) -> String {
+        format!("{} > {}", self.definition.account, self.definition.config.name)
+    }
+}
+
+/// What placement goes by.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Server {
+    pub name: String,
+    pub tags: Vec<String>,
+    pub max_file: u64,
+    pub max_memory: u64,
+    /// New at each start.
+    pub boot: MemberId,
+}
+
+impl Server {
+    pub fn limit(&self, storage: Storage) -> u64 {
+        if storage == Storage::File { self.max_file } else { self.max_memory }
+    }
+
+    pub fn has_tags(&self, tags: &[String]) -> bool {
+        tags.iter().all(|wanted| self.tags.iter().any(|own| own.eq_ignore_ascii_case(wanted)))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Enrolment {
+    pub server: Server,
+    pub status: Status,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Status {
+    Active,
+    /// It belongs to the cluster and gets no streams, until it is restarted.
+    Evacuated,
+    /// An operator has taken it out, and given up what it holds. It may join again once it is restarted.
+    Removed,
+    /// Another store has come under its name.
+    Replaced,
+}
+
+impl Status {
+    pub fn belongs(self) -> bool {
+        matches!(self, Self::Active | Self::Evacuated)
     }
 }
 
@@ -33,49 +102,157 @@ impl Listing {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Change {
     Put(Box<Listing>),
-    Delete { group: GroupId, account: String, name: String },
+    Delete(GroupId),
+    Assign(Vec<(GroupId, Assignment)>),
+    /// Enrols a server, in place of any other of its name. The first names the catalog.
+    Admit {
+        catalog: u64,
+        node: Node,
+        server: Server,
+    },
+    Mark(Node, Status),
+    /// The server has these deletions on disk.
+    Forget(Node, Vec<GroupId>),
+    /// The catalog's own members fit.
+    Settle(u64),
 }
+
+/// The servers that have gone and are remembered. Beyond it, those that hold nothing are forgotten.
+const GONE_REMEMBERED: usize = 256;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Listings {
     by_account: BTreeMap<String, BTreeMap<String, Listing>>,
-    /// Deleted since the checkpoint, which records the earlier ones itself. Only these may lose their
+    /// `None` until it has been part of a cluster.
+    pub id: Option<u64>,
+    pub servers: BTreeMap<Node, Enrolment>,
+    /// Of the catalog itself, which is on every server.
+    pub assignment: Assignment,
+    /// Deleted groups, each with the servers that have yet to confirm that. Only these may lose their
     /// files: a group is never deleted just because it is not listed.
+    tombstones: BTreeMap<GroupId, Vec<Node>>,
+    /// Deleted since the checkpoint, which records the earlier ones itself.
     #[serde(skip)]
     deleted: BTreeSet<GroupId>,
+    #[serde(skip)]
+    names: HashMap<GroupId, (String, String)>,
 }
 
 impl Listings {
-    /// Applies one entry, and gives its change. Raft's own entries have none.
-    pub fn apply(&mut self, control: &[u8]) -> io::Result<Option<Change>> {
-        if control.is_empty() {
-            return Ok(None);
-        }
-        let change = decode(control)?;
-        match &change {
-            Change::Put(listing) => self.insert((**listing).clone()),
-            Change::Delete { group, account, name } => {
-                self.by_account.get_mut(account).and_then(|streams| streams.remove(name));
-                self.deleted.insert(*group);
-            }
-        }
-        Ok(Some(change))
+    pub fn decode(bytes: &[u8]) -> io::Result<Self> {
+        let mut listings: Self = decode(bytes)?;
+        let names = |Listing { group, definition, .. }: &Listing| {
+            (*group, (definition.account.clone(), definition.config.name.clone()))
+        };
+        listings.names = listings.iter().map(names).collect();
+        Ok(listings)
     }
 
-    pub fn insert(&mut self, listing: Listing) {
-        let Definition { account, config, .. } = &listing.definition;
+    /// Applies one entry, and gives the groups that it concerns. Raft's own entries are empty.
+    pub fn apply(&mut self, control: &[u8]) -> io::Result<Vec<GroupId>> {
+        if control.is_empty() {
+            return Ok(Vec::new());
+        }
+        match decode(control)? {
+            Change::Put(listing) => return Ok(vec![self.insert(*listing)]),
+            Change::Delete(group) => {
+                self.delete(group);
+                return Ok(vec![group]);
+            }
+            Change::Assign(assignments) => {
+                return Ok(assignments
+                    .into_iter()
+                    .map(|(group, assignment)| self.assign(group, assignment))
+                    .collect());
+            }
+            Change::Admit { catalog, node, server } => {
+                self.id = Some(catalog);
+                let namesakes = self.servers.values_mut().filter(|other| other.server.name == server.name);
+                namesakes
+                    .filter(|other| other.status.belongs())
+                    .for_each(|other| other.status = Status::Replaced);
+                self.servers.insert(node, Enrolment { server, status: Status::Active });
+                self.follow_servers();
+            }
+            Change::Mark(node, status) => {
+                self.servers.entry(node).and_modify(|enrolment| enrolment.status = status);
+                self.follow_servers();
+            }
+            Change::Forget(node, groups) => {
+                for group in groups {
+                    self.tombstones.entry(group).and_modify(|nodes| nodes.retain(|&other| other != node));
+                }
+                self.tombstones.retain(|_, nodes| !nodes.is_empty());
+            }
+            Change::Settle(revision) => _ = self.assignment.settle(revision),
+        }
+        Ok(Vec::new())
+    }
+
+    pub fn insert(&mut self, listing: Listing) -> GroupId {
+        let (group, Definition { account, config, .. }) = (listing.group, &listing.definition);
+        self.names.insert(group, (account.clone(), config.name.clone()));
         self.by_account.entry(account.clone()).or_default().insert(config.name.clone(), listing);
+        group
+    }
+
+    fn delete(&mut self, group: GroupId) {
+        let Some((account, name)) = self.names.remove(&group) else { return };
+        let listing = self.by_account.get_mut(&account).and_then(|streams| streams.remove(&name));
+        self.deleted.insert(group);
+        if let Some(listing) = listing.filter(|_| self.id.is_some()) {
+            self.tombstones.insert(group, listing.assignment.holders().collect());
+        }
+    }
+
+    fn assign(&mut self, group: GroupId, assignment: Assignment) -> GroupId {
+        let names = self.names.get(&group);
+        if let Some(listing) =
+            names.and_then(|(account, name)| self.by_account.get_mut(account)?.get_mut(name))
+        {
+            if !assignment.is_moving() {
+                (listing.origin, listing.written_off) = Default::default();
+            }
+            listing.assignment = assignment;
+        }
+        group
+    }
+
+    fn follow_servers(&mut self) {
+        self.assignment.want(self.members().map(|(node, _)| node).collect());
+        if self.servers.len() > self.members().count() + GONE_REMEMBERED {
+            let holders: BTreeSet<_> = self.iter().flat_map(|listing| listing.assignment.holders()).collect();
+            self.servers.retain(|node, enrolment| enrolment.status.belongs() || holders.contains(node));
+            self.tombstones.retain(|_, nodes| nodes.iter().any(|node| self.servers.contains_key(node)));
+        }
+    }
+
+    /// The servers that belong to the cluster.
+    pub fn members(&self) -> impl Iterator<Item = (Node, &Server)> {
+        let belonging = self.servers.iter().filter(|(_, enrolment)| enrolment.status.belongs());
+        belonging.map(|(&node, enrolment)| (node, &enrolment.server))
+    }
+
+    pub fn status_of(&self, node: Node) -> Option<Status> {
+        self.servers.get(&node).map(|enrolment| enrolment.status)
     }
 
     /// A lone server's memory streams end with it, as in nats-server.
     pub fn forget_memory_streams(&mut self) {
         for streams in self.by_account.values_mut() {
-            streams.retain(|_, listing| listing.definition.config.storage == Storage::File);
+            let gone =
+                streams.extract_if(.., |_, listing| listing.definition.config.storage != Storage::File);
+            gone.for_each(|(_, listing)| _ = self.names.remove(&listing.group));
         }
     }
 
     pub fn was_deleted(&self, group: GroupId) -> bool {
-        self.deleted.contains(&group)
+        self.deleted.contains(&group) || self.tombstones.contains_key(&group)
+    }
+
+    /// The deletions that wait for this server's word.
+    pub fn unconfirmed_by(&self, node: Node) -> impl Iterator<Item = GroupId> {
+        self.tombstones.iter().filter(move |(_, nodes)| nodes.contains(&node)).map(|(&group, _)| group)
     }
 
     /// The workers have been told of every deletion so far.
@@ -87,6 +264,10 @@ impl Listings {
         self.by_account.get(account)?.get(name)
     }
 
+    pub fn of_group(&self, group: GroupId) -> Option<&Listing> {
+        self.names.get(&group).and_then(|(account, name)| self.get(account, name))
+    }
+
     /// An account's streams, in the order of their names.
     pub fn of(&self, account: &str) -> impl Iterator<Item = &Listing> {
         self.by_account.get(account).into_iter().flat_map(BTreeMap::values)
@@ -96,14 +277,19 @@ impl Listings {
         self.by_account.values().flat_map(BTreeMap::values)
     }
 
-    /// The sum of `max_bytes` over one account's streams, or over all.
-    pub fn reserved(&self, storage: Storage, account: Option<&str>) -> u64 {
-        let accounts =
-            self.by_account.iter().filter(|(name, _)| account.is_none_or(|account| account == *name));
-        let listings = accounts.flat_map(|(_, streams)| streams.values());
+    /// The sum of `max_bytes` over the replicas of one account's streams.
+    pub fn reserved_by(&self, account: &str, storage: Storage) -> u64 {
+        let listings = self.of(account).filter(|listing| listing.definition.config.storage == storage);
         listings
-            .filter(|listing| listing.definition.config.storage == storage)
-            .map(Listing::reserved)
+            .map(|listing| listing.reserved().saturating_mul(listing.replicas() as u64))
             .fold(0, u64::saturating_add)
+    }
+
+    /// The sum of `max_bytes` over the replicas on one server.
+    pub fn reserved_on(&self, node: Node, storage: Storage) -> u64 {
+        let is_there = |listing: &&Listing| {
+            listing.definition.config.storage == storage && listing.assignment.wanted().contains(&node)
+        };
+        self.iter().filter(is_there).map(Listing::reserved).fold(0, u64::saturating_add)
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gannet_schema::{
-    AccountInfo, AccountLimits, AccountUsage, ApiStats, LIST_PAGE, NAMES_PAGE, Page, Storage, StreamInfo,
-    StreamList, StreamNames, StreamsRequest,
+    AccountInfo, AccountLimits, AccountUsage, ApiStats, LIST_PAGE, NAMES_PAGE, Page, Storage, StreamList,
+    StreamNames, StreamsRequest,
 };
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 
 use super::listings::Listing;
 use super::{Asker, Catalog, Mail};
+use crate::cluster::{Answer, Asking, Question};
 use crate::mailbox::Mailbox;
 use crate::tenant::{Tenant, or_unlimited};
 
@@ -19,17 +21,20 @@ use crate::tenant::{Tenant, or_unlimited};
 struct Gathering {
     asker: Asker,
     page: Page,
-    infos: Mutex<BTreeMap<String, StreamInfo>>,
+    infos: Mutex<BTreeMap<String, Option<Box<RawValue>>>>,
     catalog: Arc<Mailbox<Mail>>,
 }
 
 impl Drop for Gathering {
     fn drop(&mut self) {
-        let list = StreamList {
-            page: self.page,
-            streams: std::mem::take(self.infos.get_mut()).into_values().collect(),
-        };
-        self.catalog.post(Mail::Answer(self.asker.clone(), self.asker.kind.ok(&list)));
+        let mut list = StreamList { page: self.page, ..StreamList::default() };
+        for (name, info) in std::mem::take(self.infos.get_mut()) {
+            match info {
+                Some(info) => list.streams.push(info),
+                None => list.missing.push(name),
+            }
+        }
+        self.catalog.post(Mail::Answer(self.asker.clone(), Ok(self.asker.kind.ok(&list))));
     }
 }
 
@@ -39,10 +44,13 @@ impl Catalog {
         let usage = AccountUsage {
             memory: tenant.memory_storage.used(),
             storage: tenant.file_storage.used(),
-            reserved_memory: self.listings.reserved(Storage::Memory, Some(tenant.name())),
-            reserved_storage: self.listings.reserved(Storage::File, Some(tenant.name())),
+            reserved_memory: self.listings.reserved_by(tenant.name(), Storage::Memory),
+            reserved_storage: self.listings.reserved_by(tenant.name(), Storage::File),
             streams: self.listings.of(tenant.name()).count() as u64,
-            consumers: tenant.consumers.load(Relaxed),
+            consumers: tenant
+                .consumers
+                .load(Relaxed)
+                .saturating_add(tenant.consumers_elsewhere.load(Relaxed)),
             limits: AccountLimits {
                 max_memory: or_unlimited(limits.max_memory),
                 max_storage: or_unlimited(limits.max_store),
@@ -90,11 +98,15 @@ impl Catalog {
             catalog: self.context.catalog.clone(),
         });
         for listing in listings {
-            let gathering = gathering.clone();
-            self.context.inspect(listing.group, move |stream| {
-                let info = stream.info(&gathering.asker.tenant.settings.domain, crate::now());
-                gathering.infos.lock().insert(info.config.name.clone(), info);
+            let (gathering, name) = (gathering.clone(), listing.definition.config.name.clone());
+            let asking = Asking::new(move |answer| {
+                let info = match answer {
+                    Some(Answer::Info(json)) => RawValue::from_string(json).ok(),
+                    _ => None,
+                };
+                gathering.infos.lock().insert(name, info);
             });
+            self.context.ask(listing.group, Question::Describe, asking);
         }
     }
 }

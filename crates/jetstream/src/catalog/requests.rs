@@ -12,12 +12,14 @@ use gannet_schema::{
 };
 use gannet_stream::Call;
 
-use super::changes::Wish;
+use super::deciding::Wish;
 use super::inbox::API_PREFIX;
-use super::{Asker, Catalog};
+use super::operations::Operation;
+use super::routing::{Forwarded, Handler};
+use super::{Asker, Catalog, Listing};
 use crate::backup::Transfer;
-use crate::tenant::Tenant;
-use crate::worker;
+use crate::tenant::{Sender, Tenant};
+use crate::worker::{self, Task};
 
 /// Where a request goes.
 enum Work<'a> {
@@ -26,6 +28,22 @@ enum Work<'a> {
     Started,
     Wish(Wish),
     Stream(&'a str, Call),
+    StepDown(&'a str, Task),
+}
+
+pub(super) fn operation_of(subject: &[u8]) -> Option<Api<'_>> {
+    subject.strip_prefix(API_PREFIX.as_bytes()).and_then(Api::parse)
+}
+
+/// For any other account there is no such subject.
+fn is_for_the_system(api: &Api<'_>, is_clustered: bool) -> bool {
+    use Api::*;
+    match api {
+        AccountPurge { .. } => true,
+        MetaStepDown | MetaRescue | ServerRemove | ServerEvacuate => is_clustered,
+        AccountStreamMove { .. } | AccountStreamCancelMove { .. } => is_clustered,
+        _ => false,
+    }
 }
 
 pub(super) fn stream_not_found(account: &str, stream: &str) -> Refusal {
@@ -39,57 +57,74 @@ fn expect_empty(body: &[u8]) -> Result<(), Refusal> {
 impl Catalog {
     pub(super) fn handle_batch(&mut self, batch: &Batch) {
         let is_open = self.subscriptions.is_some();
+        let server = self.context.cluster.own.server.name.clone();
+        let sender = || Sender::of(batch, &server);
         for (tenant, message) in batch.iter().filter(|_| is_open) {
             let tenant = self.context.tenants[tenant as usize].clone();
-            if let Some(operation) = message.subject.strip_prefix(API_PREFIX.as_bytes()) {
-                self.handle_request(tenant, operation, message, batch);
+            let Some(api) = operation_of(message.subject) else {
+                Forwarded::decode(message).into_iter().for_each(|request| self.take_forwarded(request));
+                continue;
+            };
+            let is_system = self.context.system.as_ref().is_some_and(|system| system.index == tenant.index);
+            let is_for_the_system = is_for_the_system(&api, self.is_clustered());
+            match self.handler_of(&tenant, &api) {
+                _ if is_for_the_system && !is_system => {}
+                _ if tenant.limits.is_none() && !is_for_the_system => {
+                    self.handle_request(tenant, message, &sender)
+                }
+                Handler::Here => self.handle_request(tenant, message, &sender),
+                _ => self.pass_on(&tenant, message, sender()),
             }
         }
     }
 
-    fn handle_request(&mut self, tenant: Arc<Tenant>, operation: &[u8], message: Message<'_>, batch: &Batch) {
-        let Some((kind, api)) = Api::parse(operation).and_then(|api| Some((api.reply()?, api))) else {
+    /// Takes a request that is this server's to decide.
+    pub(super) fn handle_request(
+        &mut self,
+        tenant: Arc<Tenant>,
+        message: Message<'_>,
+        sender: &dyn Fn() -> Option<Sender>,
+    ) {
+        let Some((kind, api)) = operation_of(message.subject).and_then(|api| Some((api.reply()?, api)))
+        else {
             return;
         };
-        let is_system = self.context.system.as_ref().is_some_and(|system| system.index == tenant.index);
-        // For any other account there is no such subject.
-        if kind == Reply::AccountPurge && !is_system {
-            return;
-        }
         if kind != Reply::MessageGet {
-            tenant.audit(&mut self.publisher, message, batch);
+            tenant.audit(&mut self.publisher, message, sender);
         }
         let asker = Asker { tenant, reply: message.reply.into(), kind };
-        match self.route(&asker, api, message, batch) {
-            Ok(Work::Answer(payload)) => self.answer(&asker, Ok(payload)),
-            Ok(Work::Started) => {}
-            Ok(Work::Wish(wish)) => self.queue(asker, wish),
-            Ok(Work::Stream(name, call)) => match self.listings.get(asker.tenant.name(), name) {
-                Some(listing) => {
-                    let (group, _waiting) = (listing.group, self.door.admit(1, message.payload.len()));
-                    self.context.worker_of(group).post(worker::Mail::Query(worker::Query {
-                        group,
-                        asker,
-                        call,
-                        _waiting,
-                    }));
-                }
-                None => self.answer(&asker, Err(stream_not_found(asker.tenant.name(), name))),
-            },
+        let (name, task) = match self.route(&asker, api, message, sender) {
+            Ok(Work::Answer(payload)) => return self.answer(&asker, Ok(payload)),
+            Ok(Work::Started) => return,
+            Ok(Work::Wish(wish)) => return self.queue(asker, wish),
+            Ok(Work::Stream(name, call)) => (name, Task::Call(call)),
+            Ok(Work::StepDown(name, task)) => (name, task),
+            Err(refusal) => return self.answer(&asker, Err(refusal)),
+        };
+        match self.listing(&asker.tenant, name) {
+            Ok(&Listing { group, .. }) => {
+                let _waiting = self.door.admit(1, message.payload.len());
+                self.context.worker_of(group).post(worker::Mail::Query(worker::Query {
+                    group,
+                    asker,
+                    task,
+                    _waiting,
+                }));
+            }
             Err(refusal) => self.answer(&asker, Err(refusal)),
         }
     }
 
     fn route<'a>(
-        &self,
+        &mut self,
         asker: &Asker,
         api: Api<'a>,
         message: Message<'_>,
-        batch: &Batch,
+        sender: &dyn Fn() -> Option<Sender>,
     ) -> Result<Work<'a>, Refusal> {
         let header = |name| gannet_wire::headers::get(message.headers, name).unwrap_or_default();
         check_required_level(header("Nats-Required-Api-Level"))?;
-        if asker.tenant.limits.is_none() && asker.kind != Reply::AccountPurge {
+        if asker.tenant.limits.is_none() && !is_for_the_system(&api, self.is_clustered()) {
             let cause = format!("account '{}' has no jetstream setting", asker.tenant.name());
             return Err(Refusal::new(Code::NotEnabledForAccount).cause(cause));
         }
@@ -123,13 +158,11 @@ impl Catalog {
             Api::MessageDelete { stream } => {
                 Work::Stream(stream, Call::DeleteMessage(MessageDeleteRequest::parse(body, strict)?))
             }
-            Api::ConsumerCreate { stream, subject } => Work::Stream(
-                stream,
-                Call::PutConsumer {
-                    request: ConsumerRequest::parse(stream, subject, body, strict)?.into(),
-                    identity: identity(),
-                },
-            ),
+            Api::ConsumerCreate { stream, subject } => {
+                let request = ConsumerRequest::parse(stream, subject, body, strict)?;
+                let request = if self.is_clustered() { request } else { request.for_one_server()? };
+                Work::Stream(stream, Call::PutConsumer { request: request.into(), identity: identity() })
+            }
             Api::ConsumerInfo { stream, consumer } => expect_empty(body)
                 .map(|()| Work::Stream(stream, Call::ConsumerInfo { name: consumer.to_owned() }))?,
             Api::ConsumerDelete { stream, consumer } => expect_empty(body)
@@ -156,20 +189,66 @@ impl Catalog {
             Api::StreamSnapshot { stream } => {
                 let group = self.listing(&asker.tenant, stream)?.group;
                 let request = SnapshotRequest::parse(body, strict)?;
-                Transfer::new(&self.context, asker, batch, stream, group)?
+                Transfer::new(&self.context, asker, sender(), stream, group)?
                     .snapshot(request)
                     .map(|()| Work::Started)?
             }
             Api::StreamRestore { stream } => {
                 let listing =
                     self.plan_restore(&asker.tenant, RestoreRequest::parse(stream, body, strict)?.config)?;
-                Transfer::new(&self.context, asker, batch, stream, listing.group)?
+                Transfer::new(&self.context, asker, sender(), stream, listing.group)?
                     .restore(listing)
                     .map(|()| Work::Started)?
             }
             Api::AccountPurge { account } => Work::Wish(Wish::PurgeAccount(account.to_owned())),
-            // Stepping down, moving and removing peers.
+            _ if self.is_clustered() => self.route_in_cluster(asker, api, body)?,
             _ => return Err(Code::ClusterRequired.into()),
         })
+    }
+
+    /// Stepping down, moving and removing peers.
+    fn route_in_cluster<'a>(
+        &mut self,
+        asker: &Asker,
+        api: Api<'a>,
+        body: &[u8],
+    ) -> Result<Work<'a>, Refusal> {
+        let strict = self.context.options.strict;
+        let step_down = |stream, consumer: Option<&str>| {
+            self.listing(&asker.tenant, stream)?;
+            let heirs = self.heirs(parse_or_default(body, strict)?)?;
+            Ok(Work::StepDown(stream, Task::StepDown { heirs, consumer: consumer.map(str::to_owned) }))
+        };
+        let peer = || parse_or_default(body, strict);
+        let cancel = |account: &str, stream: &str| Operation::CancelMove {
+            account: account.into(),
+            stream: stream.into(),
+        };
+        let operation = match api {
+            Api::StreamStepDown { stream } => return step_down(stream, None),
+            Api::ConsumerStepDown { stream, consumer } => return step_down(stream, Some(consumer)),
+            Api::MetaRescue => return self.rescue(parse_or_default(body, strict)?).map(Work::Answer),
+            Api::MetaStepDown => Operation::StepDown(self.heirs(parse_or_default(body, strict)?)?),
+            Api::StreamPeerRemove { stream } | Api::StreamPeerEvacuate { stream } => {
+                let is_evacuation = asker.kind == Reply::StreamPeerEvacuate;
+                Operation::RemovePeer { stream: stream.into(), peer: peer()?, is_evacuation }
+            }
+            Api::ServerRemove | Api::ServerEvacuate => {
+                Operation::RemoveServer { peer: peer()?, is_evacuation: asker.kind == Reply::ServerEvacuate }
+            }
+            Api::AccountStreamMove { account, stream } => Operation::Move {
+                account: account.into(),
+                stream: stream.into(),
+                request: parse_or_default(body, strict)?,
+            },
+            Api::StreamCancelMove { stream } => cancel(asker.tenant.name(), stream),
+            Api::AccountStreamCancelMove { account, stream } => cancel(account, stream),
+            _ => {
+                let refusal =
+                    Refusal::new(Code::PeerRemap).cause("a consumer's replicas are those of its stream");
+                return Err(refusal.fix("remove or evacuate the peer from the stream"));
+            }
+        };
+        Ok(Work::Wish(Wish::Operate(Box::new(operation))))
     }
 }

@@ -6,15 +6,13 @@ use std::sync::{Arc, mpsc};
 use std::task::Waker;
 use std::thread::JoinHandle;
 
-use gannet_replica::SavedReplica;
+use gannet_replica::{Assignment, MemberId, SavedReplica};
 use gannet_store::fs::OsFolder;
-use gannet_store::{
-    Disk, FileChanges, GroupCheckpoint, GroupId, Keeper, MessageLog, OpenError, encode, encode_onto,
-};
+use gannet_store::{Disk, FileChanges, GroupCheckpoint, GroupId, Keeper, MessageLog, OpenError, encode};
 use gannet_stream::{Definition, Stream};
 
 use super::settle::Held;
-use crate::catalog::{Listing, Listings};
+use crate::catalog::{self, Listing, Listings};
 use crate::recover::{Restored, restore};
 
 /// With more streams than this in one checkpoint, one sync of the file system is quicker than one for each.
@@ -30,6 +28,7 @@ struct Leg {
 pub(super) struct Target {
     disk: Arc<Disk>,
     store_id: u64,
+    founder: MemberId,
     catalog: SavedReplica,
     listings: Listings,
     is_catalog_changed: bool,
@@ -43,7 +42,8 @@ pub(super) struct Target {
 
 impl Target {
     pub fn open(files: Arc<OsFolder>, disk: Arc<Disk>) -> Result<Self, OpenError> {
-        let Restored { store, store_id, catalog: (mut catalog, listings), streams } = restore(&disk)?;
+        let Restored { store, store_id, founder, catalog: (mut catalog, listings), streams } =
+            restore(&disk, false)?;
         // A replay has applied every entry, so none is written to the journal again.
         let catalog = catalog.save(&store.journal, Waker::noop()).0;
         let found = streams
@@ -56,7 +56,18 @@ impl Target {
         let thread = std::thread::Builder::new().name("js-import".to_owned());
         let saver = Some((sender, thread.spawn(move || save(store.keeper, &files, legs))?));
         let (held, leg) = Default::default();
-        Ok(Self { disk, store_id, catalog, listings, is_catalog_changed: true, found, held, leg, saver })
+        Ok(Self {
+            disk,
+            store_id,
+            founder,
+            catalog,
+            listings,
+            is_catalog_changed: true,
+            found,
+            held,
+            leg,
+            saver,
+        })
     }
 
     pub fn has_streams(&self) -> bool {
@@ -122,7 +133,7 @@ impl Target {
                 group,
                 Held { account: definition.account.clone(), bytes: stream.messages().bytes() },
             );
-            self.listings.insert(Listing { group, definition });
+            self.listings.insert(Listing::new(group, definition, Assignment::founded_by(vec![self.founder])));
             self.is_catalog_changed = true;
         }
         Ok(())
@@ -131,13 +142,7 @@ impl Target {
     /// Has what was added saved in the background.
     pub fn checkpoint(&mut self) -> io::Result<()> {
         if std::mem::take(&mut self.is_catalog_changed) {
-            self.leg.groups.push(GroupCheckpoint {
-                group: GroupId(self.store_id),
-                head: encode_onto(&self.listings, encode(&self.catalog)),
-                parts: Vec::new(),
-                replaces_parts: false,
-                files: FileChanges::default(),
-            });
+            self.leg.groups.push(catalog::checkpoint(&self.catalog, self.founder, &self.listings));
         }
         let leg = std::mem::take(&mut self.leg);
         self.send(leg)

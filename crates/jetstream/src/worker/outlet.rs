@@ -6,14 +6,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
+use gannet_group::{Group, Host};
 use gannet_reason::Refusal;
+use gannet_replica::{Letter, Replica};
 use gannet_router::{Delivery, InboxHandle, InterestWatch, InternalSubscription, Message, Publisher};
-use gannet_schema::{ConsumerConfig, Event, PathTrace, PersistMode, Reply, Storage, StreamConfig};
+use gannet_schema::{
+    ClusterInfo, ConsumerConfig, Event, PathTrace, PersistMode, Reply, Storage, StreamConfig,
+};
 use gannet_store::GroupId;
 use gannet_stream::errand::Loss;
-use gannet_stream::{ConsumerId, LinkId, Listener, Outlet, disk_refusal};
+use gannet_stream::{ConsumerId, LinkId, Listener, Outlet, Settings, disk_refusal};
 
 use super::inbox::{Purpose, Tag};
+use crate::cluster::Reign;
 use crate::context::Context;
 use crate::keeper::Erasure;
 use crate::tenant::Tenant;
@@ -39,11 +44,30 @@ pub(super) struct Desk {
     pub inbox: InboxHandle,
     /// Numbers are never used again, so a batch under way cannot reach a successor.
     pub routes: HashMap<u64, Route>,
-    pub last_route: u64,
+    last_route: u64,
     pub now: i64,
+    letters: Vec<(GroupId, Letter)>,
+    /// The leads that have begun or ended in this turn.
+    pub leads: Vec<(GroupId, Option<Reign>)>,
 }
 
 impl Desk {
+    pub fn new(inbox: InboxHandle, context: Arc<Context>) -> Self {
+        let (publisher, (routes, letters, leads)) = (context.router.publisher(), Default::default());
+        Self { context, publisher, inbox, routes, last_route: 0, now: crate::now(), letters, leads }
+    }
+
+    pub fn take_letters(&mut self, group: &mut Group) {
+        let id = group.id();
+        self.letters.extend(group.take_letters().map(|letter| (id, letter)));
+    }
+
+    /// Sends what has gathered for other replicas and for clients.
+    pub fn flush(&mut self) {
+        self.context.cluster.send_letters(&mut self.letters);
+        self.publisher.flush();
+    }
+
     fn add_route(&mut self, route: Route) -> u64 {
         self.last_route += 1;
         self.routes.insert(self.last_route, route);
@@ -71,7 +95,9 @@ pub(super) struct Lines {
     /// The stream whose direct gets it shares as a mirror.
     origin_gets: Option<(String, [InternalSubscription; 2])>,
     storage: Storage,
-    pub charged: u64,
+    charged: u64,
+    /// The leader counts the bytes of all replicas against the account, and a follower none.
+    replicas: u64,
 }
 
 impl Lines {
@@ -88,18 +114,30 @@ impl Lines {
             origin_gets: None,
             storage,
             charged: 0,
+            replicas: 0,
         }
     }
 
-    /// Makes `bytes` the stream's share of the account's and the server's storage.
-    pub fn charge(&mut self, context: &Context, bytes: u64) {
+    /// Makes `bytes` the stream's share of the server's storage, and `replicas` times that of the account's.
+    pub fn charge(&mut self, context: &Context, bytes: u64, replicas: u64) {
         context.quota(self.storage).correct(self.charged, bytes);
-        self.tenant.quota(self.storage).correct(self.charged, bytes);
-        self.charged = bytes;
+        self.tenant.quota(self.storage).correct(self.charged * self.replicas, bytes * replicas);
+        (self.charged, self.replicas) = (bytes, replicas);
+    }
+
+    fn unsubscribe(&mut self, desk: &mut Desk) {
+        self.tenant.consumers.fetch_sub(self.consumers.len() as u64, Relaxed);
+        for line in
+            std::mem::take(&mut self.consumers).values().chain(std::mem::take(&mut self.links).values())
+        {
+            desk.routes.remove(&line.route);
+        }
+        (self.by_filter, self.origin_gets) = Default::default();
     }
 
     pub fn close(mut self, desk: &mut Desk) {
-        self.charge(&desk.context, 0);
+        self.unsubscribe(desk);
+        self.charge(&desk.context, 0, 0);
         desk.routes.remove(&self.route);
     }
 }
@@ -128,6 +166,20 @@ impl StreamOutlet<'_> {
 
 fn direct_get_filters(stream: &str) -> [String; 2] {
     ["", ".>"].map(|rest| format!("$JS.API.DIRECT.GET.{stream}{rest}"))
+}
+
+impl Host for StreamOutlet<'_> {
+    fn settings(&self) -> Arc<Settings> {
+        self.lines.tenant.settings.clone()
+    }
+
+    fn close_stream(&mut self) {
+        self.lines.unsubscribe(self.desk);
+    }
+
+    fn describe(&self, replica: &Replica, leader_since: i64) -> Option<ClusterInfo> {
+        self.desk.context.cluster.describe(self.lines.group, replica, Some(leader_since))
+    }
 }
 
 impl Outlet for StreamOutlet<'_> {
@@ -190,13 +242,19 @@ impl Outlet for StreamOutlet<'_> {
     }
 
     fn admit(&mut self, len: u64) -> Result<(), Refusal> {
-        self.desk.context.admit(&self.lines.tenant, self.lines.storage, len, self.desk.now)?;
+        self.desk.context.admit(
+            &self.lines.tenant,
+            self.lines.storage,
+            len,
+            self.lines.replicas,
+            self.desk.now,
+        )?;
         self.lines.charged += len;
         Ok(())
     }
 
     fn has_room_for(&self, len: u64) -> bool {
-        len <= self.desk.context.room(&self.lines.tenant, self.lines.storage)
+        len <= self.desk.context.room(&self.lines.tenant, self.lines.storage, self.lines.replicas)
     }
 
     fn disk_trouble(&self) -> Option<Refusal> {
@@ -236,6 +294,7 @@ impl Outlet for StreamOutlet<'_> {
             );
         }
         self.lines.name.clone_from(&config.name);
+        self.lines.charge(&self.desk.context, self.lines.charged, config.num_replicas.max(1) as u64);
         let gets = direct_get_filters(&config.name).map(|filter| (filter, Purpose::DirectGet));
         let subjects = config.subjects.iter().map(|subject| (subject.clone(), Purpose::Publish));
         // A subscription that stays is kept, so that no message is missed or taken twice.

@@ -150,14 +150,14 @@ impl Server {
                 (Replay::new(SavedReplica::founder(1)), Machine::new(log, 0))
             });
             replay.push(item);
-            std::iter::from_fn(|| replay.pop_committed()).try_for_each(|entry| machine.apply(&entry))
+            replay.apply(false, |entry, _| machine.apply(entry))
         })?;
         let mut groups = BTreeMap::new();
         for (id, (mut replay, mut machine)) in replays {
-            std::iter::from_fn(|| replay.pop_at_end()).try_for_each(|entry| machine.apply(&entry))?;
+            replay.apply(true, |entry, _| machine.apply(entry))?;
             // Nobody waits for an answer any more.
             machine.erased.clear();
-            groups.insert(id, Group { replica: replay.finish(id), machine, has_changed: true });
+            groups.insert(id, Group { replica: replay.finish(id, 0), machine, has_changed: true });
         }
         Ok(Self {
             disk,

@@ -54,8 +54,12 @@ impl ConsumerRequest {
             name.clone_into(&mut config.name);
         }
         config.check_subject(subject)?;
-        check_replicas(config.num_replicas)?;
         Ok(request)
+    }
+
+    /// Refuses what only a cluster can do.
+    pub fn for_one_server(self) -> Result<Self, Refusal> {
+        check_replicas(self.config.num_replicas).map(|()| self)
     }
 }
 

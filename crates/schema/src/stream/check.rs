@@ -27,6 +27,8 @@ pub struct StreamContext {
     pub max_stream_bytes: i64,
     /// The account's `memory_max_stream_bytes`.
     pub memory_max_stream_bytes: i64,
+    /// The server is in a cluster.
+    pub is_clustered: bool,
 }
 
 impl StreamConfig {
@@ -47,7 +49,9 @@ impl StreamConfig {
         self.check_account_limits(context)?;
         self.settle_transforms(context.pedantic)?;
         self.settle_placement()?;
-        check_replicas(self.num_replicas)?;
+        if !context.is_clustered {
+            check_replicas(self.num_replicas)?;
+        }
         Ok(self)
     }
 

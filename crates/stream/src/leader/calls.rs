@@ -6,11 +6,11 @@ use std::sync::mpsc;
 use gannet_reason::{Code, Refusal};
 use gannet_schema::{
     Action, ClusterInfo, ConsumerConfig, ConsumerRequest, Event, MessageDeleteRequest, MessageGetRequest,
-    Page, PurgeRequest, Purged, Reply, Retention, StreamCreated, StreamInfoPage, StreamInfoRequest, Success,
-    Timestamp,
+    Page, PurgeRequest, Purged, Reply, Retention, StreamCreated, StreamInfo, StreamInfoPage,
+    StreamInfoRequest, Success, Timestamp,
 };
 use gannet_store::record::MAX_SUBJECT;
-use gannet_store::{Fault, Filter};
+use gannet_store::{Damaged, Fault, Filter};
 use gannet_subject::short_hash;
 
 use super::errands::Running;
@@ -32,6 +32,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// One of the server's own, to which no client waits for an answer.
+    pub fn inside(call: Call) -> Self {
+        Self { reply: Box::default(), kind: Reply::System, call }
+    }
+
     /// About the memory that it holds while it waits. The server's own come one at a time.
     pub(super) fn len(&self) -> u64 {
         let texts = match &self.call {
@@ -101,7 +106,7 @@ pub enum Call {
 
 impl From<Errand> for Request {
     fn from(errand: Errand) -> Self {
-        Self { reply: Box::default(), kind: Reply::System, call: Call::Errand(Box::new(errand.into())) }
+        Self::inside(Call::Errand(Box::new(errand.into())))
     }
 }
 
@@ -122,6 +127,9 @@ pub(super) enum Change {
 }
 
 pub(super) fn read_failed(error: io::Error) -> Refusal {
+    if Damaged::is_cause_of(&error) {
+        return Refusal::new(Code::ClusterNotAvail).cause(error).fix("try again shortly, and see /healthz");
+    }
     disk_refusal(&Fault::new("read the stream", &error))
 }
 
@@ -368,7 +376,7 @@ impl Leader {
     }
 
     fn describe(&self, stream: &mut Stream, out: &impl Outlet, kind: Reply) -> Vec<u8> {
-        let info = stream.info(&self.settings.domain, out.now());
+        let info = StreamInfo { cluster: out.cluster(), ..stream.info(&self.settings.domain, out.now()) };
         if kind == Reply::StreamCreate {
             kind.ok(&StreamCreated { info, did_create: true })
         } else {
@@ -384,7 +392,13 @@ impl Leader {
     ) {
         let answer = match call {
             Call::Info(request) => Ok(kind.ok(&self.stream_info(stream, out, &request))),
-            Call::Get(request) => super::gets::get(stream, &request),
+            Call::Get(request) => match super::gets::get(stream, &request) {
+                Err(refusal) if self.may_await_mending(&refusal) => {
+                    let request = Request { reply, kind, call: Call::Get(request) };
+                    return self.await_mending(out, Waiter::Request(request));
+                }
+                answer => answer,
+            },
             Call::ConsumerInfo { name } => self.consumer_info(stream, out, &name).map(|info| kind.ok(&info)),
             Call::Consumers { offset } => self.list_consumers(stream, out, kind, offset),
             Call::UnpinConsumer { name, group } => {
@@ -403,8 +417,8 @@ impl Leader {
         request: &StreamInfoRequest,
     ) -> StreamInfoPage {
         let (mut info, mut page) = (stream.info(&self.settings.domain, out.now()), Page::default());
-        info.cluster =
-            Some(ClusterInfo { leader: self.settings.server_name.clone(), ..ClusterInfo::default() });
+        let alone = || ClusterInfo { leader: self.settings.server_name.clone(), ..ClusterInfo::default() };
+        info.cluster = Some(out.cluster().unwrap_or_else(alone));
         if request.deleted_details && info.state.num_deleted > 0 {
             let nexts = stream.log.seqs().skip(1).chain([info.state.last_seq + 1]);
             let gaps = stream.log.seqs().zip(nexts).flat_map(|(seq, next)| seq + 1..next);

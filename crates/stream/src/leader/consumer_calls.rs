@@ -289,6 +289,7 @@ impl Leader {
     pub(super) fn log_all_consumers(&mut self, stream: &mut Stream) {
         for consumer in stream.consumers.by_id.values_mut().filter(|consumer| consumer.logged.is_none()) {
             consumer.logged = consumer.view.as_ref().map(|view| view.progress.clone());
+            consumer.awaits_its_entry = true;
             let (definition, start) =
                 (Box::new(consumer.definition.clone()), consumer.logged.clone().map(Box::new));
             self.flight.push(Op::PutConsumer { definition, start });
@@ -428,7 +429,7 @@ impl Leader {
             },
             num_waiting: sender.count_pulls(out),
             num_pending,
-            cluster: None,
+            cluster: out.cluster(),
             push_bound: config.is_push()
                 && out.is_bound(config.deliver_subject.as_bytes(), config.deliver_group.as_bytes()),
             paused: pause_remaining > 0,

@@ -82,13 +82,19 @@ impl Leader {
         }
         match self.check_room(message.payload.len() as u64) {
             Ok(()) => self.after(stream, out, Behind::Changes, Waiter::DirectGet(Kept::new(message))),
-            Err(refusal) => out.reply(message.reply, &refusal.status_block(429, "Too Many Requests"), b""),
+            Err(refusal) => {
+                out.reply_at_once(message.reply, &refusal.status_block(429, "Too Many Requests"), b"")
+            }
         }
     }
 
     pub(super) fn get_directly(&mut self, stream: &mut Stream, out: &mut impl Outlet, message: Message<'_>) {
-        if let Err(status) = self.send_directly(stream, out, message) {
-            out.reply(message.reply, &status.header_block(), b"");
+        match self.send_directly(stream, out, message) {
+            Err(status) if self.may_await_mending(&status.refusal) => {
+                self.await_mending(out, Waiter::DirectGet(Kept::new(message)))
+            }
+            Err(status) => out.reply_at_once(message.reply, &status.header_block(), b""),
+            Ok(()) => {}
         }
     }
 
@@ -111,7 +117,7 @@ impl Leader {
             (&stream.definition.config.name, subject.unwrap_or(request.last_by_subj.as_bytes()));
         let sent = with_message(&mut stream.log, &request, last_of, |record| {
             let headers = stored_at(&record, name, &mut self.scratch).finish();
-            out.reply(message.reply, if request.no_hdr { b"" } else { headers }, record.payload);
+            out.reply_at_once(message.reply, if request.no_hdr { b"" } else { headers }, record.payload);
         });
         sent.map_err(|refusal| match refusal.code() {
             Code::NoMessageFound => Status::new(404, "Message Not Found", refusal),

@@ -128,7 +128,11 @@ impl Leader {
                 .with_number("Nats-Num-Pending", pending)
                 .with_number("Nats-Last-Sequence", last)
                 .finish();
-            out.reply(to, if request.no_hdr && up_to.is_none() { b"" } else { headers }, record.payload);
+            out.reply_at_once(
+                to,
+                if request.no_hdr && up_to.is_none() { b"" } else { headers },
+                record.payload,
+            );
             room = room.saturating_sub((to.len() + headers.len() + record.payload.len()) as u64);
             bytes += (record.subject.len() + record.headers.len() + record.payload.len()) as u64;
             (sent, last) = (sent + 1, seq);
@@ -136,7 +140,7 @@ impl Leader {
         let end = Block::status("204 EOB", &mut self.scratch)
             .with_number("Nats-Num-Pending", pending)
             .with_number("Nats-Last-Sequence", last);
-        out.reply(
+        out.reply_at_once(
             to,
             if let Some(up_to) = up_to { end.with_number("Nats-UpTo-Sequence", up_to) } else { end }.finish(),
             b"",

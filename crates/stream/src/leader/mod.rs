@@ -7,11 +7,13 @@ mod acks;
 mod calls;
 mod consumer_calls;
 mod directory;
+mod ending;
 mod errands;
 mod feeds;
 mod flight;
 mod gets;
 mod many_gets;
+mod mending;
 mod outlet;
 mod publish;
 mod restore;
@@ -26,7 +28,6 @@ use gannet_schema::{Event, MILLISECOND, PathTrace, PublishAck, SECOND};
 use gannet_wire::Message;
 
 use crate::Timers;
-use crate::errand::Loss;
 use crate::op::ConsumerId;
 use crate::state::{News, Stream, View};
 use calls::Outcome;
@@ -39,7 +40,7 @@ pub use feeds::LinkId;
 pub use flight::Proposal;
 use flight::{Behind, Flight, Receipt};
 pub use outlet::{BatchSettings, Listener, Outlet, Settings};
-use publish::{Ahead, AtomicBatches, FastBatches, Timed, Transforms, Verdict};
+use publish::{Ahead, AtomicBatches, FastBatches, Timed, Transforms};
 pub use publish::{BatchSlots, disk_refusal};
 pub use restore::Piece;
 use sender::Sender;
@@ -133,6 +134,7 @@ pub struct Leader {
     /// Those of the held changes, and of the reads and pulls that wait for an entry.
     held_bytes: u64,
     gate: Gate,
+    mending: mending::Readers,
     senders: BTreeMap<ConsumerId, Sender>,
     timers: Timers<ConsumerId>,
     /// The names of the consumers that an entry in flight creates, changes or deletes.
@@ -162,6 +164,7 @@ impl Leader {
             held: VecDeque::new(),
             held_bytes: 0,
             gate: Gate::Open,
+            mending: Default::default(),
             senders: BTreeMap::new(),
             timers: Timers::default(),
             consumers_in_flight: BTreeSet::new(),
@@ -327,14 +330,19 @@ impl Leader {
         self.scratch.clear();
         match *receipt {
             Receipt::Stored(seq) => self.acks.write(&mut self.scratch, seq, false),
-            Receipt::Duplicate(seq) => self.acks.write(&mut self.scratch, seq, true),
+            Receipt::Duplicate(seq) => {
+                self.acks.write(&mut self.scratch, seq, true);
+                return out.reply_with_verdict(to, b"", &self.scratch);
+            }
             Receipt::Refused(ref refusal) => {
-                return out.reply(to, &refusal.header_block(), &self.acks.error(refusal));
+                return out.reply_with_verdict(to, &refusal.header_block(), &self.acks.error(refusal));
             }
             Receipt::Acked => {}
-            Receipt::Made(ref made) => return out.reply(to, made.message().headers, made.message().payload),
+            Receipt::Made(ref made) => {
+                return out.reply_at_once(to, made.message().headers, made.message().payload);
+            }
         }
-        out.reply(to, b"", &self.scratch);
+        out.reply_at_once(to, b"", &self.scratch);
     }
 
     /// Answers what waited for the oldest entry in flight, which the stream has now applied.
@@ -412,6 +420,7 @@ impl Leader {
             [
                 timed,
                 ageing,
+                self.resume_readers(stream, out),
                 self.tend_feeds(stream, out),
                 self.atomic.expire(stream, out),
                 self.fast.expire(out.now()),
@@ -443,59 +452,5 @@ impl Leader {
         for id in woken {
             self.serve(stream, out, id);
         }
-    }
-
-    /// Ends the lead because the stream is deleted, and tells everyone who waits.
-    pub fn handle_deletion(mut self, stream: &mut Stream, out: &mut impl Outlet) {
-        let refusal =
-            Refusal::new(Code::StreamNotFound).cause("the stream was deleted while the request waited");
-        out.report_loss(Loss::Stream {
-            messages: stream.log.count(),
-            consumers: stream.consumers.by_id.len(),
-        });
-        self.flight.seal();
-        let mut waiters = Vec::new();
-        while let Some(owed) = self.flight.land() {
-            for (to, _) in
-                owed.receipts().filter(|(_, receipt)| !matches!(receipt, Receipt::Acked | Receipt::Made(_)))
-            {
-                self.send_receipt(out, to, &Receipt::Refused(refusal.clone()));
-            }
-            waiters.extend(owed.waiters);
-        }
-        for held in std::mem::take(&mut self.held) {
-            match held {
-                Held::Publish(kept) => {
-                    self.send_receipt(out, kept.message().reply, &Receipt::Refused(refusal.clone()))
-                }
-                Held::Traced(kept, mut trace) => self.end_trace(
-                    stream,
-                    out,
-                    kept.message(),
-                    &mut trace,
-                    Some(Verdict::NoRoom(refusal.clone())),
-                ),
-                Held::Link(..) => {}
-                Held::Request(request) => waiters.push(Waiter::Request(request)),
-            }
-        }
-        for waiter in waiters {
-            match waiter {
-                Waiter::Request(Request { reply, kind, .. }) | Waiter::Done(Outcome { reply, kind, .. }) => {
-                    out.answer(&reply, kind, Err(refusal.clone()));
-                }
-                Waiter::DirectGet(_) | Waiter::Pull(..) => self.resume(stream, out, waiter),
-                Waiter::Errand(_) | Waiter::Release => {}
-            }
-        }
-        self.feeds.drain(..).for_each(|feed| feed.close(out));
-        for (id, consumer) in std::mem::take(&mut stream.consumers.by_id) {
-            self.close_consumer(out, id, &stream.config().name, consumer.config());
-        }
-    }
-
-    /// Tells the pulls that wait that the server stops.
-    pub fn handle_shutdown(&mut self, out: &mut impl Outlet) {
-        self.senders.values_mut().for_each(|sender| sender.dismiss_pulls(out, "409 Server Shutdown"));
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use gannet_reason::Refusal;
-use gannet_schema::{ConsumerConfig, ConsumerContext, Event, PathTrace, Reply, StreamConfig};
+use gannet_schema::{ClusterInfo, ConsumerConfig, ConsumerContext, Event, PathTrace, Reply, StreamConfig};
 use gannet_wire::Message;
 
 use crate::errand::Loss;
@@ -19,6 +19,8 @@ pub enum Listener {
 }
 
 /// The clock, and the way to the clients of the stream's account.
+///
+/// A replicated stream's outlet keeps what it is given until a majority has confirmed the lead.
 pub trait Outlet {
     /// Nanoseconds since 1970. It need not move within one turn.
     fn now(&self) -> i64;
@@ -57,12 +59,31 @@ pub trait Outlet {
     fn close_link(&mut self, id: LinkId);
     /// Takes a share of this stream's direct gets, or of no other stream's.
     fn share_direct_gets(&mut self, origin: Option<&str>);
+    /// Who holds the stream, if the server is in a cluster.
+    fn cluster(&self) -> Option<ClusterInfo> {
+        None
+    }
 
     /// Sends a reply, if one is wanted.
     fn reply(&mut self, to: &[u8], headers: &[u8], payload: &[u8]) {
         if !to.is_empty() {
             self.deliver(to, b"", Message { subject: to, reply: b"", headers, payload });
         }
+    }
+
+    /// As `deliver`, to a client that has pulled and waits.
+    fn answer_pull(&mut self, to: &[u8], message: Message<'_>) -> Listener {
+        self.deliver(to, b"", message)
+    }
+
+    /// As `reply`, for what stays true even if another leader has taken over meanwhile.
+    fn reply_at_once(&mut self, to: &[u8], headers: &[u8], payload: &[u8]) {
+        self.reply(to, headers, payload);
+    }
+
+    /// As `reply`, for a publisher whose message was not stored because of the stream's state.
+    fn reply_with_verdict(&mut self, to: &[u8], headers: &[u8], payload: &[u8]) {
+        self.reply(to, headers, payload);
     }
 }
 

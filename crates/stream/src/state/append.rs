@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use gannet_schema::{Retention, Schedule, Timestamp, Ttl};
 use gannet_store::record::{Found, Record};
-use gannet_store::{SubjectId, SubjectIndex};
+use gannet_store::{Damaged, SubjectId, SubjectIndex};
 
 use super::Stream;
 use super::ids::{IdHash, Seen};
+use super::mend::Gap;
 use super::remove::Cause;
 use super::timed::NEVER;
 use crate::headers::{Directives, Provenance};
@@ -21,20 +22,32 @@ impl Stream {
         seqs: Range<u64>,
         records: &mut Peekable<impl Iterator<Item = Found<'a>>>,
     ) -> io::Result<()> {
-        let mut lost = Vec::new();
+        let (mut lost, mut first_gap, group) = (Vec::new(), None, self.log.group());
         for seq in seqs {
+            while records.next_if(|found| found.record.seq < seq).is_some() {}
             let found = records.next_if(|found| found.record.seq == seq);
-            match found.filter(|found| found.is_whole(self.log.group())) {
+            match found.filter(|found| found.is_whole(group)) {
                 _ if seq < self.log.last_seq() => {}
+                Some(_) if first_gap.is_some() => {}
                 Some(found) => self.append(&found)?,
-                None => {
-                    self.log.skip_to(seq);
-                    lost.push(seq);
-                }
+                None => match (self.gaps.get(&seq), first_gap) {
+                    (Some(Gap::Filled(_) | Gap::Forgone), Some(_)) => {}
+                    (Some(Gap::Filled(bytes)), None) => {
+                        Found::at(&bytes.clone(), group).map_or(Ok(()), |found| self.append(&found))?
+                    }
+                    (None | Some(Gap::Open), _) if self.log.is_mendable() => {
+                        self.gaps.insert(seq, Gap::Open);
+                        first_gap.get_or_insert(seq);
+                    }
+                    _ => {
+                        self.log.skip_to(seq);
+                        lost.push(seq);
+                    }
+                },
             }
         }
         self.report_lost(&lost);
-        Ok(())
+        first_gap.map_or(Ok(()), |seq| Err(io::Error::other(Damaged(seq))))
     }
 
     /// If the message is the last already, an error has cut this short, and only the removals remain.

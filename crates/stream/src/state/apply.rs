@@ -1,9 +1,13 @@
 //! Applies the entries of a stream's log.
 
 use std::io;
+use std::iter::Peekable;
 
-use gannet_schema::{AckPolicy, Compression, Retention};
-use gannet_store::{Filter, SubjectIndex, decode_next, record};
+use gannet_schema::{AckPolicy, Retention};
+use gannet_store::record::{self, Found};
+use gannet_store::{Filter, SubjectIndex, decode_next};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::remove::Cause;
 use super::{Progress, Stream};
@@ -12,38 +16,89 @@ use crate::op::{ConsumerDefinition, ConsumerId, Definition, Op, Step};
 use crate::{MAX_SEQ, limit};
 
 const SOURCES_REMEMBERED: usize = 1024;
+/// More records than any entry has room for.
+const MOST_APPENDED: u64 = 1 << 25;
+
+/// What an error has left undone, so that replicas end up equal wherever each was cut short.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Unfinished {
+    /// The hash of the entry's operations, and how many of them are done.
+    entry: Option<(u64, usize)>,
+    /// The messages that a consumer has finished with, and that may have to go.
+    finished: Vec<u64>,
+}
 
 impl Stream {
     /// Applies one entry. After an error, which is the disk's, apply the same entry again.
-    pub fn apply(&mut self, mut control: &[u8], bulk: &[u8]) -> io::Result<()> {
+    pub fn apply(&mut self, control: &[u8], bulk: &[u8]) -> io::Result<()> {
         if control.is_empty() {
             return Ok(());
         }
+        let resumed = self.unfinished.entry.take().filter(|&(hash, _)| hash == xxh3_64(control));
+        let mut done = resumed.map_or(0, |(_, done)| done);
+        self.apply_rest(control, bulk, resumed.is_some(), &mut done)
+            .inspect_err(|_| self.unfinished.entry = Some((xxh3_64(control), done)))?;
+        self.gaps.clear();
+        self.mind_losses();
+        Ok(())
+    }
+
+    /// Whether an error has left it in the middle of an entry.
+    pub fn is_cut_short(&self) -> bool {
+        self.unfinished.entry.is_some()
+    }
+
+    fn apply_rest(
+        &mut self,
+        mut control: &[u8],
+        bulk: &[u8],
+        is_resumed: bool,
+        done: &mut usize,
+    ) -> io::Result<()> {
         self.time = self.time.max(decode_next(&mut control)?);
-        if !self.is_restoring {
+        if !self.is_restoring && *done == 0 {
             self.expire()?;
+        }
+        if is_resumed {
+            self.drop_finished()?;
+            self.drop_unwanted(&Filter::default())?;
+        }
+        for _ in 0..*done {
+            decode_next::<Op>(&mut control)?;
         }
         let mut records = record::scan(bulk, self.log.group()).map(|(_, found)| found).peekable();
         while !control.is_empty() {
-            match decode_next(&mut control)? {
-                Op::Configure(definition) => self.configure(*definition)?,
-                Op::Append { first, count } => self.append_run(first..first + count, &mut records)?,
-                Op::Purge { filter, below } => self.purge(filter.as_bytes(), below)?,
-                Op::Delete { seq, erase } => self.delete(seq, erase)?,
-                Op::PutConsumer { definition, start } => {
-                    self.put_consumer(*definition, start.map(|start| *start))?
-                }
-                Op::DeleteConsumer(id) => self.delete_consumer(id)?,
-                Op::Step(id, step) => self.step(id, step)?,
-                Op::Reset(id, start) => self.reset(id, *start)?,
-                Op::Claim(claim) => _ = self.claims.insert(claim),
-                Op::Unclaim(claim) => _ = self.claims.remove(&claim),
-                Op::Follow { definition, absorbed } => self.follow(*definition, &absorbed)?,
-                Op::BeginRestore => self.is_restoring = true,
-                Op::SkipTo(seq) => self.log.skip_to(seq.min(MAX_SEQ)),
-            }
+            self.carry_out(decode_next(&mut control)?, &mut records)?;
+            *done += 1;
         }
-        self.mind_losses();
+        Ok(())
+    }
+
+    fn carry_out<'a>(
+        &mut self,
+        op: Op,
+        records: &mut Peekable<impl Iterator<Item = Found<'a>>>,
+    ) -> io::Result<()> {
+        match op {
+            Op::Configure(definition) => self.configure(*definition)?,
+            Op::Append { first, count } if first <= MAX_SEQ && count <= MOST_APPENDED => {
+                self.append_run(first..first + count, records)?
+            }
+            Op::Append { .. } => return Err(io::ErrorKind::InvalidData.into()),
+            Op::Purge { filter, below } => self.purge(filter.as_bytes(), below.min(MAX_SEQ + 1))?,
+            Op::Delete { seq, erase } => self.delete(seq, erase)?,
+            Op::PutConsumer { definition, start } => {
+                self.put_consumer(*definition, start.map(|start| *start))?
+            }
+            Op::DeleteConsumer(id) => self.delete_consumer(id)?,
+            Op::Step(id, step) => self.step(id, step)?,
+            Op::Reset(id, start) => self.reset(id, *start)?,
+            Op::Claim(claim) => _ = self.claims.insert(claim),
+            Op::Unclaim(claim) => _ = self.claims.remove(&claim),
+            Op::Follow { definition, absorbed } => self.follow(*definition, &absorbed)?,
+            Op::BeginRestore => self.is_restoring = true,
+            Op::SkipTo(seq) => self.log.skip_to(seq.min(MAX_SEQ)),
+        }
         Ok(())
     }
 
@@ -52,8 +107,8 @@ impl Stream {
             self.log.skip_to(definition.config.first_seq.min(MAX_SEQ).saturating_sub(1));
             self.was_purged = definition.config.first_seq > 0;
         }
-        self.log.set_compression(definition.config.compression == Compression::S2);
         self.definition = definition;
+        self.log.set_compression(self.is_compressed());
         self.is_restoring = false;
         let keys: Vec<String> = self.config().sources.iter().map(source_key).collect();
         // The place in a source that is dropped is kept while there are few, in case it comes back.
@@ -106,13 +161,18 @@ impl Stream {
             progress.take(step, self.time, awaits_ack, &mut ());
             return Ok(());
         }
-        let mut finished = Vec::new();
-        progress.take(step, self.time, awaits_ack, &mut finished);
-        for seq in finished {
-            if let Some(message) = self.log.locate(seq)? {
+        progress.take(step, self.time, awaits_ack, &mut self.unfinished.finished);
+        self.drop_finished()
+    }
+
+    fn drop_finished(&mut self) -> io::Result<()> {
+        for place in 0..self.unfinished.finished.len() {
+            if let Some(message) = self.log.locate(self.unfinished.finished[place])? {
                 self.drop_if_unneeded(message);
             }
         }
+        self.unfinished.finished.clear();
+        self.unfinished.finished.shrink_to(64);
         Ok(())
     }
 }

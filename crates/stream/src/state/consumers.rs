@@ -16,6 +16,8 @@ pub(crate) struct Consumer {
     pub filter: Filter,
     /// What the log says. `None` for a consumer that lives only on the leader.
     pub logged: Option<Progress>,
+    /// `logged` is only what the leader has proposed.
+    pub awaits_its_entry: bool,
     /// Only on the leader.
     pub view: Option<View>,
 }
@@ -77,7 +79,7 @@ impl Consumers {
             Filter::new(definition.config.filters()),
             ahead.map(|ahead| View::new(&definition.config, ahead)),
         );
-        let consumer = Consumer { definition, filter, logged, view };
+        let consumer = Consumer { definition, filter, logged, awaits_its_entry: false, view };
         for filter in consumer.filters() {
             self.by_filter.update(filter, |ids| ids.get_or_insert_default().insert(id));
         }

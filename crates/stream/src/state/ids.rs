@@ -88,6 +88,11 @@ impl Ids {
     pub fn save(&mut self, everything: bool) -> Vec<Vec<u8>> {
         let from = if everything { 0 } else { self.saved.saturating_sub(self.expired) as usize };
         self.saved = self.expired + self.len() as u64;
+        self.parts(from)
+    }
+
+    /// All but the oldest `from`.
+    pub fn parts(&self, from: usize) -> Vec<Vec<u8>> {
         let part = |start: usize| {
             let ids = self.oldest_first.range(start..).take(IDS_IN_A_PART);
             ids.fold(vec![IDS_PART], |part, seen| encode_onto(seen, part))

@@ -3,21 +3,23 @@
 mod append;
 mod apply;
 mod consumers;
+mod copy;
 mod expire;
 mod follow;
 mod ids;
+mod mend;
 mod progress;
 mod remove;
 mod save;
 mod timed;
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Weak;
 
 use gannet_reason::Refusal;
 use gannet_schema::{
-    ConsumerConfig, LostMessages, SourceInfo, StreamConfig, StreamInfo, StreamState, Timestamp,
+    Compression, ConsumerConfig, LostMessages, SourceInfo, StreamConfig, StreamInfo, StreamState, Timestamp,
 };
 use gannet_store::{MessageLog, SubjectIndex};
 use parking_lot::Mutex;
@@ -59,6 +61,10 @@ pub struct Stream {
     pub(crate) is_restoring: bool,
     was_purged: bool,
     lost: Vec<u64>,
+    /// The latest messages that were erased, for replicas that have missed those entries.
+    erased: VecDeque<u64>,
+    unfinished: apply::Unfinished,
+    gaps: mend::Gaps,
     /// The bytes of the parts in its checkpoint, dead ones included.
     saved_bytes: usize,
     /// Only on the leader.
@@ -113,6 +119,9 @@ impl Stream {
             is_restoring: false,
             was_purged: false,
             lost: Vec::new(),
+            erased: VecDeque::new(),
+            unfinished: Default::default(),
+            gaps: Default::default(),
             saved_bytes: 0,
             news: None,
             exports: Vec::new(),
@@ -127,6 +136,22 @@ impl Stream {
 
     pub(crate) fn config(&self) -> &StreamConfig {
         &self.definition.config
+    }
+
+    fn is_compressed(&self) -> bool {
+        self.config().compression == Compression::S2
+    }
+
+    /// Drops what only a leader has.
+    pub(crate) fn forget_the_lead(&mut self) {
+        let by_id = &mut self.consumers.by_id;
+        by_id.values_mut().for_each(|consumer| consumer.view = None);
+        let own = by_id.iter().filter(|(_, consumer)| consumer.logged.is_none() || consumer.awaits_its_entry);
+        for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.consumers.remove(id);
+        }
+        (self.news, self.feeds) = Default::default();
+        self.log.cancel_reservations();
     }
 
     /// `ACCOUNT > STREAM`, as log lines name it.

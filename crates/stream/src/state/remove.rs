@@ -8,6 +8,8 @@ use gannet_store::{Filter, Located, SubjectId, SubjectIndex, fs};
 use super::Stream;
 use crate::limit;
 
+const ERASED_REMEMBERED: usize = 1024;
+
 /// A removal that takes a message from under a consumer is announced, unless it is one of a purge.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Cause {
@@ -80,6 +82,10 @@ impl Stream {
             self.remove(message, Cause::Limit);
             return Ok(());
         }
+        if self.erased.len() == ERASED_REMEMBERED {
+            self.erased.pop_front();
+        }
+        self.erased.push_back(seq);
         self.withdraw(message, Cause::Limit);
         let outcome = self.log.erase(seq);
         let is_full = outcome.as_ref().is_err_and(fs::is_full);

@@ -1,7 +1,7 @@
 //! A stream's checkpoint.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use bytes::Bytes;
 use gannet_store::{Disk, GroupCheckpoint, GroupId, MessageLog, Recovery, decode, encode_onto};
 use serde::{Deserialize, Serialize};
 
+use super::apply::Unfinished;
 use super::ids::{IDS_PART, Ids};
 use super::timed::{LIFETIMES_PART, Lifetimes, Schedules};
 use super::{Progress, Stream};
@@ -18,7 +19,7 @@ use crate::op::{ConsumerDefinition, Definition};
 const PART_OVERHEAD: usize = 32;
 
 #[derive(Serialize, Deserialize)]
-struct Head<'a> {
+pub(super) struct Head<'a> {
     definition: Cow<'a, Definition>,
     messages: Bytes,
     consumers: Vec<(Cow<'a, ConsumerDefinition>, Cow<'a, Progress>)>,
@@ -32,6 +33,32 @@ struct Head<'a> {
     sourced: Cow<'a, BTreeMap<String, (u64, String)>>,
     is_restoring: bool,
     claims: Cow<'a, BTreeSet<u64>>,
+    pub erased: Cow<'a, VecDeque<u64>>,
+    unfinished: Cow<'a, Unfinished>,
+}
+
+/// What is too large for the head, while it is read.
+pub(super) struct Parts {
+    expired: i64,
+    ids: Ids,
+    lifetimes: Lifetimes,
+    bytes: usize,
+}
+
+impl Parts {
+    pub fn new(head: &Head<'_>) -> Self {
+        let expired = head.time.saturating_sub(head.definition.config.duplicate_window);
+        Self { expired, ids: Ids::default(), lifetimes: Lifetimes::default(), bytes: 0 }
+    }
+
+    pub fn load(&mut self, part: &[u8]) -> io::Result<()> {
+        self.bytes += part.len() + PART_OVERHEAD;
+        match part {
+            [IDS_PART, part @ ..] => self.ids.load(part, self.expired),
+            [LIFETIMES_PART, part @ ..] => self.lifetimes.load(part),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Stream {
@@ -49,13 +76,18 @@ impl Stream {
         parts.extend(self.lifetimes.save(saved.is_whole));
         let earlier = if saved.is_whole { 0 } else { self.saved_bytes };
         self.saved_bytes = earlier + parts.iter().map(|part| part.len() + PART_OVERHEAD).sum::<usize>();
+        let (group, head) = (self.log.group(), encode_onto(&self.head(saved.head), prefix));
+        Ok(GroupCheckpoint { group, head, parts, replaces_parts: saved.is_whole, files: saved.files })
+    }
 
-        let logged = self.consumers.by_id.values().filter_map(|consumer| {
+    pub(super) fn head(&self, messages: Bytes) -> Head<'_> {
+        let consumers = self.consumers.by_id.values().filter(|consumer| !consumer.awaits_its_entry);
+        let logged = consumers.filter_map(|consumer| {
             Some((Cow::Borrowed(&consumer.definition), Cow::Borrowed(consumer.logged.as_ref()?)))
         });
-        let head = Head {
+        Head {
             definition: Cow::Borrowed(&self.definition),
-            messages: saved.head,
+            messages,
             consumers: logged.collect(),
             last_consumer_id: self.consumers.last_id,
             last_msg_id: Cow::Borrowed(&self.last_msg_id),
@@ -67,9 +99,9 @@ impl Stream {
             sourced: Cow::Borrowed(&self.sourced),
             is_restoring: self.is_restoring,
             claims: Cow::Borrowed(&self.claims),
-        };
-        let (group, head) = (self.log.group(), encode_onto(&head, prefix));
-        Ok(GroupCheckpoint { group, head, parts, replaces_parts: saved.is_whole, files: saved.files })
+            erased: Cow::Borrowed(&self.erased),
+            unfinished: Cow::Borrowed(&self.unfinished),
+        }
     }
 
     /// The stream as its checkpoint has it. `head` is what follows the owner's prefix.
@@ -80,16 +112,13 @@ impl Stream {
         head: &[u8],
     ) -> io::Result<Self> {
         let head: Head<'_> = decode(head)?;
-        let expired = head.time.saturating_sub(head.definition.config.duplicate_window);
-        let (mut ids, mut lifetimes, mut saved_bytes) = (Ids::default(), Lifetimes::default(), 0);
-        let log = MessageLog::restore(disk, recovery, group, &head.messages, |part| {
-            saved_bytes += part.len() + PART_OVERHEAD;
-            match part {
-                [IDS_PART, part @ ..] => ids.load(part, expired),
-                [LIFETIMES_PART, part @ ..] => lifetimes.load(part),
-                _ => Ok(()),
-            }
-        })?;
+        let mut parts = Parts::new(&head);
+        let log = MessageLog::restore(disk, recovery, group, &head.messages, |part| parts.load(part))?;
+        Ok(Self::assemble(log, head, parts))
+    }
+
+    pub(super) fn assemble(log: MessageLog, head: Head<'_>, parts: Parts) -> Self {
+        let Parts { ids, lifetimes, bytes: saved_bytes, .. } = parts;
         let mut stream = Self {
             definition: head.definition.into_owned(),
             ids,
@@ -103,6 +132,8 @@ impl Stream {
             sourced: head.sourced.into_owned(),
             is_restoring: head.is_restoring,
             claims: head.claims.into_owned(),
+            erased: head.erased.into_owned(),
+            unfinished: head.unfinished.into_owned(),
             saved_bytes,
             ..Self::new(log)
         };
@@ -111,6 +142,6 @@ impl Stream {
         for (definition, progress) in head.consumers {
             stream.consumers.insert(definition.into_owned(), Some(progress.into_owned()), None);
         }
-        Ok(stream)
+        stream
     }
 }

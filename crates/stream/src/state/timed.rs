@@ -62,9 +62,14 @@ impl Lifetimes {
 
     /// Those that came since the last call, or all of them.
     pub fn save(&mut self, everything: bool) -> Vec<Vec<u8>> {
-        let unsaved: Vec<_> =
-            self.by_seq.range(if everything { 0 } else { self.saved_through + 1 }..).collect();
-        self.saved_through = unsaved.last().map_or(self.saved_through, |&(&seq, _)| seq);
+        let parts = self.parts(if everything { 0 } else { self.saved_through + 1 });
+        self.saved_through = self.by_seq.keys().next_back().map_or(0, |&seq| seq).max(self.saved_through);
+        parts
+    }
+
+    /// Those at or behind a sequence.
+    pub fn parts(&self, from: u64) -> Vec<Vec<u8>> {
+        let unsaved: Vec<_> = self.by_seq.range(from..).collect();
         let part = |chunk: &[(&u64, &i64)]| {
             chunk.iter().fold(vec![LIFETIMES_PART], |part, lifetime| encode_onto(lifetime, part))
         };

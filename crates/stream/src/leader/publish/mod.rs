@@ -73,7 +73,7 @@ impl From<Refusal> for Verdict {
 
 impl From<io::Error> for Verdict {
     fn from(error: io::Error) -> Self {
-        Self::NoRoom(disk_refusal(&Fault::new("read the stream", &error)))
+        Self::NoRoom(super::calls::read_failed(error))
     }
 }
 

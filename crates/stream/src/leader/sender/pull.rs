@@ -44,7 +44,10 @@ impl Pull {
         if let Some(reason) = reason {
             block = block.with_text(HEADER_NAME, reason.reason());
         }
-        out.reply(&self.reply, block.finish(), b"");
+        out.answer_pull(
+            &self.reply,
+            Message { subject: &self.reply, headers: block.finish(), ..Message::default() },
+        );
     }
 
     fn is_due_a_beat(&self, now: i64) -> bool {
@@ -91,7 +94,7 @@ impl Pulls {
             pull.end(out, "409 Message Size Exceeds MaxBytes", Some(&refusal));
             return Listener::Nobody;
         }
-        let listener = out.deliver(&pull.reply, b"", message);
+        let listener = out.answer_pull(&pull.reply, message);
         pull.messages_left -= 1;
         pull.bytes_left = pull.bytes_left.map(|left| left - size as u64);
         (pull.was_served, pull.heard_at, pull.is_congested) =

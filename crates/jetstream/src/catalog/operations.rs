@@ -1,0 +1,250 @@
+//! What operators ask of a cluster: other leaders, and replicas on other servers.
+
+use gannet_reason::{Code, Refusal};
+use gannet_replica::Node;
+use gannet_schema::{Event, MoveRequest, PeerRequest, Placement, StepDownRequest, StreamConfig, Success};
+use gannet_stream::Definition;
+use gannet_subject::short_hash;
+
+use super::deciding::{Decision, Then};
+use super::listings::{Change, Origin, Status};
+use super::placing::Placer;
+use super::requests::stream_not_found;
+use super::{Asker, Catalog, Listing};
+
+pub(super) enum Operation {
+    StepDown(Vec<Node>),
+    /// Unless it is an evacuation, the operator gives up what the server has of the stream.
+    RemovePeer {
+        stream: String,
+        peer: PeerRequest,
+        is_evacuation: bool,
+    },
+    RemoveServer {
+        peer: PeerRequest,
+        is_evacuation: bool,
+    },
+    Move {
+        account: String,
+        stream: String,
+        request: MoveRequest,
+    },
+    CancelMove {
+        account: String,
+        stream: String,
+    },
+}
+
+fn in_progress() -> Refusal {
+    Code::StreamMoveInProgress.into()
+}
+
+/// The listing on other servers, from which it can be brought back until it has arrived.
+fn moved(old: &Listing, definition: Definition, nodes: Vec<Node>) -> Listing {
+    let origin =
+        || Box::new(Origin { nodes: old.assignment.wanted().to_vec(), definition: old.definition.clone() });
+    let mut listing = Listing { definition, ..old.clone() };
+    if nodes != old.assignment.wanted() {
+        listing.origin.get_or_insert_with(origin);
+        listing.assignment.want(nodes);
+    }
+    listing
+}
+
+impl Catalog {
+    /// The servers that a step-down allows to lead next.
+    pub(super) fn heirs(&self, StepDownRequest { placement }: StepDownRequest) -> Result<Vec<Node>, Refusal> {
+        let Placement { cluster, tags, preferred } = placement.unwrap_or_default();
+        let refusal = |text: String| {
+            Refusal::new(Code::ClusterNoPeers).cause(&text).detail(text).fix("name another server")
+        };
+        if preferred == self.context.router.server_name() {
+            return Err(refusal(format!("preferred server {preferred:?} is already leader")));
+        }
+        let is_here = cluster.is_empty() || cluster == self.context.cluster.name();
+        let fit = self.listings.members().filter(|(_, server)| is_here && server.has_tags(&tags));
+        let heirs: Vec<_> = fit
+            .filter(|(_, server)| preferred.is_empty() || server.name == preferred)
+            .map(|(node, _)| node)
+            .collect();
+        match () {
+            () if !heirs.is_empty() => Ok(heirs),
+            () if preferred.is_empty() => Err(refusal("no replacement peer connected".to_owned())),
+            () => Err(refusal(format!("preferred server {preferred:?} not known"))),
+        }
+    }
+
+    fn is_named(&self, node: Node, PeerRequest { peer, peer_id }: &PeerRequest) -> bool {
+        let name = self.context.cluster.name_of(node);
+        if peer_id.is_empty() {
+            name == *peer || short_hash(&name) == *peer
+        } else {
+            short_hash(&name) == *peer_id
+        }
+    }
+
+    pub(super) fn operate(&mut self, asker: &Asker, operation: Operation) -> Result<Decision, Refusal> {
+        let succeed = Then::Answer(asker.kind.ok(&Success::TRUE));
+        let listing = |account: &str, name: &str| {
+            self.listings.get(account, name).ok_or_else(|| stream_not_found(account, name))
+        };
+        let put = |listing: Listing, then| Decision::Log(Change::Put(Box::new(listing)), then);
+        match operation {
+            Operation::StepDown(heirs) => {
+                let is_done = self.replica.is_alone()
+                    || self
+                        .with_replica(|replica, at, _| replica.hand_over(at, |node| heirs.contains(&node)));
+                is_done.then_some(Decision::Do(succeed)).ok_or_else(|| {
+                    let refusal = Refusal::new(Code::ClusterNoPeers).detail("no replacement peer connected");
+                    refusal
+                        .cause("none of the servers that fit the request is up")
+                        .fix("name a server that /jsz lists as current")
+                })
+            }
+            Operation::RemovePeer { stream, peer, is_evacuation } => Ok(put(
+                self.without_peer(listing(asker.tenant.name(), &stream)?, &peer, is_evacuation)?,
+                succeed,
+            )),
+            Operation::RemoveServer { peer, is_evacuation } => {
+                Ok(Decision::Log(self.remove_server(&peer, is_evacuation)?, succeed))
+            }
+            Operation::Move { account, stream, request } => {
+                let old = listing(&account, &stream)?;
+                Ok(put(self.moved_off(old, &request)?, Then::Describe(old.group)))
+            }
+            Operation::CancelMove { account, stream } => {
+                let old = listing(&account, &stream)?;
+                let origin = old.origin.as_ref().ok_or_else(|| {
+                    let refusal =
+                        Refusal::new(Code::BadRequest).cause("the stream is neither being moved nor scaled");
+                    refusal.fix("move it back with another update")
+                })?;
+                let StreamConfig { num_replicas, placement, .. } = origin.definition.config.clone();
+                let config = StreamConfig { num_replicas, placement, ..old.definition.config.clone() };
+                let definition =
+                    Definition { config, revision: old.definition.revision + 1, ..old.definition.clone() };
+                let listing = Listing { origin: None, ..moved(old, definition, origin.nodes.clone()) };
+                Ok(put(listing, Then::Describe(old.group)))
+            }
+        }
+    }
+
+    fn without_peer(
+        &self,
+        old: &Listing,
+        peer: &PeerRequest,
+        is_evacuation: bool,
+    ) -> Result<Listing, Refusal> {
+        if peer.peer.is_empty() && peer.peer_id.is_empty() {
+            return Err(Refusal::new(Code::BadRequest)
+                .cause("the request names no peer")
+                .fix("set peer to a server's name"));
+        }
+        // A server that has lost its disk is there twice, and the one that is down is meant.
+        let named = old.assignment.holders().filter(|&node| self.is_named(node, peer));
+        let node =
+            named.min_by_key(|&node| self.context.cluster.is_up(node)).ok_or(Code::ClusterPeerNotMember)?;
+        let mut nodes: Vec<_> =
+            old.assignment.wanted().iter().copied().filter(|&other| other != node).collect();
+        Placer::new(&self.context, &self.listings)
+            .fill(&old.definition.config, &mut nodes, |other, _| other != node);
+        if nodes.is_empty() {
+            return Err(Code::PeerRemap.into());
+        } else if nodes.len() < old.replicas() {
+            log::warn!(
+                "JetStream stream '{}' is short of replicas: {} of {} servers can hold it. Add a server",
+                old.label(),
+                nodes.len(),
+                old.replicas()
+            );
+        }
+        let mut listing = old.clone();
+        listing.assignment.want(nodes);
+        listing.written_off.extend((!is_evacuation && !old.written_off.contains(&node)).then_some(node));
+        Ok(listing)
+    }
+
+    fn remove_server(&mut self, peer: &PeerRequest, is_evacuation: bool) -> Result<Change, Refusal> {
+        // One that has been replaced can still be given up, with what only it had.
+        let is_meant = |node| {
+            self.listings
+                .status_of(node)
+                .is_some_and(|status| status.belongs() || (status == Status::Replaced && !is_evacuation))
+        };
+        let holds_something = |node| {
+            self.listings.iter().any(|listing| listing.assignment.holders().any(|other| other == node))
+        };
+        let named =
+            self.listings.servers.iter().filter(|&(&node, _)| is_meant(node) && self.is_named(node, peer));
+        let named = named.filter(|&(&node, enrolment)| enrolment.status.belongs() || holds_something(node));
+        let (&node, enrolment) = named
+            .min_by_key(|(_, enrolment)| enrolment.status.belongs())
+            .ok_or(Code::ClusterServerNotMember)?;
+        let name = enrolment.server.name.clone();
+        if self.listings.members().map(|(other, _)| other).eq([node]) {
+            return Err(Refusal::new(Code::BadRequest)
+                .cause("it is the cluster's last server")
+                .fix("add another first"));
+        }
+        log::info!("JetStream {} server {name:?}", if is_evacuation { "evacuates" } else { "removes" });
+        if let Some(system) = self.context.system.as_ref().filter(|_| !is_evacuation) {
+            let (server_id, cluster) = (&short_hash(&name), &self.context.cluster.name());
+            system.announce(
+                &mut self.publisher,
+                Event::ServerRemoved { server: &name, server_id, cluster },
+                crate::now(),
+            );
+        }
+        Ok(Change::Mark(node, if is_evacuation { Status::Evacuated } else { Status::Removed }))
+    }
+
+    fn moved_off(
+        &self,
+        old: &Listing,
+        MoveRequest { server, cluster, domain, tags }: &MoveRequest,
+    ) -> Result<Listing, Refusal> {
+        if old.origin.is_some() {
+            return Err(in_progress());
+        }
+        let is_here = (cluster.is_empty() || *cluster == self.context.cluster.name())
+            && (domain.is_empty() || Some(domain) == self.context.options.domain.as_ref());
+        let is_meant =
+            |&node: &Node| is_here && (server.is_empty() || self.context.cluster.name_of(node) == *server);
+        let from =
+            old.assignment.wanted().iter().copied().find(is_meant).ok_or(Code::ClusterPeerNotMember)?;
+        let (config, mut placer) = (&old.definition.config, Placer::new(&self.context, &self.listings));
+        let mut nodes: Vec<_> =
+            old.assignment.wanted().iter().copied().filter(|&node| node != from).collect();
+        placer.fill(config, &mut nodes, |node, server| node != from && server.has_tags(tags));
+        if nodes.len() < old.assignment.wanted().len() {
+            return Err(placer.refusal(config, &nodes));
+        }
+        Ok(moved(old, old.definition.clone(), nodes))
+    }
+
+    /// The listing after an update, which may change the number of replicas or their placement.
+    pub(super) fn relocated(&self, old: &Listing, definition: Definition) -> Result<Listing, Refusal> {
+        let (before, after) = (&old.definition.config, &definition.config);
+        let (is_scaled, is_moved) =
+            (before.num_replicas != after.num_replicas, before.placement != after.placement);
+        if !self.is_clustered() || !(is_scaled || is_moved) {
+            return Ok(Listing { definition, ..old.clone() });
+        }
+        let (mut placer, cluster) = (Placer::new(&self.context, &self.listings), &self.context.cluster);
+        let mut nodes = old.assignment.wanted().to_vec();
+        nodes.retain(|&node| !is_moved || placer.suits(node, after));
+        let must_move = nodes.len() < old.assignment.wanted().len();
+        if must_move && is_scaled {
+            return Err(Code::StreamMoveAndScale.into());
+        } else if must_move && old.origin.is_some() {
+            return Err(in_progress());
+        }
+        if nodes.len() > after.num_replicas as usize {
+            let leader = cluster.leader_of(old.group);
+            nodes.sort_by_key(|&node| (Some(node) != leader, !cluster.is_up(node)));
+            nodes.truncate(after.num_replicas as usize);
+        }
+        let nodes = placer.complete(after, nodes)?;
+        Ok(moved(old, definition, nodes))
+    }
+}

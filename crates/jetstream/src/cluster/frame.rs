@@ -1,0 +1,107 @@
+//! What JetStream's servers send each other: a length of four bytes, then one [`Frame`].
+//!
+//! These types are a wire format between releases: add variants at the end, and change none. A new
+//! variant may be sent only to a peer whose [`Hello`] has a version that knows it.
+
+use gannet_reason::Packed;
+use gannet_replica::{Letter, MemberId, Survivor};
+use gannet_store::{GroupId, encode_onto};
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Report, Server};
+
+/// The versions of the protocol that this release speaks.
+pub(super) const VERSIONS: (u32, u32) = (1, 1);
+/// Far above the largest entry, and above the summary of a stream with ten million ids.
+pub(super) const MOST_FRAME_BYTES: usize = 1 << 30;
+
+/// A leader's era and term.
+pub(crate) type Reign = (u64, u64);
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Frame {
+    /// The first in each direction.
+    Hello(Hello),
+    /// The heartbeat for all groups.
+    Status(Status),
+    /// What the streams that the sender leads count against their accounts.
+    Usage(Vec<(String, AccountUsage)>),
+    /// The groups that the sender has begun or ceased to lead.
+    Leads(Vec<(GroupId, Option<Reign>)>),
+    Letters(Vec<(GroupId, Letter)>),
+    Report(Report),
+    Ask {
+        number: u64,
+        group: GroupId,
+        question: Question,
+    },
+    Told {
+        number: u64,
+        answer: Option<Answer>,
+    },
+}
+
+impl Frame {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = encode_onto(self, vec![0; 4]);
+        let len = u32::try_from(bytes.len() - 4).unwrap_or(u32::MAX);
+        bytes[..4].copy_from_slice(&len.to_le_bytes());
+        bytes
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Hello {
+    /// The oldest and the newest that the sender speaks.
+    pub versions: (u32, u32),
+    pub profile: Profile,
+}
+
+/// What stays the same while a server runs.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Profile {
+    pub server: Server,
+    /// The ids under which it founds groups on disk and in memory. The second is new at each start.
+    pub file_founder: MemberId,
+    pub memory_founder: MemberId,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Status {
+    pub hears_you: bool,
+    pub is_stalled: bool,
+    pub catalog: CatalogStatus,
+}
+
+/// Which catalog a server belongs to. Letters count only between servers of one.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CatalogStatus {
+    /// `None` until it has founded or found one.
+    pub id: Option<u64>,
+    /// How many servers and streams it knows that catalog to have, as far as that decides which of two yields.
+    pub weight: Option<(u64, bool)>,
+    /// What it has of the catalog, while that has no leader.
+    pub survivor: Option<Survivor>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AccountUsage {
+    pub file: u64,
+    pub memory: u64,
+    pub consumers: u64,
+}
+
+/// What is asked of a stream's leader.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Question {
+    Describe,
+    /// Whether its consumers fit this configuration, which is JSON.
+    Vet(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Answer {
+    /// The stream's info, as JSON.
+    Info(String),
+    Verdict(Option<Packed>),
+}

@@ -1,0 +1,199 @@
+//! What this server knows of JetStream's other servers, and its ways to them. A lone server has none.
+
+mod asking;
+mod describe;
+mod frame;
+mod link;
+pub(crate) mod network;
+mod watching;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use gannet_links::Mesh;
+use gannet_replica::{Letter, MemberId, Node, Peers};
+use gannet_schema::Storage;
+use gannet_store::{GroupId, Ticket};
+use parking_lot::Mutex;
+
+use crate::catalog::Report;
+pub(crate) use asking::Asking;
+pub use describe::CatalogInfo;
+use frame::{AccountUsage, Frame, Status};
+pub(crate) use frame::{Answer, CatalogStatus, Profile, Question, Reign};
+use link::Link;
+
+pub(crate) struct Cluster {
+    /// `None` for a lone server.
+    mesh: Option<Mesh>,
+    pub own: Profile,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    peers: BTreeMap<Node, Peer>,
+    /// What JetStream's threads have last been told.
+    view: Arc<Peers>,
+    catalog: CatalogStatus,
+    leads: HashMap<GroupId, Reign>,
+    usage: Vec<(String, AccountUsage)>,
+    /// The names of servers, also of those that have not been seen since the start.
+    names: BTreeMap<Node, String>,
+    /// The routes that have not answered. `None` until the routes are known.
+    awaited: Option<Vec<String>>,
+    /// The ids of the servers that have a route and JetStream.
+    expected: Vec<String>,
+    /// nats-servers with JetStream that have been warned of.
+    strangers: Vec<String>,
+    /// The journal's last ticket on disk, and since when it has had more to write.
+    unwritten: Option<(Ticket, i64)>,
+    questions: asking::Questions,
+}
+
+/// A server that is linked.
+struct Peer {
+    server_id: String,
+    profile: Profile,
+    link: Arc<Link>,
+    status: Status,
+    /// The last status that it was sent.
+    told: Option<Status>,
+    heard_at: i64,
+    leads: HashMap<GroupId, Reign>,
+    usage: Vec<(String, AccountUsage)>,
+}
+
+/// A linked server, as the catalog sees it.
+pub(crate) struct Acquaintance {
+    pub node: Node,
+    pub profile: Profile,
+    pub catalog: CatalogStatus,
+}
+
+impl Profile {
+    pub fn node(&self) -> Node {
+        self.file_founder.node()
+    }
+
+    pub fn founder(&self, storage: Storage) -> MemberId {
+        match storage {
+            Storage::File => self.file_founder,
+            Storage::Memory => self.memory_founder,
+        }
+    }
+}
+
+impl Cluster {
+    pub fn new(own: Profile, mesh: Option<Mesh>) -> Self {
+        let names = [(own.node(), own.server.name.clone())].into();
+        Self { mesh, own, state: Mutex::new(State { names, ..State::default() }) }
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.mesh.is_some()
+    }
+
+    pub fn name(&self) -> String {
+        self.mesh.as_ref().map(Mesh::cluster_name).unwrap_or_default()
+    }
+
+    pub fn node(&self) -> Node {
+        self.own.node()
+    }
+
+    pub fn is_up(&self, node: Node) -> bool {
+        node == self.node() || self.state.lock().view.is_up(node)
+    }
+
+    pub fn name_of(&self, node: Node) -> String {
+        self.state.lock().names.get(&node).cloned().unwrap_or_else(|| node.to_string())
+    }
+
+    pub fn learn_names<'a>(&self, names: impl Iterator<Item = (Node, &'a String)>) {
+        self.state.lock().names.extend(names.map(|(node, name)| (node, name.clone())));
+    }
+
+    /// The id under which a server founds a group, if it is up.
+    pub fn founder_on(&self, node: Node, storage: Storage) -> Option<MemberId> {
+        let state = self.state.lock();
+        let peer = state.peers.get(&node).filter(|_| state.view.is_up(node)).map(|peer| &peer.profile);
+        Some(if node == self.node() { &self.own } else { peer? }.founder(storage))
+    }
+
+    /// The linked servers that have said where they stand.
+    pub fn acquaintances(&self) -> Vec<Acquaintance> {
+        let state = self.state.lock();
+        let known = state.peers.iter().filter(|(_, peer)| peer.status.hears_you);
+        known
+            .map(|(&node, peer)| Acquaintance {
+                node,
+                profile: peer.profile.clone(),
+                catalog: peer.status.catalog.clone(),
+            })
+            .collect()
+    }
+
+    /// The configured routes and the routed servers that have yet to answer.
+    pub fn awaited(&self) -> Vec<String> {
+        let state = self.state.lock();
+        let has_answered =
+            |id: &String| state.peers.values().any(|peer| peer.server_id == *id && peer.status.hears_you);
+        let silent = state.expected.iter().filter(|id| !has_answered(id)).map(|id| format!("server {id}"));
+        state
+            .awaited
+            .clone()
+            .unwrap_or_else(|| vec!["its routes".to_owned()])
+            .into_iter()
+            .chain(silent)
+            .collect()
+    }
+
+    /// Of the servers that are up and say that they lead the group, the latest to have been elected.
+    pub fn leader_of(&self, group: GroupId) -> Option<Node> {
+        let state = self.state.lock();
+        let others = state.peers.iter().filter(|&(&node, _)| state.view.is_up(node));
+        let claims = others.map(|(&node, peer)| (node, &peer.leads)).chain([(self.node(), &state.leads)]);
+        claims.filter_map(|(node, leads)| Some((*leads.get(&group)?, node))).max().map(|(_, node)| node)
+    }
+
+    /// Tells every server which groups this one has begun or ceased to lead.
+    pub fn announce_leads(&self, leads: Vec<(GroupId, Option<Reign>)>) {
+        let mut state = self.state.lock();
+        note_leads(&mut state.leads, &leads);
+        let frame = bytes::Bytes::from(Frame::Leads(leads).to_bytes());
+        state.peers.values().for_each(|peer| peer.link.send(frame.clone()));
+    }
+
+    /// The frame is dropped unless the server is up.
+    fn send(&self, to: Node, frame: &Frame) {
+        let state = self.state.lock();
+        let link = state.peers.get(&to).filter(|_| state.view.is_up(to)).map(|peer| peer.link.clone());
+        drop(state);
+        link.inspect(|link| link.send(frame.to_bytes()));
+    }
+
+    /// Sends each server its letters in one frame, and leaves the vector empty.
+    pub fn send_letters(&self, letters: &mut Vec<(GroupId, Letter)>) {
+        while let Some(to) = letters.first().map(|(_, letter)| letter.receiver()) {
+            self.send(
+                to,
+                &Frame::Letters(letters.extract_if(.., |(_, letter)| letter.receiver() == to).collect()),
+            );
+        }
+    }
+
+    pub fn send_report(&self, to: Node, report: Report) {
+        self.send(to, &Frame::Report(report));
+    }
+}
+
+fn note_leads(known: &mut HashMap<GroupId, Reign>, leads: &[(GroupId, Option<Reign>)]) {
+    for &(group, reign) in leads {
+        match reign {
+            Some(reign) => known.insert(group, reign),
+            None => known.remove(&group),
+        };
+    }
+}

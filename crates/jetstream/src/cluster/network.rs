@@ -1,0 +1,191 @@
+//! Keeps one connection to each gannet with JetStream that there is a route to, and reads it.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use gannet_links::{Mesh, MeshView};
+use gannet_replica::Node;
+use gannet_store::decode;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{MissedTickBehavior, sleep, timeout};
+
+use super::frame::{Frame, Hello, MOST_FRAME_BYTES, VERSIONS};
+use super::link::Link;
+use crate::catalog::{self, CATALOG};
+use crate::context::Context;
+use crate::worker;
+
+const BEAT_EVERY: Duration = Duration::from_millis(300);
+const REDIAL: Duration = Duration::from_millis(100);
+/// A peer that is silent for this long is dialled anew. It has counted as down long before.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// A link is not read while this much of it waits for JetStream's threads.
+const MOST_UNHANDLED: usize = 64 << 20;
+const READ_BYTES: usize = 128 << 10;
+
+/// Counts a frame against its link's bound until it is dropped.
+pub(crate) type Unhandled = Arc<OwnedSemaphorePermit>;
+
+/// Runs until it is dropped.
+pub(crate) async fn run(context: Arc<Context>, mesh: Mesh) {
+    let (mut view, mut callers) = (mesh.view(), mesh.take_side_channels().expect("JetStream starts once"));
+    let (mut tasks, mut dialling) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
+    let mut beats = tokio::time::interval(BEAT_EVERY);
+    beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    view.mark_changed();
+    loop {
+        tokio::select! {
+            _ = beats.tick() => context.beat(),
+            Some(_) = tasks.join_next() => {}
+            Some((server_id, socket)) = callers.recv() => drop(tasks.spawn(serve(context.clone(), server_id, socket))),
+            Ok(()) = view.changed() => {
+                let view = view.borrow_and_update().clone();
+                // Of each pair, the server with the lower id dials.
+                let is_to_be_dialled = |id: &String| context.router.server_id() < &**id;
+                let wanted: Vec<_> = expected(&view).filter(is_to_be_dialled).collect();
+                dialling.retain(|_, task| !task.is_finished());
+                for server_id in wanted {
+                    let dial = dial(context.clone(), mesh.clone(), server_id.clone());
+                    dialling.entry(server_id).or_insert_with(|| tasks.spawn(dial));
+                }
+                context.follow_routes(&view, expected(&view).collect());
+            }
+        }
+    }
+}
+
+fn expected(view: &MeshView) -> impl Iterator<Item = String> {
+    view.peers.iter().filter(|peer| peer.is_gannet && peer.has_jetstream).map(|peer| peer.server_id.clone())
+}
+
+/// A link may outlive its route. The task outlasts that by a while, since the route may be back at once.
+async fn dial(context: Arc<Context>, mesh: Mesh, server_id: String) {
+    let mut view = mesh.view();
+    loop {
+        let is_routed = view.wait_for(|view| expected(view).any(|id| id == server_id));
+        if !timeout(LONGEST_SILENCE, is_routed).await.is_ok_and(|found| found.is_ok()) {
+            return;
+        }
+        match mesh.dial_side(&server_id).await {
+            Ok(socket) => serve(context.clone(), server_id.clone(), socket).await,
+            Err(error) => log::debug!("JetStream cannot reach server {server_id:?}: {error}"),
+        }
+        sleep(REDIAL).await;
+    }
+}
+
+async fn serve(context: Arc<Context>, server_id: String, socket: TcpStream) {
+    let (socket, writer) = socket.into_split();
+    let (link, mut reader) = (Arc::new(Link::new(writer)), Reader { socket, buffer: BytesMut::new() });
+    link.send(Frame::Hello(Hello { versions: VERSIONS, profile: context.cluster.own.clone() }).to_bytes());
+    let greeted = match reader.next(1 << 20, || {}).await {
+        Ok((Frame::Hello(hello), _)) => context.open_link(&server_id, hello, &link),
+        Ok(_) => Err("it has not greeted".to_owned()),
+        Err(error) => return log::debug!("JetStream has no greeting from server {server_id:?}: {error}"),
+    };
+    let node = match greeted {
+        Ok(node) => node,
+        Err(why) => {
+            log::error!("JetStream does not work with server {server_id:?}: {why}");
+            return sleep(LONGEST_SILENCE).await;
+        }
+    };
+    let _open = Open { context: &context, node, link: &link };
+    let error = tokio::select! {
+        error = link.run() => error,
+        Err(error) = read(&context, node, &mut reader) => error,
+    };
+    let level =
+        if error.kind() == io::ErrorKind::InvalidData { log::Level::Error } else { log::Level::Debug };
+    log::log!(level, "JetStream closes its link to server {:?}: {error}", context.cluster.name_of(node));
+}
+
+/// Closes a link also if its task is dropped.
+struct Open<'a> {
+    context: &'a Context,
+    node: Node,
+    link: &'a Arc<Link>,
+}
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        self.context.close_link(self.node, self.link);
+    }
+}
+
+struct Reader {
+    socket: OwnedReadHalf,
+    buffer: BytesMut,
+}
+
+impl Reader {
+    /// Gives the frame's length too. Memory is taken as its bytes come, not as it declares them.
+    async fn next(&mut self, most: usize, heard: impl Fn()) -> io::Result<(Frame, usize)> {
+        loop {
+            if let Some(&length) = self.buffer.first_chunk() {
+                let len = u32::from_le_bytes(length) as usize;
+                if len > most {
+                    let text = format!("it has sent a frame of {len} bytes, and the limit is {most}");
+                    return Err(io::Error::new(io::ErrorKind::InvalidData, text));
+                }
+                if let Some(bytes) = self.buffer.get(4..4 + len) {
+                    let frame = decode(bytes)?;
+                    self.buffer.advance(4 + len);
+                    if self.buffer.is_empty() && len > 32 * READ_BYTES {
+                        self.buffer = BytesMut::new();
+                    }
+                    return Ok((frame, len));
+                }
+            }
+            self.buffer.reserve(READ_BYTES);
+            if timeout(LONGEST_SILENCE, self.socket.read_buf(&mut self.buffer)).await?? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            heard();
+        }
+    }
+}
+
+async fn read(context: &Arc<Context>, node: Node, reader: &mut Reader) -> io::Result<()> {
+    let room = Arc::new(Semaphore::new(MOST_UNHANDLED));
+    loop {
+        let (frame, len) = reader.next(MOST_FRAME_BYTES, || context.cluster.hear(node)).await?;
+        let permit = room.clone().acquire_many_owned((256 + len).min(MOST_UNHANDLED) as u32).await;
+        let unhandled = Arc::new(permit.expect("it is never closed"));
+        match frame {
+            Frame::Hello(_) => {}
+            Frame::Status(status) => context.take_status(node, status),
+            Frame::Usage(usage) => context.take_usage(node, usage),
+            Frame::Leads(leads) => context.take_leads(node, leads),
+            Frame::Told { number, answer } => context.cluster.take_answer(node, number, answer),
+            Frame::Ask { number, group, question } => {
+                context.take_question(node, number, group, question, unhandled)
+            }
+            _ if !context.cluster.is_up(node) => {}
+            Frame::Report(report) => {
+                context.catalog.post(catalog::Mail::Report(node, report, Some(unhandled)))
+            }
+            Frame::Letters(mut letters) => {
+                letters.retain(|(_, letter)| letter.sender() == node);
+                // Each thread sends frames of its own, and servers mostly have as many.
+                while let Some(&(first, _)) = letters.first() {
+                    let owner = |group| (group != CATALOG).then(|| context.worker_index(group));
+                    let share = letters.extract_if(.., |(group, _)| owner(*group) == owner(first)).collect();
+                    match owner(first) {
+                        Some(index) => {
+                            context.workers[index].post(worker::Mail::Letters(share, unhandled.clone()))
+                        }
+                        None => context.catalog.post(catalog::Mail::Letters(share, unhandled.clone())),
+                    }
+                }
+            }
+        }
+    }
+}

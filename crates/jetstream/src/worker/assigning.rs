@@ -1,0 +1,126 @@
+//! Takes up, keeps and removes streams as the catalog says.
+
+use std::sync::Arc;
+
+use gannet_group::Group;
+use gannet_replica::{Assignment, Replica};
+use gannet_schema::Storage;
+use gannet_store::{GroupId, MessageLog};
+use gannet_stream::Stream;
+
+use super::Worker;
+use super::hosted::Hosted;
+use super::outlet::Lines;
+use crate::catalog::{self, Listing};
+
+/// What the catalog says of a group on this server.
+pub(crate) enum Order {
+    /// It has come back from the store, and is kept until there is word of it.
+    Keep(Box<(Replica, Stream)>),
+    /// This server is to hold it. It is served if its account has JetStream.
+    Hold(Arc<Listing>),
+    /// It is to be filled from a backup, and is not listed yet.
+    Fill(Arc<Listing>),
+    /// Other servers hold it.
+    Release(Assignment),
+    /// The catalog does not know it. That is no reason to delete it.
+    Shelve,
+    Delete,
+}
+
+impl Worker {
+    pub(super) fn obey(&mut self, id: GroupId, order: Order) {
+        self.postponed.remove(&id);
+        match order {
+            Order::Keep(restored) => {
+                self.groups.insert(id, Hosted::new(Group::new(restored.0, restored.1)));
+                self.scrub.add(id);
+            }
+            Order::Hold(listing)
+                if !self.groups.contains_key(&id) && self.desk.context.disk.is_deleting(id) =>
+            {
+                self.desk.context.disk.request_checkpoint();
+                self.postponed.insert(id, listing);
+            }
+            Order::Hold(listing) => {
+                self.take_up(&listing);
+                let hosted = self.groups.get_mut(&id).expect("it was taken up");
+                hosted.follow(&self.desk, &self.around.turn(), &listing);
+            }
+            Order::Fill(listing) => self.take_up(&listing),
+            // After a restart the catalog may be behind the group's own log.
+            Order::Release(assignment)
+                if self
+                    .groups
+                    .get(&id)
+                    .is_some_and(|hosted| assignment.is_current_for(hosted.group.replica())) =>
+            {
+                self.remove(id, false)
+            }
+            Order::Release(_) => {
+                self.groups.get_mut(&id).into_iter().for_each(|hosted| hosted.shelve(&mut self.desk))
+            }
+            Order::Shelve => self.shelve(id),
+            Order::Delete => self.remove(id, true),
+        }
+        self.touch(id);
+    }
+
+    fn take_up(&mut self, Listing { group: id, definition, assignment, .. }: &Listing) {
+        let (context, storage) = (self.desk.context.clone(), definition.config.storage);
+        let hosted = self.groups.entry(*id).or_insert_with(|| {
+            let (own, disk) = (context.cluster.own.founder(storage), context.disk.clone());
+            let (journal, log) = match storage {
+                Storage::File => (Some((&*context.journal, &self.around.waker)), MessageLog::new(disk, *id)),
+                Storage::Memory => (None, MessageLog::in_memory(disk, *id)),
+            };
+            self.has_appended |= journal.is_some();
+            // A lone server has promised nobody anything, so it may found a group that it has lost.
+            let replica = match (context.cluster.is_clustered(), storage) {
+                (true, _) => assignment.begin(*id, own, journal, fastrand::u64(..)),
+                (false, Storage::File) => Replica::found(*id, context.store_id),
+                (false, Storage::Memory) => Replica::found_in_memory(*id, context.store_id),
+            };
+            Hosted::new(Group::new(replica, Stream::new(log)))
+        });
+        match context.tenant(&definition.account) {
+            _ if hosted.lines.is_some() || !matches!(self.phase, super::Phase::Serving) => {}
+            Some(tenant) => hosted.lines = Some(Lines::new(*id, tenant.clone(), storage, &mut self.desk)),
+            None => log::warn!(
+                "JetStream keeps stream '{} > {}' but cannot serve it: no such account has JetStream",
+                definition.account,
+                definition.config.name
+            ),
+        }
+    }
+
+    /// A stream of which this server has the only replica is offered to the cluster.
+    fn shelve(&mut self, id: GroupId) {
+        let Some(hosted) = self.groups.get_mut(&id) else { return };
+        hosted.shelve(&mut self.desk);
+        let (context, replica, stream) = (&self.desk.context, hosted.group.replica(), &hosted.group.stream);
+        if !context.cluster.is_clustered() {
+            log::warn!(
+                "JetStream keeps the files of '{}' (group {id}), which its catalog does not know",
+                stream.label()
+            );
+        } else if replica.is_alone() && stream.definition().revision > 0 && !stream.is_restoring() {
+            let assignment = Assignment::held_by(context.cluster.node(), replica);
+            context.catalog.post(catalog::Mail::Orphan(
+                Listing::new(id, stream.definition().clone(), assignment).into(),
+            ));
+        }
+    }
+
+    fn remove(&mut self, id: GroupId, is_deleted: bool) {
+        let Some(hosted) = self.groups.remove(&id) else { return };
+        self.timers.cancel(id);
+        self.around.kept_bytes -= hosted.kept_bytes;
+        let has_files = !hosted.group.replica().is_in_memory();
+        let files = hosted.remove(&mut self.desk, &self.door.taken, is_deleted);
+        if has_files {
+            self.deleted.push((id, files));
+            self.desk.context.disk.request_checkpoint();
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! One stream on this server: its group, its subscriptions, and what others have been told of it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use gannet_group::{Ailment, Group, Turn};
+use gannet_router::Message;
+use gannet_schema::{Action, Event, MILLISECOND, StreamInfo};
+use gannet_store::FileChanges;
+use gannet_stream::{Call, Outlet, Request, Stream};
+
+use super::inbox::{Load, Purpose};
+use super::outlet::{Desk, Lines, Part, StreamOutlet};
+use crate::Trouble;
+use crate::catalog::{Listing, Report};
+use crate::cluster::Reign;
+
+/// A report to the catalog is repeated at this pace. A replica has been without a leader as long before it says so.
+const REPORT_EVERY: i64 = 400 * MILLISECOND;
+
+pub(super) struct Hosted {
+    pub group: Group,
+    /// `None` if no account can reach the stream. It is then only kept.
+    pub lines: Option<Lines>,
+    duty: Duty,
+    /// Its share of the worker's load.
+    load: (u64, u64),
+    announced: Option<Reign>,
+    ailment: Option<Ailment>,
+
+    /// It has had work in this turn.
+    pub is_touched: bool,
+    /// It has had work since the last upkeep.
+    pub is_busy: bool,
+    /// Its share of the entries that the worker keeps for other replicas.
+    pub kept_bytes: usize,
+}
+
+/// What the catalog has said of it.
+#[derive(Default)]
+struct Duty {
+    /// The account and the stream.
+    names: (String, String),
+    is_wanted: bool,
+    is_moving: bool,
+    era: u64,
+    report_at: i64,
+}
+
+fn outlet<'a>(desk: &'a mut Desk, lines: &'a mut Option<Lines>) -> Option<StreamOutlet<'a>> {
+    Some(StreamOutlet { desk, lines: lines.as_mut()? })
+}
+
+impl Hosted {
+    pub fn new(group: Group) -> Box<Self> {
+        let (lines, duty, load, announced, ailment) = Default::default();
+        Box::new(Self {
+            group,
+            lines,
+            duty,
+            load,
+            announced,
+            ailment,
+            is_touched: false,
+            is_busy: false,
+            kept_bytes: 0,
+        })
+    }
+
+    pub fn follow(&mut self, desk: &Desk, turn: &Turn<'_>, Listing { definition, assignment, .. }: &Listing) {
+        let own = &desk.context.cluster.own;
+        self.group.follow(definition, assignment, own.founder(definition.config.storage), turn);
+        self.duty = Duty {
+            names: (definition.account.clone(), definition.config.name.clone()),
+            is_wanted: assignment.wanted().contains(&own.node()),
+            is_moving: assignment.is_moving(),
+            era: assignment.era(),
+            report_at: 0,
+        };
+    }
+
+    /// Calls `act` with the way to the stream's clients, if it has any.
+    pub fn serve<T>(
+        &mut self,
+        desk: &mut Desk,
+        act: impl FnOnce(&mut Group, &mut StreamOutlet<'_>) -> T,
+    ) -> Option<T> {
+        Some(act(&mut self.group, &mut outlet(desk, &mut self.lines)?))
+    }
+
+    /// False if it does not lead.
+    pub fn handle_messages<'a>(
+        &mut self,
+        desk: &mut Desk,
+        purpose: Purpose,
+        part: Part,
+        messages: impl Iterator<Item = Message<'a>>,
+    ) -> bool {
+        let Some(mut out) = outlet(desk, &mut self.lines) else { return false };
+        let led = self.group.lead(&mut out, |leader, stream, out| {
+            messages.for_each(|message| match (purpose, part) {
+                (Purpose::Publish, _) => leader.handle_publish(stream, out, message),
+                (Purpose::DirectGet, _) => leader.handle_direct_get(stream, out, message),
+                (Purpose::Pull, Part::Consumer(id)) => leader.handle_pull(stream, out, id, message),
+                (Purpose::Ack, Part::Consumer(id)) => leader.handle_ack(stream, out, id, message),
+                (Purpose::FlowControl, Part::Consumer(id)) => {
+                    leader.handle_flow_control(stream, out, id, message)
+                }
+                (_, Part::Link(id)) => leader.handle_link(stream, out, id, message),
+                (_, Part::Stream | Part::Consumer(_)) => {}
+            })
+        });
+        led.is_some()
+    }
+
+    pub fn handle_request(&mut self, desk: &mut Desk, request: Request) {
+        self.serve(desk, |group, out| group.handle_request(out, request));
+    }
+
+    /// Shows the stream's info, once what came before has been applied.
+    pub fn describe(&mut self, desk: &mut Desk, show: impl FnOnce(StreamInfo) + Send + 'static) {
+        let Some(lines) = &self.lines else { return };
+        let (domain, group) = (lines.tenant.settings.domain.clone(), &self.group);
+        let cluster = desk.context.cluster.describe(group.id(), group.replica(), group.leader_since());
+        let inspect =
+            move |stream: &mut Stream| show(StreamInfo { cluster, ..stream.info(&domain, crate::now()) });
+        self.handle_request(desk, Request::inside(Call::Inspect(Box::new(inspect))));
+    }
+
+    /// True if anything was applied.
+    pub fn apply_committed(&mut self, desk: &mut Desk, turn: &Turn<'_>) -> bool {
+        let has_applied = self.group.apply_committed(turn, outlet(desk, &mut self.lines).as_mut());
+        // Before any answer leaves, since its reader may at once use the room that was made.
+        self.settle_accounts(desk);
+        desk.take_letters(&mut self.group);
+        has_applied
+    }
+
+    fn settle_accounts(&mut self, desk: &Desk) {
+        let replicas =
+            self.group.leader().map_or(0, |_| self.group.stream.definition().config.num_replicas.max(1));
+        if let Some(lines) = &mut self.lines {
+            lines.charge(&desk.context, self.group.charge(), replicas as u64);
+        }
+    }
+
+    /// Returns when the next turn is due at the latest.
+    pub fn finish_turn(&mut self, desk: &mut Desk, turn: &Turn<'_>, load: &Load) -> Option<i64> {
+        let due = self.group.finish_turn(turn, outlet(desk, &mut self.lines).as_mut());
+        let now = self.group.leader().map_or((0, 0), |leader| {
+            let (held, held_bytes) = leader.held();
+            (held, held_bytes + leader.bytes_in_flight())
+        });
+        load.correct(std::mem::replace(&mut self.load, now), now);
+        self.settle_accounts(desk);
+        desk.take_letters(&mut self.group);
+        self.show_ailment(desk);
+        if !desk.context.cluster.is_clustered() {
+            return due;
+        }
+        if self.group.leader().is_none() && self.group.stream.messages().holds_erased_files() {
+            desk.context.must_erase.store(true, Relaxed);
+            desk.context.disk.wake_keeper();
+        }
+        self.announce_lead(desk);
+        due.into_iter().chain(self.report(desk, turn)).min()
+    }
+
+    fn announce_lead(&mut self, desk: &mut Desk) {
+        let (group, reign) = (&self.group, self.group.reign());
+        if std::mem::replace(&mut self.announced, reign) == reign {
+            return;
+        }
+        desk.leads.push((group.id(), reign));
+        let Some(cluster) = desk.context.cluster.describe(group.id(), group.replica(), None) else { return };
+        let Some(mut out) = outlet(desk, &mut self.lines).filter(|_| !self.duty.names.1.is_empty()) else {
+            return;
+        };
+        let ((account, stream), leader, replicas) = (&self.duty.names, &*cluster.leader, &*cluster.replicas);
+        if reign.is_some() {
+            log::info!("JetStream cluster new stream leader for '{account} > {stream}'");
+            out.announce(Event::StreamLeaderElected { stream, leader, replicas });
+            for consumer in group.stream.consumer_configs().map(|config| &*config.name) {
+                out.announce(Event::ConsumerLeaderElected { stream, consumer, leader, replicas });
+            }
+        } else if 2 * replicas.iter().filter(|peer| peer.offline).count() > replicas.len() {
+            log::warn!("JetStream cluster stream '{account} > {stream}' has NO quorum, stalled");
+            out.announce(Event::StreamQuorumLost { stream, replicas });
+        }
+    }
+
+    /// Tells the catalog what only it can act on. Gives the time to look again.
+    fn report(&mut self, desk: &Desk, turn: &Turn<'_>) -> Option<i64> {
+        let (replica, duty) = (self.group.replica(), &mut self.duty);
+        let stranded_since = replica.leaderless_since().filter(|_| duty.is_moving || replica.is_in_memory());
+        let (due, report) = match stranded_since {
+            Some(since) => (
+                duty.report_at.max(since + REPORT_EVERY),
+                Report::Stranded { group: self.group.id(), era: duty.era, survivor: replica.survivor() },
+            ),
+            None if duty.is_moving => (
+                duty.report_at,
+                Report::Settled { group: self.group.id(), revision: replica.settled_revision()? },
+            ),
+            None => return None,
+        };
+        if due > turn.at.now {
+            return Some(due);
+        }
+        desk.context.report(report);
+        duty.report_at = turn.at.now + REPORT_EVERY;
+        Some(duty.report_at)
+    }
+
+    fn show_ailment(&mut self, desk: &Desk) {
+        let ailment = self.group.ailment().filter(|_| self.duty.is_wanted);
+        if ailment == self.ailment {
+            return;
+        }
+        let error = ailment.as_ref().map(|ailment| match ailment {
+            Ailment::Paused(error) => format!("is paused: {error}"),
+            Ailment::Damaged => "has damaged messages, and is being repaired from its peers".to_owned(),
+            Ailment::CatchingUp => "is not current: it waits for a copy from its leader".to_owned(),
+            Ailment::Leaderless => "has no leader".to_owned(),
+        });
+        let ((account, stream), mut troubles) = (self.duty.names.clone(), desk.context.troubles.lock());
+        match error {
+            Some(error) => troubles.insert(self.group.id(), Trouble::Stream { account, stream, error }),
+            None => troubles.remove(&self.group.id()),
+        };
+        self.ailment = ailment;
+    }
+
+    /// Stops serving clients. Its replica goes on.
+    pub fn shelve(&mut self, desk: &mut Desk) {
+        self.serve(desk, |group, out| group.shut_down(out));
+        self.lines.take().into_iter().for_each(|lines| lines.close(desk));
+        self.duty = Duty::default();
+        self.show_ailment(desk);
+        self.announce_lead(desk);
+    }
+
+    /// Ends the replica, and gives its files.
+    pub fn remove(mut self, desk: &mut Desk, load: &Load, is_deleted: bool) -> FileChanges {
+        self.serve(desk, |group, out| {
+            if is_deleted && group.announce_deletion(out) && !group.stream.is_restoring() {
+                out.announce(Event::Stream {
+                    stream: &group.stream.definition().config.name,
+                    action: Action::Delete,
+                });
+            }
+        });
+        self.shelve(desk);
+        load.correct(self.load, (0, 0));
+        self.group.into_files()
+    }
+}
