@@ -119,11 +119,15 @@ impl Subscription {
         }
     }
 
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.delivered.load(Relaxed) < self.limit.load(Relaxed)
+    }
+
     /// Whether a message to `subject`, which matches the filter, would be taken now.
     #[inline]
     pub fn wants(&self, subject: &[u8]) -> bool {
-        self.delivered.load(Relaxed) < self.limit.load(Relaxed)
-            && !matches!(&self.target, Target::Inbox(inbox) if inbox.excludes(subject))
+        self.is_open() && !matches!(&self.target, Target::Inbox(inbox) if inbox.excludes(subject))
     }
 
     /// Counts a delivery. Of this and [`limit_to`](Self::limit_to), each writes before it reads, so when

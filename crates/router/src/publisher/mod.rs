@@ -152,6 +152,8 @@ impl Publisher {
     fn route(&mut self, parcel: &mut Parcel<'_>, only_group: Option<&[u8]>) -> Delivery {
         let matches = self.cache.get(parcel.account, parcel.to);
         if let Some(remote) = &matches.remote {
+            // The loop below keeps its registers if the compiler favours it.
+            std::hint::cold_path();
             return self.staging.deliver_across(matches, remote, parcel, only_group);
         }
         parcel.has_several_receivers = matches.has_several();
@@ -329,11 +331,14 @@ impl Staging {
     #[inline(always)]
     fn deliver(&mut self, subscription: &Arc<Subscription>, parcel: &mut Parcel<'_>) -> Delivery {
         match &subscription.target {
-            _ if !subscription.wants(parcel.to) => Delivery::Nobody,
-            Target::Client(client) => self.deliver_to_client(client, subscription, parcel),
-            Target::Inbox(target) => self.deliver_to_inbox(target, parcel.message, parcel.origin),
-            // Matches keep these apart, since a peer gets one copy for all its subscriptions.
-            Target::Route(_) => Delivery::Nobody,
+            Target::Client(client) if subscription.is_open() => {
+                self.deliver_to_client(client, subscription, parcel)
+            }
+            Target::Inbox(target) if subscription.is_open() && !target.excludes(parcel.to) => {
+                self.deliver_to_inbox(target, parcel.message, parcel.origin)
+            }
+            // Matches keep routes apart, since a peer gets one copy for all its subscriptions.
+            _ => Delivery::Nobody,
         }
     }
 
