@@ -164,6 +164,16 @@ impl Replica {
         true
     }
 
+    /// Raft goes on probing a follower that confirms only what it was known to have, as in an idle group.
+    pub(crate) fn end_probe(&mut self, id: MemberId, confirmed: u64) {
+        let is_elected = self.is_elected();
+        let Some(progress) = self.node.raft.mut_prs().get_mut(id.0).filter(|_| is_elected) else { return };
+        if progress.state == ProgressState::Probe && progress.matched == confirmed && confirmed > 0 {
+            progress.become_replicate();
+            self.node.raft.send_append(id.0);
+        }
+    }
+
     fn tell_if_behind(&mut self, id: MemberId) {
         let (index, term) = self.node.store().base;
         if self.progress(id).is_some_and(|progress| progress.next_idx <= index) {

@@ -82,6 +82,9 @@ impl Replica {
             Kind::TakeOver if self.is_sole_voter() => return,
             _ => {}
         }
+        if note.kind == Kind::Appended && note.refusal.is_none() && term == self.node.raft.term {
+            self.end_probe(from, note.index);
+        }
         // Raft refuses only answers from a member that it does not know.
         _ = self.node.step(note.into_message(from, self.id(), term));
     }
