@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -218,6 +219,43 @@ impl RawClient {
         self.send(format!("UNSUB {inbox} 1\r\n"));
         self.publish_with(subject, Some(&inbox), headers, payload);
         self.next_message_on(&inbox)
+    }
+
+    /// [`RawClient::request_with`] for a request that may be lost, as when a server dies with it. The
+    /// answer is waited for longer than a server keeps a request that finds no leader.
+    #[track_caller]
+    pub fn try_request(
+        &mut self,
+        subject: &str,
+        headers: &[(&str, &str)],
+        payload: impl AsRef<[u8]>,
+    ) -> Option<Message> {
+        let (inbox, deadline) = (self.new_inbox(), Instant::now() + Duration::from_secs(3));
+        self.send(format!("UNSUB {inbox} 1\r\n"));
+        self.publish_with(subject, Some(&inbox), headers, payload);
+        while self.has_input_by(deadline) {
+            // Reading on behind one of the server's own lines would outlast the deadline.
+            if !matches!(self.socket.buffer().first(), Some(b'M' | b'H')) {
+                if self.read_line() == "PING" {
+                    self.send("PONG\r\n");
+                }
+                continue;
+            }
+            match self.read_message_or_pong() {
+                Some(message) if message.sid == inbox => return Some(message),
+                other => self.set_aside.extend(other),
+            }
+        }
+        self.send(format!("UNSUB {inbox}\r\n"));
+        None
+    }
+
+    fn has_input_by(&mut self, deadline: Instant) -> bool {
+        let wait = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
+        self.socket().set_read_timeout(Some(wait)).expect("setting a timeout");
+        let has_input = self.socket.fill_buf().is_ok();
+        self.socket().set_read_timeout(Some(PATIENCE)).expect("setting a timeout");
+        has_input
     }
 
     /// Subscribes to a subject that nobody else uses, and gives it. It is also the subscription's id.

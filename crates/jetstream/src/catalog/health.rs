@@ -3,18 +3,21 @@
 use std::sync::Arc;
 
 use gannet_schema::ClusterInfo;
+use parking_lot::Mutex;
 
 use super::{CATALOG, Catalog};
 use crate::cluster::CatalogInfo;
 use crate::context::Context;
 use crate::{Scope, Trouble, worker};
 
+type Conclusion = Box<dyn FnOnce(Vec<Trouble>) + Send>;
+
 /// Answers when the last thread lets go of it.
 struct Check {
     context: Arc<Context>,
     scope: Scope,
     found: Vec<Trouble>,
-    answer: parking_lot::Mutex<Option<Box<dyn FnOnce(Vec<Trouble>) + Send>>>,
+    answer: Mutex<Option<Conclusion>>,
 }
 
 impl Drop for Check {
@@ -94,7 +97,7 @@ impl Catalog {
             }),
             _ => answer(Vec::new()),
         };
-        let answer: Box<dyn FnOnce(Vec<Trouble>) + Send> = Box::new(conclude);
+        let answer: Conclusion = Box::new(conclude);
         let check = Arc::new(Check { context: context.clone(), scope, found, answer: Some(answer).into() });
         // A replica that has just been ordered is not in order before its worker has looked at it.
         if self.is_clustered() && check.found.is_empty() {

@@ -43,7 +43,7 @@ pub(super) struct Forwarded {
 
 #[derive(Serialize, Deserialize)]
 enum Content {
-    Request { subject: Bytes, headers: Bytes, payload: Bytes, sender: Option<Sender> },
+    Request { subject: Bytes, headers: Bytes, payload: Bytes, sender: Option<Box<Sender>> },
     Configure(Configure),
 }
 
@@ -175,7 +175,7 @@ impl Catalog {
     pub(super) fn pass_on(&mut self, tenant: &Tenant, message: Message<'_>, sender: Option<Sender>) {
         let [subject, reply, headers, payload] =
             [message.subject, message.reply, message.headers, message.payload].map(Bytes::copy_from_slice);
-        let content = Content::Request { subject, headers, payload, sender };
+        let content = Content::Request { subject, headers, payload, sender: sender.map(Box::new) };
         self.take_forwarded(Forwarded { account: tenant.name().to_owned(), reply, hops: 0, content });
     }
 
@@ -273,7 +273,7 @@ impl Catalog {
             Content::Request { subject, headers, payload, sender } => {
                 let message =
                     Message { subject: &subject, reply: &reply, headers: &headers, payload: &payload };
-                self.handle_request(tenant, message, &|| sender.clone());
+                self.handle_request(tenant, message, &|| sender.as_deref().cloned());
             }
             Content::Configure(Configure { group, .. }) => {
                 let Some(listing) = self.listings.of_group(group) else { return };

@@ -1,0 +1,11 @@
+//! Replicated JetStream, between real binaries. Faults in their thousands are the simulator's, in `gannet-group`.
+
+mod api;
+mod consumers;
+mod damage;
+mod failover;
+mod forming;
+mod memory;
+mod placement;
+mod rescue;
+mod support;
