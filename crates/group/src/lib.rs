@@ -18,7 +18,7 @@ use gannet_reason::{Code, Refusal};
 use gannet_replica::{Assignment, Letter, MemberId, Moment, Replica};
 use gannet_schema::{ClusterInfo, MILLISECOND, SECOND};
 use gannet_store::{Damaged, FileChanges, GroupCheckpoint, GroupId, Journal, Ticket, encode};
-use gannet_stream::{Call, Definition, Leader, Outlet, Request, Settings, Stream};
+use gannet_stream::{Call, Definition, Leader, Outlet, Request, SavedConsumer, Settings, Stream};
 
 pub use gate::Gated;
 use lead::Lead;
@@ -216,6 +216,16 @@ impl Group {
             let call = Call::Configure(definition.clone());
             self.handle_request(out, Request::inside(call));
         }
+    }
+
+    /// Logs consumers in place of any of their names, in a stream that is only kept. False if it cannot now.
+    pub fn inherit(&mut self, consumers: Vec<SavedConsumer>) -> bool {
+        self.lead.is_none()
+            && self.replica.is_settled()
+            && self
+                .stream
+                .entries_for(consumers)
+                .all(|control| self.replica.propose(control.into(), Default::default()).is_ok())
     }
 
     /// What the stream counts against the limits on storage.

@@ -35,6 +35,9 @@ pub(crate) fn restore(disk: &Arc<Disk>, is_clustered: bool) -> Result<Restored, 
         }
     }
 
+    if is_clustered && listings.id.is_none() {
+        listings.forget_imported_copies();
+    }
     let mut catalog = Replay::new(saved);
     let store = recovery.replay(|item: Item| {
         if item.group != CATALOG {

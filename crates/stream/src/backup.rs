@@ -9,6 +9,7 @@ use gannet_schema::ConsumerConfig;
 use gannet_store::record::{self, Record};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::Stream;
 use crate::state::{Place, Progress, Unacked};
@@ -36,7 +37,9 @@ impl From<Record<'_>> for OwnedRecord {
 }
 
 /// A consumer and how far it has come.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SavedConsumer {
+    #[serde(with = "crate::op::as_json")]
     pub config: ConsumerConfig,
     pub created: i64,
     pub delivered: Place,

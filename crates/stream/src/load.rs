@@ -72,6 +72,26 @@ impl Stream {
         self.apply_all(now, &[Op::Configure(Box::new(definition))])
     }
 
+    /// Entries that put these consumers in place of any of their names.
+    pub fn entries_for(&self, consumers: Vec<SavedConsumer>) -> impl Iterator<Item = Vec<u8>> {
+        (self.consumers.last_id + 1..).map(ConsumerId).zip(consumers).map(|(new_id, saved)| {
+            let (start, old) =
+                (Box::new(saved.progress_in(self)), self.consumers.by_name.get(&saved.config.name));
+            let op = match old {
+                Some(&id) => Op::Reset(id, start),
+                None => {
+                    let definition = Box::new(ConsumerDefinition {
+                        id: new_id,
+                        created: saved.created,
+                        config: saved.config,
+                    });
+                    Op::PutConsumer { definition, start: Some(start) }
+                }
+            };
+            encode(&(self.time, op))
+        })
+    }
+
     fn apply_all(&mut self, time: i64, ops: &[Op]) -> io::Result<()> {
         self.apply(&ops.iter().fold(encode(&time), |control, op| encode_onto(op, control)), &[])
     }

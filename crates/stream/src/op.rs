@@ -143,7 +143,7 @@ impl Op {
 }
 
 /// Configurations are stored as their JSON, which stays readable when fields are added.
-mod as_json {
+pub(crate) mod as_json {
     use serde::de::{self, DeserializeOwned};
     use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 

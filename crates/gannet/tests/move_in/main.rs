@@ -6,6 +6,7 @@
 //! account of them.
 
 mod afterwards;
+mod clusters;
 mod command;
 #[allow(dead_code, reason = "the disk tests use the rest")]
 #[path = "../disk/disk.rs"]

@@ -3,15 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gannet_reason::{Packed, Refusal};
 use gannet_replica::{Assignment, Node, Survivor};
 use gannet_schema::{MILLISECOND, SECOND, Storage};
 use gannet_store::GroupId;
 use serde::{Deserialize, Serialize};
 
+use super::Catalog;
+use super::adopting::{Offer, Response};
 use super::listings::{Change, Status};
 use super::placing::Placer;
-use super::{Catalog, Listing};
 
 /// One entry changes at most so many groups.
 const MOST_AT_ONCE: usize = 512;
@@ -25,20 +25,21 @@ pub(crate) enum Report {
     /// The index through which the sender has applied the catalog.
     Applied(u64),
     /// The group's members fit this revision of its assignment.
-    Settled { group: GroupId, revision: u64 },
+    Settled {
+        group: GroupId,
+        revision: u64,
+    },
     /// The sender's replica finds no leader. `era` is the latest that the sender has from the catalog.
-    Stranded { group: GroupId, era: u64, survivor: Survivor },
+    Stranded {
+        group: GroupId,
+        era: u64,
+        survivor: Survivor,
+    },
     /// The sender has these deletions on disk.
     Forgot(Vec<GroupId>),
-    /// The sender has the only replica of a stream that is not listed.
-    Offer(Box<Listing>),
-    /// From the leader: why it does not take what was offered.
-    Declined(GroupId, Packed),
-}
-
-pub(super) struct Orphan {
-    pub listing: Box<Listing>,
-    pub refusal: Option<Refusal>,
+    Offer(Box<Offer>),
+    /// From the leader.
+    Response(GroupId, Response),
 }
 
 /// Each collection has at most one item for a group and a server.
@@ -51,7 +52,6 @@ pub(super) struct Chores {
     /// The groups of which a survivor has just reported.
     stranded: BTreeSet<GroupId>,
     forgotten: BTreeMap<Node, Vec<GroupId>>,
-    offers: BTreeMap<GroupId, (Node, Box<Listing>)>,
     namesakes: BTreeSet<Node>,
 
     /// The deletions in this server's checkpoint under way, and in its last.
@@ -79,21 +79,19 @@ impl Chores {
         self.saving = groups;
     }
 
+    pub fn report_soon(&mut self) {
+        self.report_at = 0;
+    }
+
     pub fn confirm_deletions(&mut self) {
         self.saved = std::mem::take(&mut self.saving);
     }
 }
 
 impl Catalog {
-    pub(super) fn keep_orphan(&mut self, listing: Box<Listing>) {
-        if self.listings.of_group(listing.group).is_none() && !self.listings.was_deleted(listing.group) {
-            self.orphans.entry(listing.group).or_insert(Orphan { listing, refusal: None });
-        }
-    }
-
     /// Repeats what the leader has yet to act on. Gives the time to look again.
     pub(super) fn send_reports(&mut self) -> Option<i64> {
-        if self.chores.saved.is_empty() && self.orphans.is_empty() {
+        if self.chores.saved.is_empty() && self.adoptions.orphans.is_empty() {
             return None;
         }
         if self.chores.report_at <= self.now && self.replica.is_current() {
@@ -103,9 +101,10 @@ impl Catalog {
             if !self.chores.saved.is_empty() {
                 self.context.report(Report::Forgot(self.chores.saved.clone()));
             }
-            self.orphans
+            self.adoptions
+                .orphans
                 .values()
-                .for_each(|orphan| self.context.report(Report::Offer(orphan.listing.clone())));
+                .for_each(|orphan| self.context.report(Report::Offer(orphan.offer.clone())));
             self.chores.report_at = self.now + REPEAT_EVERY;
         }
         Some(self.chores.report_at).filter(|&time| time > self.now)
@@ -114,19 +113,7 @@ impl Catalog {
     pub(super) fn take_report(&mut self, from: Node, report: Report) {
         let listing = |group| self.listings.of_group(group);
         match report {
-            Report::Declined(group, refusal) => {
-                let refusal = Refusal::unpack(refusal);
-                if let Some(orphan) =
-                    self.orphans.get_mut(&group).filter(|orphan| orphan.refusal.as_ref() != Some(&refusal))
-                {
-                    log::error!(
-                        "JetStream keeps this server's stream '{}' on disk, but the cluster cannot adopt it: {refusal}. \
-                         It is adopted once that has changed",
-                        orphan.listing.label()
-                    );
-                    orphan.refusal = Some(refusal);
-                }
-            }
+            Report::Response(group, response) => self.take_response(group, response),
             _ if self.reign.is_none() => {}
             Report::Applied(index) => _ = self.sequels.applied.insert(from, index),
             Report::Settled { group, revision } if listing(group).is_some() => {
@@ -142,10 +129,8 @@ impl Catalog {
                 self.chores.stranded.insert(group);
             }
             Report::Forgot(groups) => _ = self.chores.forgotten.insert(from, groups),
-            Report::Offer(listing) if listing.assignment.holders().eq([from]) => {
-                self.chores.offers.insert(listing.group, (from, listing));
-            }
-            Report::Settled { .. } | Report::Stranded { .. } | Report::Offer(_) => {}
+            Report::Offer(offer) => self.take_offer(from, offer),
+            Report::Settled { .. } | Report::Stranded { .. } => {}
         }
     }
 
@@ -185,6 +170,7 @@ impl Catalog {
             } else if !is_taken {
                 if known.is_none_or(|known| !known.status.belongs()) {
                     log::info!("JetStream admits server {:?} to the cluster", server.name);
+                    self.adoptions.expect_offers(self.now);
                 }
                 return Some(Change::Admit { catalog, node, server });
             } else if self.chores.namesakes.insert(node) {
@@ -262,31 +248,5 @@ impl Catalog {
         let assignments: Vec<_> = reassigned.take(MOST_AT_ONCE).collect();
         self.chores.may_reassign = assignments.len() == MOST_AT_ONCE;
         assignments
-    }
-
-    fn next_adoption(&mut self) -> Option<Change> {
-        while let Some((group, (from, listing))) = self.chores.offers.pop_first() {
-            if self.listings.of_group(group).is_some() || self.listings.was_deleted(group) {
-                continue;
-            }
-            match self.check_no_clash(&listing.definition) {
-                Ok(()) => {
-                    log::info!(
-                        "JetStream adopts stream '{}' from server {:?}",
-                        listing.label(),
-                        self.context.cluster.name_of(from)
-                    );
-                    self.chores.may_reassign |= listing.replicas() > 1;
-                    return Some(Change::Put(listing));
-                }
-                Err(refusal) if from == self.context.cluster.node() => {
-                    self.take_report(from, Report::Declined(group, refusal.pack()))
-                }
-                Err(refusal) => {
-                    self.context.cluster.send_report(from, Report::Declined(group, refusal.pack()))
-                }
-            }
-        }
-        None
     }
 }

@@ -124,7 +124,7 @@ impl Catalog {
         self.chores.forget_group(group);
         let (listing, own) = (self.listings.of_group(group), self.context.cluster.node());
         if listing.is_some() || self.listings.was_deleted(group) {
-            self.orphans.remove(&group);
+            self.adoptions.orphans.remove(&group);
         }
         let order = match listing {
             Some(listing) if listing.assignment.holders().any(|node| node == own) => {
@@ -141,7 +141,10 @@ impl Catalog {
                 self.hosted.remove(&group);
                 Order::Delete
             }
-            None if self.hosted.contains(&group) => Order::Shelve,
+            None if self.hosted.contains(&group) => {
+                self.adoptions.unsorted.insert(group);
+                Order::Shelve
+            }
             _ => return,
         };
         self.context.order(group, order);
@@ -156,6 +159,7 @@ impl Catalog {
         if std::mem::replace(&mut self.reign, reign) != reign {
             self.context.cluster.announce_leads(vec![(CATALOG, reign)]);
             self.chores.start_afresh();
+            self.adoptions.expect_offers(self.now);
             self.sequels.applied.clear();
             self.parked.retry_soon();
             if let Some(asker) = self.busy.take().and_then(Busy::into_asker) {

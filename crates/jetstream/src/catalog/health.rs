@@ -64,9 +64,11 @@ impl Catalog {
     pub fn check_health(&self, scope: Scope, answer: impl FnOnce(Vec<Trouble>) + Send + 'static) {
         let context = self.context.clone();
         let fault = context.disk.fault().map(|fault| format!("JetStream {fault}"));
-        let orphans = self.orphans.values().map(|orphan| {
-            let (account, stream) =
-                (orphan.listing.definition.account.clone(), orphan.listing.definition.config.name.clone());
+        let orphans = self.adoptions.orphans.values().map(|orphan| {
+            let (account, stream) = (
+                orphan.offer.listing.definition.account.clone(),
+                orphan.offer.listing.definition.config.name.clone(),
+            );
             let error =
                 orphan.refusal.as_ref().map_or("is being adopted by the cluster".to_owned(), |refusal| {
                     format!("is kept on this server, and cannot be adopted by the cluster: {refusal}")

@@ -35,10 +35,12 @@ impl Catalog {
 
     pub(super) fn share_status(&self) {
         let survivor = self.replica.leaderless_since().map(|_| self.replica.survivor());
+        let is_offering = self.adoptions.is_offering();
         self.context.set_catalog_status(CatalogStatus {
             id: self.catalog_id(),
             weight: self.weight(),
             survivor,
+            is_offering,
         });
     }
 

@@ -21,6 +21,8 @@ pub(crate) struct Listing {
     pub origin: Option<Box<Origin>>,
     /// The servers whose replicas an operator has given up, until the members fit again.
     pub written_off: Vec<Node>,
+    /// The last sequence of the copy that it began with, if several servers had imported one.
+    pub imported_through: Option<u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,7 +33,7 @@ pub(crate) struct Origin {
 
 impl Listing {
     pub fn new(group: GroupId, definition: Definition, assignment: Assignment) -> Self {
-        Self { group, definition, assignment, origin: None, written_off: Vec::new() }
+        Self { group, definition, assignment, origin: None, written_off: Vec::new(), imported_through: None }
     }
 
     /// The change that deletes this stream.
@@ -239,9 +241,18 @@ impl Listings {
 
     /// A lone server's memory streams end with it, as in nats-server.
     pub fn forget_memory_streams(&mut self) {
+        self.forget(|listing| listing.definition.config.storage != Storage::File);
+    }
+
+    /// Only an import gives a catalog outside a cluster replicated streams. They are copies, of which the
+    /// cluster takes the most advanced.
+    pub fn forget_imported_copies(&mut self) {
+        self.forget(|listing| listing.replicas() > 1);
+    }
+
+    fn forget(&mut self, is_gone: impl Fn(&Listing) -> bool) {
         for streams in self.by_account.values_mut() {
-            let gone =
-                streams.extract_if(.., |_, listing| listing.definition.config.storage != Storage::File);
+            let gone = streams.extract_if(.., |_, listing| is_gone(listing));
             gone.for_each(|(_, listing)| _ = self.names.remove(&listing.group));
         }
     }

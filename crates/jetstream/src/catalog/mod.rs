@@ -1,6 +1,7 @@
 //! The thread that takes API requests, and sends each to the server that decides it. Where it leads, it
 //! decides those that create, update, move and delete streams, one at a time.
 
+mod adopting;
 mod changes;
 mod chores;
 mod deciding;
@@ -15,7 +16,7 @@ mod placing;
 mod requests;
 mod routing;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 use std::time::Duration;
@@ -32,6 +33,7 @@ use crate::context::Context;
 use crate::keeper::Share;
 use crate::tenant::Tenant;
 use crate::{HAND_OVER_PATIENCE, steady};
+pub(crate) use adopting::Offer;
 pub(crate) use chores::Report;
 use deciding::{Busy, Wish};
 use following::Replicated;
@@ -56,8 +58,8 @@ pub(crate) enum Mail {
     Followed(GroupId),
     /// A stream has been filled from a backup, and wants to be listed.
     Restored(Asker, Box<Listing>),
-    /// This server has the only replica of a stream that is not listed.
-    Orphan(Box<Listing>),
+    /// A worker has shelved a group that is not listed, and may have something to offer.
+    Orphan(GroupId, Option<Box<Offer>>),
     /// An answer that other threads have put together.
     Answer(Asker, Result<Vec<u8>, Refusal>),
     Inspect(Box<dyn FnOnce(&Listings) + Send>),
@@ -116,7 +118,7 @@ pub(crate) struct Catalog {
     following: Vec<GroupId>,
     /// The groups that this server's workers have.
     hosted: BTreeSet<GroupId>,
-    orphans: BTreeMap<GroupId, chores::Orphan>,
+    adoptions: adopting::Adoptions,
     parked: routing::Parked,
 
     publisher: Publisher,
@@ -152,7 +154,7 @@ impl Catalog {
             sequels: Default::default(),
             following: Vec::new(),
             hosted,
-            orphans: BTreeMap::new(),
+            adoptions: Default::default(),
             parked: Default::default(),
             publisher: context.router.publisher(),
             waker: Waker::from(context.catalog.clone()),
@@ -201,7 +203,7 @@ impl Catalog {
             Mail::Report(node, report, _unhandled) => self.take_report(node, report),
             Mail::Vetted(number, verdict) => self.take_verdict(number, verdict),
             Mail::Restored(asker, listing) => self.queue(asker, Wish::List(listing)),
-            Mail::Orphan(listing) => self.keep_orphan(listing),
+            Mail::Orphan(group, offer) => self.keep_orphan(group, offer),
             Mail::Followed(group) => {
                 let place = self.following.iter().position(|&other| other == group);
                 place.into_iter().for_each(|place| _ = self.following.swap_remove(place));

@@ -120,7 +120,17 @@ impl Catalog {
         // Only the catalog's leader can say that a stream does not exist.
         match stream.and_then(|name| self.listings.get(tenant.name(), name)) {
             Some(listing) => self.leader_of(listing),
-            None => self.handler(CATALOG, || self.no_catalog_leader()),
+            None => match self.handler(CATALOG, || self.no_catalog_leader()) {
+                Handler::Here => {
+                    let named = match *api {
+                        StreamCreate { stream } | StreamRestore { stream } => Some(stream),
+                        _ => stream,
+                    };
+                    let refusal = self.awaits_adoption(tenant.name(), named);
+                    refusal.map_or(Handler::Here, |refusal| Handler::Nobody { refusal, may_come: true })
+                }
+                elsewhere => elsewhere,
+            },
         }
     }
 

@@ -82,6 +82,8 @@ pub(crate) struct CatalogStatus {
     pub weight: Option<(u64, bool)>,
     /// What it has of the catalog, while that has no leader.
     pub survivor: Option<Survivor>,
+    /// It has streams that the catalog's leader has yet to hear of.
+    pub is_offering: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

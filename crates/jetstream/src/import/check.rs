@@ -69,7 +69,7 @@ fn fill(
         State::NotBegun => false,
     };
     let (keys, mut findings) = (keys_of(jetstream), std::mem::take(&mut store.findings));
-    let streams = plan::describe(&store, &keys, &mut findings);
+    let streams = plan::describe(&store, &keys, consent.keeps_replicas(options), &mut findings);
     let mut plans: Vec<_> = streams.iter().map(|stream| Plan::open(stream, &mut findings)).collect();
     report.say(format_args!("nats-server's store in {theirs:?}:\n"));
     let held = list_streams(report, &mut plans, &mut findings);
@@ -103,9 +103,9 @@ fn fill(
         needed,
         free,
     }));
-    report
-        .obstacles
-        .extend((store.is_clustered && !consent.from_cluster).then(|| Error::Clustered(folders.clone())));
+    report.obstacles.extend(
+        (store.is_clustered && !consent.takes_a_clusters(options)).then(|| Error::Clustered(folders.clone())),
+    );
     // Opening gannet's store would write to it, so only its messages can be seen from here.
     report.obstacles.extend((!is_begun && segments > 0).then_some(Error::Occupied(folders)));
     if report.obstacles.is_empty() {

@@ -56,10 +56,11 @@ pub enum Error {
     )]
     NoSpace { folders: Folders, needed: u64, free: u64 },
     #[error(
-        "{:?} is from a server of a cluster. It has only the streams that were placed on that server, and they may \
-         lag behind their other replicas. Choose: (1) run `gannet import --from-cluster` with this server's flags, \
-         which takes them as they are here, with one replica each, and start again; or (2) move that folder away, \
-         and restore backups taken from the running cluster",
+        "{:?} is from a server of a cluster, and the configuration has no `cluster` block. It has only the streams \
+         that were placed on that server, and they may lag behind their other replicas. Choose: (1) start gannet with \
+         the `cluster` block on every server's store, which takes the most advanced copy of each stream; (2) run \
+         `gannet import --from-cluster` with this server's flags, which takes them as they are here, with one \
+         replica each, and start again; or (3) move that folder away, and restore backups from the running cluster",
         .0.theirs
     )]
     Clustered(Folders),

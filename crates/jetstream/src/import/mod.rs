@@ -37,6 +37,15 @@ pub struct Consent {
 }
 
 impl Consent {
+    fn takes_a_clusters(self, options: &Options) -> bool {
+        options.cluster.is_some() || self.from_cluster
+    }
+
+    /// Whether a replicated stream stays so, and waits for the copies of its other servers.
+    fn keeps_replicas(self, options: &Options) -> bool {
+        options.cluster.is_some() && !self.from_cluster
+    }
+
     /// The weightiest kind of finding that does not stop the import.
     fn accepted(self) -> Kind {
         if self.skip_damaged { Kind::Damage } else { Kind::Notice }
@@ -100,12 +109,12 @@ pub(crate) fn move_in(
         State::Unfinished(marker) => Some(marker),
         State::NotBegun => None,
     };
-    if store.is_clustered && !consent.from_cluster {
+    if store.is_clustered && !consent.takes_a_clusters(options) {
         return Err(Error::Clustered(folders));
     }
     log::info!("Importing nats-server's store from {:?}, which is only read", folders.theirs);
     let (keys, mut findings) = (keys_of(jetstream), std::mem::take(&mut store.findings));
-    let streams = plan::describe(&store, &keys, &mut findings);
+    let streams = plan::describe(&store, &keys, consent.keeps_replicas(options), &mut findings);
     // Before our store is founded, or it would be founded under a wrong key.
     judge(&mut findings, &folders, consent)?;
 

@@ -32,10 +32,16 @@ impl Candidate<'_> {
 }
 
 /// Reads each stream's configuration.
-pub(super) fn describe<'a>(store: &'a Store, keys: &'a Keys, findings: &mut Findings) -> Vec<Candidate<'a>> {
+pub(super) fn describe<'a>(
+    store: &'a Store,
+    keys: &'a Keys,
+    keeps_replicas: bool,
+    findings: &mut Findings,
+) -> Vec<Candidate<'a>> {
     let candidates = store.streams.iter().filter_map(|folder| {
         let described = folder.describe(keys, findings)?;
-        let config = settle::stream(described.stream.config.clone(), folder.path(), findings)?;
+        let config =
+            settle::stream(described.stream.config.clone(), keeps_replicas, folder.path(), findings)?;
         let created = Some(described.stream.created.0).filter(|&time| time != 0).unwrap_or_else(crate::now);
         Some(Candidate {
             described,

@@ -21,18 +21,25 @@ pub(super) struct Held {
 }
 
 /// `None` if gannet cannot serve it.
-pub(super) fn stream(mut config: StreamConfig, path: &Path, findings: &mut Findings) -> Option<StreamConfig> {
-    if config.num_replicas > 1 {
+pub(super) fn stream(
+    mut config: StreamConfig,
+    is_clustered: bool,
+    path: &Path,
+    findings: &mut Findings,
+) -> Option<StreamConfig> {
+    if config.num_replicas > 1 && !is_clustered {
         let text = format_args!("the stream had {} replicas, and now has this one", config.num_replicas);
         findings.add(Kind::Notice, path, text);
+        config.num_replicas = 1;
     }
-    (config.num_replicas, config.storage) = (1, Storage::File);
+    config.storage = Storage::File;
     // Old versions stored both mistakes, and nats-server mends them too.
     config.subjects.iter_mut().for_each(|subject| *subject = subject.trim().to_owned());
     if config.mirror.is_some() {
         config.subjects.clear();
     }
-    let checked = check_level(&config.metadata).and_then(|()| config.checked(&StreamContext::default()));
+    let checked = check_level(&config.metadata)
+        .and_then(|()| config.checked(&StreamContext { is_clustered, ..Default::default() }));
     checked.map_err(|refusal| refuse(&refusal, "stream", path, findings)).ok()
 }
 
@@ -43,7 +50,7 @@ pub(super) fn consumer(
     path: &Path,
     findings: &mut Findings,
 ) -> Option<ConsumerConfig> {
-    config.num_replicas = config.num_replicas.min(1);
+    config.num_replicas = config.num_replicas.min(stream.num_replicas);
     let checked =
         check_level(&config.metadata).and_then(|()| config.checked(stream, &ConsumerContext::default()));
     checked.map_err(|refusal| refuse(&refusal, "consumer", path, findings)).ok()

@@ -6,7 +6,7 @@ use gannet_group::Group;
 use gannet_replica::{Assignment, Replica};
 use gannet_schema::Storage;
 use gannet_store::{GroupId, MessageLog};
-use gannet_stream::Stream;
+use gannet_stream::{SavedConsumer, Stream};
 
 use super::Worker;
 use super::hosted::Hosted;
@@ -25,6 +25,8 @@ pub(crate) enum Order {
     Release(Assignment),
     /// The catalog does not know it. That is no reason to delete it.
     Shelve,
+    /// It is shelved, and is to take these consumers in place of any of their names.
+    Inherit(Vec<SavedConsumer>),
     Delete,
 }
 
@@ -61,6 +63,11 @@ impl Worker {
                 self.groups.get_mut(&id).into_iter().for_each(|hosted| hosted.shelve(&mut self.desk))
             }
             Order::Shelve => self.shelve(id),
+            Order::Inherit(consumers) => {
+                if let Some(hosted) = self.groups.get_mut(&id).filter(|hosted| hosted.lines.is_none()) {
+                    hosted.is_inheriting |= hosted.group.inherit(consumers);
+                }
+            }
             Order::Delete => self.remove(id, true),
         }
         self.touch(id);
@@ -94,22 +101,19 @@ impl Worker {
         }
     }
 
-    /// A stream of which this server has the only replica is offered to the cluster.
     fn shelve(&mut self, id: GroupId) {
-        let Some(hosted) = self.groups.get_mut(&id) else { return };
-        hosted.shelve(&mut self.desk);
-        let (context, replica, stream) = (&self.desk.context, hosted.group.replica(), &hosted.group.stream);
-        if !context.cluster.is_clustered() {
-            log::warn!(
-                "JetStream keeps the files of '{}' (group {id}), which its catalog does not know",
-                stream.label()
-            );
-        } else if replica.is_alone() && stream.definition().revision > 0 && !stream.is_restoring() {
-            let assignment = Assignment::held_by(context.cluster.node(), replica);
-            context.catalog.post(catalog::Mail::Orphan(
-                Listing::new(id, stream.definition().clone(), assignment).into(),
-            ));
-        }
+        let context = self.desk.context.clone();
+        let offer = self.groups.get_mut(&id).and_then(|hosted| {
+            hosted.shelve(&mut self.desk);
+            if !context.cluster.is_clustered() {
+                let label = hosted.group.stream.label();
+                log::warn!(
+                    "JetStream keeps the files of '{label}' (group {id}), which its catalog does not know"
+                );
+            }
+            hosted.offer(&context, false)
+        });
+        context.catalog.post(catalog::Mail::Orphan(id, offer));
     }
 
     fn remove(&mut self, id: GroupId, is_deleted: bool) {

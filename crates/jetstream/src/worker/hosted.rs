@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use gannet_group::{Ailment, Group, Turn};
+use gannet_replica::Assignment;
 use gannet_router::Message;
 use gannet_schema::{Action, Event, MILLISECOND, StreamInfo};
 use gannet_store::FileChanges;
@@ -11,8 +12,9 @@ use gannet_stream::{Call, Outlet, Request, Stream};
 use super::inbox::{Load, Purpose};
 use super::outlet::{Desk, Lines, Part, StreamOutlet};
 use crate::Trouble;
-use crate::catalog::{Listing, Report};
+use crate::catalog::{self, Listing, Offer, Report};
 use crate::cluster::Reign;
+use crate::context::Context;
 
 /// A report to the catalog is repeated at this pace. A replica has been without a leader as long before it says so.
 const REPORT_EVERY: i64 = 400 * MILLISECOND;
@@ -27,6 +29,8 @@ pub(super) struct Hosted {
     announced: Option<Reign>,
     ailment: Option<Ailment>,
 
+    /// It is offered again once it has logged the consumers that it was given.
+    pub is_inheriting: bool,
     /// It has had work in this turn.
     pub is_touched: bool,
     /// It has had work since the last upkeep.
@@ -60,6 +64,7 @@ impl Hosted {
             load,
             announced,
             ailment,
+            is_inheriting: false,
             is_touched: false,
             is_busy: false,
             kept_bytes: 0,
@@ -161,6 +166,12 @@ impl Hosted {
             desk.context.must_erase.store(true, Relaxed);
             desk.context.disk.wake_keeper();
         }
+        if self.is_inheriting && self.group.replica().is_settled() {
+            self.is_inheriting = false;
+            desk.context
+                .catalog
+                .post(catalog::Mail::Orphan(self.group.id(), self.offer(&desk.context, true)));
+        }
         self.announce_lead(desk);
         due.into_iter().chain(self.report(desk, turn)).min()
     }
@@ -228,6 +239,18 @@ impl Hosted {
             None => troubles.remove(&self.group.id()),
         };
         self.ailment = ailment;
+    }
+
+    /// What the cluster may adopt, if this is the only replica of a stream.
+    pub fn offer(&self, context: &Context, has_inherited: bool) -> Option<Box<Offer>> {
+        let (replica, stream) = (self.group.replica(), &self.group.stream);
+        let is_whole = replica.is_alone() && stream.definition().revision > 0 && !stream.is_restoring();
+        (is_whole && context.cluster.is_clustered()).then(|| {
+            let assignment = Assignment::held_by(context.cluster.node(), replica);
+            let listing = Listing::new(self.group.id(), stream.definition().clone(), assignment);
+            let consumers = if listing.replicas() > 1 { stream.export_consumers() } else { Vec::new() };
+            Box::new(Offer { listing, last_seq: stream.messages().last_seq(), consumers, has_inherited })
+        })
     }
 
     /// Stops serving clients. Its replica goes on.
