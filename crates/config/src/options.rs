@@ -368,6 +368,8 @@ pub struct JetStreamOptions {
     pub stream_threads: Option<usize>,
     /// The most operations of the store on its disk at once; at least 4.
     pub max_concurrent_io: usize,
+    /// The most bytes that replicas which catch up have asked for at once.
+    pub max_outstanding_catchup: u64,
 }
 
 impl JetStreamOptions {
@@ -397,6 +399,7 @@ impl Default for JetStreamOptions {
             max_cache: 64 * MIB,
             stream_threads: None,
             max_concurrent_io: 4096,
+            max_outstanding_catchup: 16 * MIB,
         }
     }
 }
@@ -440,6 +443,8 @@ pub struct JetStreamLimits {
     pub max_ack_pending: Option<u64>,
     /// The largest batch of a pull request.
     pub max_request_batch: Option<u64>,
+    /// The most replicated streams on one server.
+    pub max_ha_assets: Option<u64>,
     /// The longest duplicate window of a stream.
     pub duplicate_window: Option<Duration>,
     /// Limits on publishing in batches.
@@ -452,6 +457,7 @@ impl Default for JetStreamLimits {
             default_max_consumers: Some(1000),
             max_ack_pending: None,
             max_request_batch: None,
+            max_ha_assets: None,
             duplicate_window: None,
             batch: BatchLimits::default(),
         }

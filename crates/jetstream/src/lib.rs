@@ -71,6 +71,7 @@ pub struct Usage {
     pub reserved_memory: u64,
     pub reserved_storage: u64,
     pub accounts: usize,
+    pub replicated_streams: usize,
     pub requests: u64,
     pub refusals: u64,
     /// `None` for a lone server.
@@ -118,13 +119,22 @@ impl JetStream {
             accounts: tenants.iter().filter(|tenant| tenant.limits.is_some()).count(),
             requests: tenants.iter().map(|tenant| tenant.requests.load(Ordering::Relaxed)).sum(),
             refusals: tenants.iter().map(|tenant| tenant.refusals.load(Ordering::Relaxed)).sum(),
+            replicated_streams: 0,
             catalog: None,
         };
         let own = self.context.cluster.node();
         let examine = move |catalog: &catalog::Catalog| {
             let [reserved_memory, reserved_storage] =
                 [Storage::Memory, Storage::File].map(|storage| catalog.listings().reserved_on(own, storage));
-            answer(Usage { reserved_memory, reserved_storage, catalog: catalog.describe(), ..usage })
+            let held = catalog.listings().iter().filter(|listing| listing.assignment.wanted().contains(&own));
+            let replicated_streams = held.filter(|listing| listing.replicas() > 1).count();
+            answer(Usage {
+                reserved_memory,
+                reserved_storage,
+                replicated_streams,
+                catalog: catalog.describe(),
+                ..usage
+            })
         };
         self.context.catalog.post(catalog::Mail::Examine(Box::new(examine)));
     }

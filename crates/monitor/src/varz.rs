@@ -178,6 +178,7 @@ pub(crate) fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
     let limits = json!({
         "max_request_batch": options.limits.max_request_batch,
         "max_ack_pending": options.limits.max_ack_pending,
+        "max_ha_assets": options.limits.max_ha_assets,
         "max_duplicate_window": options.limits.duplicate_window.map(nanos),
         "default_max_consumers": options.limits.default_max_consumers.map_or(json!(-1), Value::from),
     });
@@ -194,7 +195,7 @@ pub(crate) fn jetstream_stats(now: &Usage) -> Value {
         "reserved_memory": now.reserved_memory,
         "reserved_storage": now.reserved_storage,
         "accounts": now.accounts,
-        "ha_assets": 0,
+        "ha_assets": now.replicated_streams,
         "api": { "level": gannet_router::API_LEVEL, "total": now.requests, "errors": now.refusals },
     })
 }

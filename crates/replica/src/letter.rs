@@ -172,6 +172,15 @@ impl RaftNote {
 }
 
 impl Letter {
+    /// Whether its answer is a piece of a copy, which may be large.
+    pub fn asks_for_a_piece(&self) -> bool {
+        matches!(self.note, Note::Want { .. })
+    }
+
+    pub fn is_a_piece(&self) -> bool {
+        matches!(self.note, Note::Piece { .. })
+    }
+
     pub(crate) fn from_raft(message: Message, era: u64, spread: u64) -> Option<Self> {
         let Message { from, to, term, index, log_term, commit, commit_term, context, entries, .. } = message;
         let &(kind, _) = KINDS.iter().find(|(_, raft_type)| *raft_type == message.msg_type)?;

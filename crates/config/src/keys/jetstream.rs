@@ -43,9 +43,11 @@ pub(super) const JETSTREAM: Block<Draft> = Block {
             set(&mut d.jetstream.stream_threads, Some(f.within(1..=64)?))
         }),
         ("max_concurrent_io", |d, f| set(&mut d.jetstream.max_concurrent_io, f.within(4..=8192)?)),
+        ("max_outstanding_catchup", |d, f| {
+            set_some(&mut d.jetstream.max_outstanding_catchup, f.storage_size()?.filter(|size| *size > 0))
+        }),
     ],
-    not_built: "tpm extension_hint max_outstanding_catchup meta_compact meta_compact_size \
-        meta_compact_sync",
+    not_built: "tpm extension_hint meta_compact meta_compact_size meta_compact_sync",
 };
 
 pub(super) const LIMITS: Block<JetStreamLimits> = Block {
@@ -56,10 +58,11 @@ pub(super) const LIMITS: Block<JetStreamLimits> = Block {
         }),
         ("max_ack_pending", |l, f| set(&mut l.max_ack_pending, f.positive_limit()?)),
         ("max_request_batch", |l, f| set(&mut l.max_request_batch, f.positive_limit()?)),
+        ("max_ha_assets", |l, f| set(&mut l.max_ha_assets, f.positive_limit()?)),
         ("duplicate_window", |l, f| set(&mut l.duplicate_window, f.duration()?)),
         ("batch", |l, f| BATCH.read(&mut l.batch, f)),
     ],
-    not_built: "max_ha_assets",
+    not_built: "",
 };
 
 pub(super) const BATCH: Block<BatchLimits> = Block {

@@ -79,14 +79,15 @@ fn jetstream_keys_reach_their_fields() {
     let read = options(
         "jetstream { store_dir: /d, max_mem: 0, max_file: 1GB, strict: false, sync: '3s', domain: hub
           max_buffered_msgs: 4, max_buffered_size: '5K', request_queue_limit: 6, max_cache: 7MB, stream_threads: 8
-          limits { default_max_consumers: -1, max_ack_pending: 9, max_request_batch: 10, duplicate_window: 11s
+          limits { default_max_consumers: -1, max_ack_pending: 9, max_request_batch: 10, duplicate_window: 11s, max_ha_assets: 18
             batch { max_inflight_per_stream: 12, max_inflight_total: 13, max_msgs: 14, timeout: 15s } }
-          info_queue_limit: 16, key: new, prev_key: old, cipher: AES }",
+          info_queue_limit: 16, max_outstanding_catchup: 17, key: new, prev_key: old, cipher: AES }",
     );
     let limits = JetStreamLimits {
         default_max_consumers: None,
         max_ack_pending: Some(9),
         max_request_batch: Some(10),
+        max_ha_assets: Some(18),
         duplicate_window: Some(11 * SECOND),
         batch: BatchLimits {
             max_inflight_per_stream: 12,
@@ -99,6 +100,7 @@ fn jetstream_keys_reach_their_fields() {
     };
     let expected = JetStreamOptions {
         max_concurrent_io: 4096,
+        max_outstanding_catchup: 17,
         store_dir: "/d".into(),
         max_memory_store: Some(0),
         max_file_store: Some(1 << 30),

@@ -169,3 +169,17 @@ fn the_catalog_steps_down_to_the_server_that_is_asked_for() {
     assert_eq!(code(&as_operator(&servers[0], "META.LEADER.STEPDOWN", prefer(7))), 10005);
     create_stream(&servers[0], json!({}));
 }
+
+#[test]
+fn many_streams_catch_up_in_turns() {
+    let mut servers = cluster_with(3, |_| "jetstream { max_outstanding_catchup: 1MB }".to_owned());
+    let (names, mut client) = (["A", "B", "C", "D", "E", "F"], servers[0].client());
+    for name in names {
+        create_stream(&servers[0], json!({"name": name, "subjects": [name]}));
+        (0..3).for_each(|_| _ = succeeded(persist(&mut client, name, &[], &[7; 600_000])));
+    }
+    wipe(&mut servers[2]);
+    servers[2].restart();
+    wait_until("every copy", || servers[2].get("/jsz").json()["messages"] == 3 * names.len());
+    wait_until_healthy(&servers[2]);
+}

@@ -196,3 +196,16 @@ fn an_evacuated_server_gives_up_everything_and_a_stream_left_short_is_named() {
     wait_until("the removed server's probe", || servers[2].get("/healthz").status == 503);
     publish(&servers[0], [1]);
 }
+
+#[test]
+fn max_ha_assets_counts_only_replicated_streams() {
+    let servers = cluster_with(3, |_| "jetstream { limits { max_ha_assets: 1 } }".to_owned());
+    create_stream(&servers[0], json!({"name": "LONE", "subjects": ["lone"], "num_replicas": 1}));
+    create_stream(&servers[0], json!({}));
+    let second = stream_config(json!({"name": "T", "subjects": ["t"]}));
+    let reply = servers[0].client().request("$JS.API.STREAM.CREATE.T", second.to_string());
+    assert_eq!(code(&reply.json()), 10005);
+    assert!(reply.header("Gannet-Reason").unwrap().contains("at max_ha_assets: "));
+    create_stream(&servers[0], json!({"name": "T", "subjects": ["t"], "num_replicas": 1}));
+    assert_eq!(servers[1].get("/jsz").json()["ha_assets"], 1);
+}

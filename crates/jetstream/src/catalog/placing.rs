@@ -14,6 +14,8 @@ use crate::context::Context;
 #[derive(Clone, Copy, Default)]
 struct Load {
     replicas: usize,
+    /// Those among them whose streams have others.
+    replicated: u64,
     /// The streams that it is asked first to lead.
     firsts: usize,
     reserved_file: u64,
@@ -27,6 +29,7 @@ impl Load {
 
     fn add(&mut self, config: &StreamConfig) {
         self.replicas += 1;
+        self.replicated += u64::from(config.num_replicas > 1);
         let reserved = self.reserved(config.storage);
         *reserved = reserved.saturating_add(config.max_bytes.max(0) as u64);
     }
@@ -40,6 +43,7 @@ enum Obstacle {
     Tags,
     Storage,
     NotUnique,
+    TooManyReplicated,
 }
 
 pub(super) struct Placer<'a> {
@@ -63,6 +67,10 @@ impl<'a> Placer<'a> {
 
     fn load(&self, node: Node) -> Load {
         self.loads.get(&node).copied().unwrap_or_default()
+    }
+
+    fn has_its_fill(&self, node: Node) -> bool {
+        self.context.options.limits.max_ha_assets.is_some_and(|most| self.load(node).replicated >= most)
     }
 
     /// Whether the stream's `placement` allows the server.
@@ -97,6 +105,7 @@ impl<'a> Placer<'a> {
             () if !self.suits(node, config) => Some(Obstacle::Tags),
             () if needed > server.limit(config.storage) => Some(Obstacle::Storage),
             () if shares_a_zone && config.num_replicas > 1 => Some(Obstacle::NotUnique),
+            () if self.has_its_fill(node) && config.num_replicas > 1 => Some(Obstacle::TooManyReplicated),
             () => (!self.context.cluster.is_up(node)).then_some(Obstacle::Offline),
         }
     }
@@ -158,11 +167,16 @@ impl<'a> Placer<'a> {
             ("no suitable peers for placement".to_owned(), self.listings.members().count());
         let mut cause = format!("{} of the cluster's {servers} servers can hold the stream", found.len());
         for (obstacle, names) in by_obstacle {
-            let why =
-                ["peer offline", "peer evacuated", &tags, "insufficient storage", "server tag not unique"]
-                    [obstacle as usize];
-            text += &format!(", {why}");
-            cause += &format!("; {why}: {}", names.join(", "));
+            let (wire_text, why) = match obstacle {
+                Obstacle::Offline => ("peer offline", None),
+                Obstacle::Evacuated => ("peer evacuated", None),
+                Obstacle::Tags => (&*tags, None),
+                Obstacle::Storage => ("insufficient storage", None),
+                Obstacle::NotUnique => ("server tag not unique", None),
+                Obstacle::TooManyReplicated => ("miscellaneous issue", Some("at max_ha_assets")),
+            };
+            text += &format!(", {wire_text}");
+            cause += &format!("; {}: {}", why.unwrap_or(wire_text), names.join(", "));
         }
         Refusal::new(Code::ClusterNoPeers)
             .detail(text)

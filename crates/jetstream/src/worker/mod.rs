@@ -2,6 +2,7 @@
 //! gives the journal and the other replicas one entry for each stream that has changed.
 
 mod assigning;
+mod catching_up;
 mod hosted;
 mod inbox;
 mod messages;
@@ -205,7 +206,10 @@ impl Worker {
             }
             _ => None,
         };
-        let due = [self.timers.next(), upkeep, scrub, drain].into_iter().flatten().min()?;
+        let due = [self.timers.next(), upkeep, scrub, drain, self.desk.catch_ups.due()]
+            .into_iter()
+            .flatten()
+            .min()?;
         Some(Duration::from_nanos(due.saturating_sub(steady()).max(0) as u64))
     }
 
@@ -244,6 +248,9 @@ impl Worker {
             Mail::Interest(tag) => self.handle_interest(Tag(tag)),
             Mail::Letters(letters, _unhandled) => {
                 for (id, letter) in letters {
+                    if letter.is_a_piece() {
+                        self.desk.catch_ups.note_piece(id);
+                    }
                     if let Some(hosted) = touch(&mut self.groups, &mut self.touched, id) {
                         hosted.group.receive(letter, &self.around.turn());
                         self.unsettled.insert(id);
@@ -318,6 +325,7 @@ impl Worker {
             self.desk.flush();
             self.phase = Phase::Drained;
         }
+        self.desk.release_catch_ups(self.around.now);
         self.desk.flush();
         if !self.desk.leads.is_empty() {
             self.desk.context.cluster.announce_leads(std::mem::take(&mut self.desk.leads));

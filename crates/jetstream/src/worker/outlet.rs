@@ -17,6 +17,7 @@ use gannet_store::GroupId;
 use gannet_stream::errand::Loss;
 use gannet_stream::{ConsumerId, LinkId, Listener, Outlet, Settings, disk_refusal};
 
+use super::catching_up::CatchUps;
 use super::inbox::{Purpose, Tag};
 use crate::cluster::Reign;
 use crate::context::Context;
@@ -47,6 +48,7 @@ pub(super) struct Desk {
     last_route: u64,
     pub now: i64,
     letters: Vec<(GroupId, Letter)>,
+    pub catch_ups: CatchUps,
     /// The leads that have begun or ended in this turn.
     pub leads: Vec<(GroupId, Option<Reign>)>,
 }
@@ -54,12 +56,33 @@ pub(super) struct Desk {
 impl Desk {
     pub fn new(inbox: InboxHandle, context: Arc<Context>) -> Self {
         let (publisher, (routes, letters, leads)) = (context.router.publisher(), Default::default());
-        Self { context, publisher, inbox, routes, last_route: 0, now: crate::now(), letters, leads }
+        let catch_ups = CatchUps::new(context.options.max_outstanding_catchup / context.workers.len() as u64);
+        Self {
+            context,
+            publisher,
+            inbox,
+            routes,
+            last_route: 0,
+            now: crate::now(),
+            letters,
+            catch_ups,
+            leads,
+        }
     }
 
     pub fn take_letters(&mut self, group: &mut Group) {
         let id = group.id();
-        self.letters.extend(group.take_letters().map(|letter| (id, letter)));
+        for letter in group.take_letters() {
+            match letter.asks_for_a_piece() {
+                true => self.catch_ups.hold(id, letter),
+                false => self.letters.push((id, letter)),
+            }
+        }
+    }
+
+    /// Lets the requests for pieces go for which there is room. `now` is on the steady clock.
+    pub fn release_catch_ups(&mut self, now: i64) {
+        self.letters.extend(std::iter::from_fn(|| self.catch_ups.release(now)));
     }
 
     /// Sends what has gathered for other replicas and for clients.
