@@ -97,8 +97,23 @@ impl Gate {
         }
     }
 
+    /// Lets through the turns that an applied entry proves. It proves those before its own too.
+    pub fn release_through(&mut self, out: &mut impl Outlet, applied: u64) {
+        let entries = self.sealed.iter().enumerate().filter_map(|(place, (proof, _))| match *proof {
+            Proof::Entry(index) => Some((place, index)),
+            Proof::Round(_) => None,
+        });
+        if let Some((last, _)) = entries.take_while(|&(_, index)| index <= applied).last() {
+            self.release_first(out, last + 1);
+        }
+    }
+
     pub fn release(&mut self, out: &mut impl Outlet, has_come: impl Fn(Proof) -> bool) {
-        while let Some((_, said)) = self.sealed.pop_front_if(|(proof, _)| has_come(*proof)) {
+        self.release_first(out, self.sealed.iter().take_while(|(proof, _)| has_come(*proof)).count());
+    }
+
+    fn release_first(&mut self, out: &mut impl Outlet, turns: usize) {
+        for (_, said) in self.sealed.drain(..turns) {
             self.sealed_bytes -= said.bytes.len();
             self.released += 1;
             said.for_each(|item| match item {

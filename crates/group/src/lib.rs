@@ -158,6 +158,8 @@ impl Group {
             if !entry.control.is_empty()
                 && let Some((lead, out)) = self.lead.as_mut().zip(out.as_deref_mut())
             {
+                // Receipts pass the gate, and the confirmation of an ack must not overtake a redelivery.
+                lead.gate.release_through(out, entry.index);
                 lead.leader
                     .handle_applied(&mut self.stream, &mut Gated::new(out, &mut lead.gate, &self.replica));
             }
