@@ -82,10 +82,11 @@ impl Stream {
             self.remove(message, Cause::Limit);
             return Ok(());
         }
-        if self.erased.len() == ERASED_REMEMBERED {
-            self.erased.pop_front();
+        // An error may have cut an earlier attempt short.
+        if self.erased.back() != Some(&seq) {
+            self.erased.drain(..self.erased.len().saturating_sub(ERASED_REMEMBERED - 1));
+            self.erased.push_back(seq);
         }
-        self.erased.push_back(seq);
         self.withdraw(message, Cause::Limit);
         let outcome = self.log.erase(seq);
         let is_full = outcome.as_ref().is_err_and(fs::is_full);
