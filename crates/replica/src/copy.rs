@@ -75,7 +75,7 @@ impl Replica {
         }
     }
 
-    /// The leader that it takes a copy from.
+    /// Whom it takes a copy from: the leader, or a candidate while there is none.
     pub(crate) fn source(&self) -> Option<MemberId> {
         self.copy.source.as_ref().map(|source| source.id)
     }
@@ -108,7 +108,7 @@ impl Replica {
         applied: (u64, u64),
         machine: &mut impl Machine,
     ) {
-        if !self.is_elected() || !self.suspend(to) {
+        if !self.is_whole() || !self.suspend(to) {
             return;
         }
         // A new leader may need this very follower to commit, and cannot serve it before it has.

@@ -52,7 +52,8 @@ impl Replica {
 
     /// The other servers that may hold a replica.
     pub(crate) fn acquaintances(&self) -> Vec<Node> {
-        let listed = self.wanted.nodes.iter().chain(&self.former).copied();
+        let guides = self.leader().into_iter().chain(self.source().map(MemberId::node));
+        let listed = self.wanted.nodes.iter().chain(&self.former).copied().chain(guides);
         let mut nodes: Vec<_> = self.others().map(MemberId::node).chain(listed).collect();
         nodes.sort_unstable();
         nodes.dedup();

@@ -1,13 +1,14 @@
 //! Fetches damaged messages from other replicas. Damage breaks no promise made to Raft, so the replica
 //! keeps its vote, and may even lead.
 //!
-//! In each round it asks one member after the other for the same messages.
+//! In each round it asks one server after the other for the same messages. The members that it knows of
+//! would not do: damage may keep it from applying the entries that change them.
 
 use gannet_store::Loan;
 
 use crate::around::MILLISECOND;
 use crate::letter::{MOST_BORROWED, Note};
-use crate::{Machine, MemberId, Moment, Replica};
+use crate::{Machine, MemberId, Moment, Node, Replica};
 
 const ANSWER_TIME: i64 = 1000 * MILLISECOND;
 /// After a pass over all the damage that has mended nothing.
@@ -19,12 +20,12 @@ pub(crate) struct Mending {
     /// The round is about the damage at or behind this sequence, through `last`.
     from: u64,
     last: u64,
-    unasked: Vec<MemberId>,
-    asked: Option<MemberId>,
+    unasked: Vec<Node>,
+    asked: Option<Node>,
     due: i64,
-    /// Those that every member who has answered lacks too, and those members.
+    /// Those that every server which has answered lacks too, and those servers.
     hopeless: Vec<u64>,
-    witnesses: Vec<MemberId>,
+    witnesses: Vec<Node>,
     mended: u64,
 }
 
@@ -60,9 +61,8 @@ impl Replica {
             let from = if mending.last == 0 { 0 } else { mending.last + 1 };
             let mut hopeless = machine.damaged(from, MOST_BORROWED);
             hopeless.sort_unstable();
-            let mut unasked: Vec<_> =
-                self.others().chain(self.source().filter(|_| self.is_outside())).collect();
-            unasked.retain(|id| at.peers.is_up(id.node()));
+            let mut unasked = self.acquaintances();
+            unasked.retain(|&node| at.peers.is_up(node));
             let (round, last) = (mending.round + 1, hopeless.last().map_or(0, |&seq| seq));
             *mending = Mending {
                 round,
@@ -79,9 +79,9 @@ impl Replica {
         seqs.sort_unstable();
         mending.asked = mending.unasked.pop().filter(|_| !seqs.is_empty());
         match mending.asked {
-            Some(id) => {
+            Some(node) => {
                 mending.due = at.now + ANSWER_TIME;
-                self.post(id, Note::Borrow { round: mending.round, seqs });
+                self.post(node.anyone(), Note::Borrow { round: mending.round, seqs });
             }
             None => {
                 (mending.due, mending.unasked, mending.hopeless) = (at.now + PAUSE, Vec::new(), Vec::new())
@@ -94,7 +94,7 @@ impl Replica {
         let counts = |id: &MemberId| self.saved().members.voters.contains(id) || at.peers.is_up(id.node());
         if self.is_elected()
             && !mending.hopeless.is_empty()
-            && self.others().filter(counts).all(|id| mending.witnesses.contains(&id))
+            && self.others().filter(counts).all(|id| mending.witnesses.contains(&id.node()))
             && let Err(error) = machine.give_up(&mending.hopeless)
         {
             log::debug!("JetStream cannot give up damaged messages of '{}' yet: {error}", machine.label());
@@ -115,7 +115,7 @@ impl Replica {
 
     pub(crate) fn take_loan(
         &mut self,
-        from: MemberId,
+        from: Node,
         round: u64,
         applied: u64,
         mut loan: Loan,

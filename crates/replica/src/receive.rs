@@ -23,6 +23,7 @@ impl Replica {
                 return self.post(from, Note::Dismissed { applied: 0 });
             }
             _ if era < self.saved().era => return,
+            Note::Borrow { .. } if era == self.saved().era => {}
             _ if to != self.id() && is_from_a_leader => {
                 return self.post(from, Note::Here { is_outside: self.is_outside() });
             }
@@ -45,7 +46,7 @@ impl Replica {
                 self.take_piece((from, term), after, &records, end, machine)
             }
             Note::Borrow { round, seqs } => self.lend(from, round, &seqs, machine),
-            Note::Lent { round, applied, loan } => self.take_loan(from, round, applied, loan, machine),
+            Note::Lent { round, applied, loan } => self.take_loan(from.node(), round, applied, loan, machine),
             Note::Resigned | Note::Dismissed { .. } | Note::Behind { .. } | Note::Here { .. } => {}
         }
     }
@@ -63,6 +64,8 @@ impl Replica {
         match note.kind {
             _ if self.saved().standing == Standing::Outside => return,
             Kind::PreVote | Kind::Vote if raft.leader_id == from.0 && is_current => self.forget_leader(),
+            // It cannot lead, and with a longer log than the candidate's it may keep that from leading too.
+            Kind::PreVote if !self.is_whole() && self.source().is_none() => self.copy_from(from),
             Kind::PreVote => self.hear_stray(from),
             Kind::Vote => {}
             _ if !self.is_whole() => return,
