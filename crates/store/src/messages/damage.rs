@@ -73,12 +73,17 @@ impl MessageLog {
         self.examine(index)?.map_or(Ok(()), |seq| Err(io::Error::other(Damaged(seq))))
     }
 
+    /// A peer may have lent a whole record that is not the one which was counted.
+    fn is_usable(&self, found: &Found<'_>) -> bool {
+        found.is_whole(self.group) && self.subjects.find(found.record.subject).is_some()
+    }
+
     /// Notes each of a segment's messages that is not whole, and gives the first.
     fn examine(&mut self, index: usize) -> io::Result<Option<u64>> {
         self.disk.check_undoubted(self.group)?;
         let (image, segment) = (self.read_segment(index)?, &self.segments[index]);
         let mut lacking = segment.live.clone();
-        for (_, found) in self.live_records(index, &image).filter(|(_, found)| found.is_whole(self.group)) {
+        for (_, found) in self.live_records(index, &image).filter(|(_, found)| self.is_usable(found)) {
             lacking.remove(segment.relative(found.record.seq));
         }
         self.damaged.extend(lacking.iter().map(|relative| segment.absolute(relative)));
@@ -112,6 +117,7 @@ impl MessageLog {
         let mut spares: BTreeMap<u64, &[u8]> = records
             .iter()
             .filter(|found| self.damaged.contains(found.record.seq) && self.contains(found.record.seq))
+            .filter(|found| self.is_usable(found))
             .map(|found| (found.record.seq, found.bytes))
             .collect();
         let count = spares.len() as u64;

@@ -222,7 +222,8 @@ impl MessageLog {
         let Some(index) = self.segment_holding(message.seq) else { return };
         let segment = &mut self.segments[index];
         segment.live.remove(segment.relative(message.seq));
-        segment.live_bytes -= message.len;
+        // A record that a peer has lent may be longer than the one that was counted.
+        segment.live_bytes = segment.live_bytes.saturating_sub(message.len);
         self.uncount(message);
         if self.is_in_memory {
             self.pack_if_mostly_dead(index);
@@ -235,7 +236,7 @@ impl MessageLog {
             self.damaged.remove(message.seq);
         }
         self.count -= 1;
-        self.bytes -= message.len;
+        self.bytes = self.bytes.saturating_sub(message.len);
         self.subjects.set(message.subject, self.subjects.tally(message.subject).without(message.seq));
     }
 

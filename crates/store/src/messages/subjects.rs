@@ -40,7 +40,7 @@ impl Tally {
     /// With one of its messages removed.
     pub(super) fn without(self, seq: u64) -> Self {
         Self {
-            count: self.count - 1,
+            count: self.count.saturating_sub(1),
             first: self.first + u64::from(self.first == seq),
             last: self.last - u64::from(self.last == seq),
             last_is_exact: self.last_is_exact && self.last != seq,
