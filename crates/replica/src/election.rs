@@ -10,6 +10,8 @@ const STAGGER: i64 = 40 * MILLISECOND;
 /// A trial that has found no majority is repeated after this, and after twice as long each time.
 const FIRST_RETRY: i64 = 4 * MILLISECOND;
 const MOST_DOUBLINGS: u32 = 9;
+/// After so many trials, a voter also asks every server that may hold a replica.
+const QUIET_TRIALS: u32 = 4;
 /// An election waits for two disks. Each that fails in a row is given twice as long, four times at most.
 const ELECTION_TIME: i64 = 300 * MILLISECOND;
 /// A replica that cannot apply its log lets the others go first.
@@ -98,16 +100,17 @@ impl Replica {
         let pause = FIRST_RETRY << search.tries.min(MOST_DOUBLINGS);
         search.next_at = at.now + pause + (at.random % pause as u64) as i64 / 4;
         search.tries += 1;
-        if may_campaign {
-            // Raft asserts that a new leader's log is on disk.
-            if self.node.raft.raft_log.persisted == self.last_index() {
-                self.node.campaign().expect("a voter may always campaign");
-            }
+        // Raft asserts that a new leader's log is on disk.
+        if may_campaign && self.node.raft.raft_log.persisted == self.last_index() {
+            self.node.campaign().expect("a voter may always campaign");
+        }
+        // The voters that it knows of may all have been replaced, and only the leader can tell it that.
+        if may_campaign && self.search.tries <= QUIET_TRIALS {
             return Some(self.search.next_at);
         }
         let mut nodes = self.acquaintances();
         nodes.retain(|&node| at.peers.is_up(node));
         nodes.iter().for_each(|node| self.post(node.anyone(), Note::Here { is_outside: self.is_outside() }));
-        (!nodes.is_empty()).then_some(self.search.next_at)
+        (may_campaign || !nodes.is_empty()).then_some(self.search.next_at)
     }
 }

@@ -141,7 +141,8 @@ impl Replica {
         match self.saved().members.contains(id) {
             _ if !self.is_elected() => {}
             true => self.probe(id),
-            false => self.post(id, Note::Dismissed { applied: self.applied() }),
+            false if self.is_sealed() => self.post(id, Note::Dismissed { applied: self.applied() }),
+            false => {}
         }
     }
 

@@ -75,6 +75,8 @@ pub struct Replica {
     peers_version: u64,
     /// Every member has the entries through this one, or needs a copy.
     spread: u64,
+    /// The first entry that it has proposed, or will, after applying a change of members as the leader.
+    seal: u64,
     reads: leading::Reads,
     lead: leading::Lead,
     search: election::Search,
@@ -131,6 +133,7 @@ impl Replica {
             letters: Vec::new(),
             peers_version: 0,
             spread: 0,
+            seal: 0,
             reads: Default::default(),
             lead: Default::default(),
             search,
@@ -248,14 +251,16 @@ impl Replica {
     /// Does what is due in a group with several servers. Gives the time by which to call it again.
     pub fn tend(&mut self, at: &Moment<'_>, machine: &mut impl Machine) -> Option<i64> {
         let own = self.id().node();
-        if self.is_alone() && self.is_elected() && self.wanted.nodes.iter().all(|&node| node == own) {
+        let is_at_rest = self.is_alone() && self.is_elected() && self.seal <= self.last_index();
+        if is_at_rest && self.wanted.nodes.iter().all(|&node| node == own) {
             return None;
         }
         if self.copy.install.is_some() {
             return None;
         }
-        if self.saved().standing != Standing::Outside && !self.saved().members.contains(self.id()) {
-            self.leave(at.random);
+        // One that has been removed keeps its vote, and asks until it is dismissed. See `is_sealed`.
+        if self.leader().is_some() && !self.saved().members.contains(self.id()) {
+            self.forget_leader();
         }
         let seen = std::mem::replace(&mut self.peers_version, at.peers.version);
         let led = if self.is_elected() { self.tend_lead(at, seen, machine) } else { None };

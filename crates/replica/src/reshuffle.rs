@@ -21,13 +21,22 @@ impl Replica {
     /// The revision that is wanted, if it leads a group whose members are just that.
     pub fn settled_revision(&self) -> Option<u64> {
         let members = &self.saved().members;
-        let is_settled = self.is_leading()
+        let is_settled = self.is_sealed()
             && !self.node.raft.has_pending_conf()
             && members.revision <= self.wanted.revision
             && members.learners.is_empty()
             && members.voters.len() == self.wanted.nodes.len()
             && self.wanted.nodes.iter().all(|&node| self.has_voter_on(node));
         is_settled.then_some(self.wanted.revision)
+    }
+
+    /// Whether it leads, and a majority would know the present members after a power cut. A change counts once
+    /// it is committed, and the journal learns of that only with a later entry. Otherwise:
+    ///
+    /// 1. A commits the removal of B, its only peer, and B gives up its vote.
+    /// 2. A restarts, takes the removal for uncommitted, and waits for B's vote for ever.
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.is_leading() && self.applied() >= self.seal
     }
 
     /// How many voters it knows of.
@@ -51,6 +60,9 @@ impl Replica {
     }
 
     pub(crate) fn reshuffle(&mut self, at: &Moment<'_>) {
+        if self.is_leading() && self.last_index() < self.seal {
+            self.propose(Default::default(), Default::default()).expect("it leads");
+        }
         let (members, wanted) = (&self.saved().members, &self.wanted.nodes);
         if !self.is_leading()
             || self.node.raft.has_pending_conf()
@@ -117,6 +129,9 @@ impl Replica {
         let change = ConfChange { change_type, node_id: member.0, ..ConfChange::default() };
         self.node.apply_conf_change(&change).expect("the members stay sound, and one changes");
         self.lead.installing.retain(|&(id, _)| id != member);
+        if self.is_elected() {
+            self.seal = self.last_index() + 1;
+        }
         if self.is_elected() && role == Some(Role::Learner) {
             self.probe(member);
         }
