@@ -45,6 +45,10 @@ impl Machine for StreamMachine<'_> {
         self.stream.take_copy(records)
     }
 
+    fn understands(&self, control: &[u8]) -> bool {
+        Stream::understands(control)
+    }
+
     /// Removals need no room, and may make some.
     fn make_room(&mut self, entries: &[Entry]) -> bool {
         let messages = self.stream.messages_mut();

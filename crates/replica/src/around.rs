@@ -71,6 +71,11 @@ pub trait Machine {
         Ok(())
     }
 
+    /// Whether an entry's control bytes are such as a leader makes. One that is not would hold up the log for good.
+    fn understands(&self, _control: &[u8]) -> bool {
+        true
+    }
+
     /// Takes the disk space that these entries will need.
     fn make_room(&mut self, _entries: &[Entry]) -> bool {
         true

@@ -1,7 +1,9 @@
 //! Takes letters in, and keeps from Raft those that it would not survive.
 
+use gannet_store::Entry;
+
 use crate::letter::{Kind, Note, RaftNote};
-use crate::saved::Standing;
+use crate::saved::{RESHUFFLE, Standing};
 use crate::{Letter, Machine, MemberId, Moment, Replica};
 
 impl Replica {
@@ -61,6 +63,7 @@ impl Replica {
     ) {
         let (raft, log) = (&self.node.raft, &self.node.raft.raft_log);
         let is_current = term >= raft.term;
+        let is_gibberish = |entry: &Entry| entry.kind != RESHUFFLE && !machine.understands(&entry.control);
         match note.kind {
             _ if self.saved().standing == Standing::Outside => return,
             Kind::PreVote | Kind::Vote if raft.leader_id == from.0 && is_current => self.forget_leader(),
@@ -77,11 +80,18 @@ impl Replica {
                 );
                 return self.leave(at.random);
             }
+            Kind::Append if note.entries.iter().any(is_gibberish) => {
+                return log::debug!(
+                    "JetStream replica of '{}' refuses an entry that it cannot read",
+                    machine.label()
+                );
+            }
             Kind::Append if !machine.make_room(&note.entries) => return,
             Kind::Append | Kind::Heartbeat if is_current => self.spread = note.spread,
             Kind::Appended if term == raft.term && note.index > log.last_index() => return,
             // A candidate asks only once its log is on disk, and Raft asserts that of a new leader.
             Kind::VoteAnswer | Kind::PreVoteAnswer if log.persisted < log.last_index() => return,
+            Kind::VoteAnswer if !self.syncing.is_empty() && term == raft.term => return,
             Kind::TakeOver if self.is_sole_voter() => return,
             _ => {}
         }

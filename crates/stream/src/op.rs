@@ -5,6 +5,7 @@
 use gannet_schema::{ConsumerConfig, StreamConfig};
 use serde::{Deserialize, Serialize};
 
+use crate::MAX_SEQ;
 use crate::errand::Epoch;
 use crate::state::Progress;
 
@@ -115,7 +116,21 @@ pub(crate) enum Step {
     },
 }
 
+/// More messages than one operation is ever about.
+const LONGEST_RUN: u64 = 1 << 25;
+
 impl Op {
+    /// Whether carrying it out takes bounded time and memory. Any other number is safe to apply.
+    pub fn is_bounded(&self) -> bool {
+        match *self {
+            Self::Append { first, count }
+            | Self::Step(_, Step::Deliver { first, count, .. } | Step::Ack { first, count }) => {
+                count <= LONGEST_RUN && first.saturating_add(count) <= MAX_SEQ + 1
+            }
+            _ => true,
+        }
+    }
+
     /// Takes `next` in if it only continues this operation.
     pub fn absorb(&mut self, next: &Self) -> bool {
         let (first, count, next_first, more) = match (self, next) {

@@ -16,8 +16,6 @@ use crate::op::{ConsumerDefinition, ConsumerId, Definition, Op, Step};
 use crate::{MAX_SEQ, limit};
 
 const SOURCES_REMEMBERED: usize = 1024;
-/// More records than any entry has room for.
-const MOST_APPENDED: u64 = 1 << 25;
 
 /// What an error has left undone, so that replicas end up equal wherever each was cut short.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -29,6 +27,15 @@ pub(super) struct Unfinished {
 }
 
 impl Stream {
+    /// Whether an entry with these control bytes can be applied, given its records and a working disk.
+    pub fn understands(mut control: &[u8]) -> bool {
+        let mut is_sound = control.is_empty() || decode_next::<i64>(&mut control).is_ok();
+        while is_sound && !control.is_empty() {
+            is_sound = decode_next::<Op>(&mut control).is_ok_and(|op| op.is_bounded());
+        }
+        is_sound
+    }
+
     /// Applies one entry. After an error, which is the disk's, apply the same entry again.
     pub fn apply(&mut self, control: &[u8], bulk: &[u8]) -> io::Result<()> {
         if control.is_empty() {
@@ -80,11 +87,9 @@ impl Stream {
         records: &mut Peekable<impl Iterator<Item = Found<'a>>>,
     ) -> io::Result<()> {
         match op {
+            _ if !op.is_bounded() => return Err(io::ErrorKind::InvalidData.into()),
             Op::Configure(definition) => self.configure(*definition)?,
-            Op::Append { first, count } if first <= MAX_SEQ && count <= MOST_APPENDED => {
-                self.append_run(first..first + count, records)?
-            }
-            Op::Append { .. } => return Err(io::ErrorKind::InvalidData.into()),
+            Op::Append { first, count } => self.append_run(first..first + count, records)?,
             Op::Purge { filter, below } => self.purge(filter.as_bytes(), below.min(MAX_SEQ + 1))?,
             Op::Delete { seq, erase } => self.delete(seq, erase)?,
             Op::PutConsumer { definition, start } => {

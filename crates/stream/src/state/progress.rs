@@ -82,7 +82,7 @@ impl Progress {
     ) {
         match step {
             Step::Deliver { first, count, first_consumer_seq } => {
-                for (seq, consumer_seq) in (first..first + count).zip(first_consumer_seq..) {
+                for (seq, consumer_seq) in (first..first + count).zip(first_consumer_seq..=u64::MAX) {
                     self.deliver(Place { consumer_seq, stream_seq: seq }, time, awaits_ack(seq), watcher);
                 }
             }
@@ -148,7 +148,7 @@ impl Progress {
         self.ack_floor = match self.unacked.first_key_value() {
             None => self.delivered,
             Some((&next, oldest)) if next > seq => {
-                Place { consumer_seq: oldest.consumer_seq - 1, stream_seq: next - 1 }
+                Place { consumer_seq: oldest.consumer_seq.saturating_sub(1), stream_seq: next - 1 }
             }
             Some(_) => self.ack_floor,
         };
@@ -191,7 +191,7 @@ impl Progress {
         while let Some(earlier) = self.unacked.keys().next().copied().filter(|&earlier| earlier <= seq) {
             self.settle(earlier, watcher);
         }
-        self.given_up = self.given_up.split_off(&(seq + 1));
+        self.given_up = self.given_up.split_off(&seq.saturating_add(1));
         self.ack_floor.stream_seq = self.ack_floor.stream_seq.max(seq);
         if self.unacked.is_empty() {
             self.ack_floor = self.delivered;

@@ -39,7 +39,7 @@ impl Deadlines {
     }
 
     pub fn wait_after(&self, deliveries: u64) -> i64 {
-        self.waits[(deliveries as usize).min(self.waits.len()) - 1]
+        self.waits[(deliveries as usize).clamp(1, self.waits.len()) - 1]
     }
 
     /// When the last of them is due.
