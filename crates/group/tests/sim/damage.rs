@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gannet_schema::Compression;
 use gannet_store::fs::sim::{Crash, SimFolder};
 use gannet_store::fs::{Folder, Mode};
 use gannet_store::{GroupId, record};
@@ -46,17 +47,33 @@ impl World {
         let folder = self.open_folder(server);
         let Some(name) = self.rng.choice(files_named(&folder, &format!("segment-{group}"))) else { return };
         let bytes = read(&folder, &name);
-        let records: Vec<_> = record::scan(&bytes, group).collect();
-        let Some(first) = self.rng.choice(0..records.len()) else { return };
-        let hit = if truncates { &records[first..] } else { &records[first..=first] };
-        let offset = hit[0].0 + self.rng.usize(..hit[0].1.bytes.len());
+        let is_compressed = self.catalog.listings[&group].definition.config.compression == Compression::S2;
+        let records: Vec<_> = record::scan(&bytes, group).filter(|_| !is_compressed).collect();
+        let (offset, hit): (_, Vec<_>) =
+            match (self.rng.choice(0..records.len()), self.servers[server].group(group)) {
+                (Some(first), _) => {
+                    let hit = if truncates { &records[first..] } else { &records[first..=first] };
+                    let offset = hit[0].0 + self.rng.usize(..hit[0].1.bytes.len());
+                    (offset, hit.iter().map(|(_, found)| found.record.seq).collect())
+                }
+                // Compressed or encrypted, so it may hit any message.
+                (None, Some(held)) => {
+                    let Some(offset) =
+                        self.rng.choice(0..bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0))
+                    else {
+                        return;
+                    };
+                    (offset, (1..=held.stream.messages().last_seq()).collect())
+                }
+                (None, None) => return,
+            };
 
         let wanted = self.catalog.listings[&group].assignment.wanted().iter();
         let replicas = wanted.filter_map(|&node| self.servers[self.server_of(node)?].group(group));
         let everywhere = replicas.map(|group| group.stream.messages().last_seq()).min().unwrap();
         let replicas_may_go = [Fault::WipedDisk, Fault::JournalDamage, Fault::Reassignment];
         let most = if replicas_may_go.iter().any(|fault| self.plan.faults.contains(fault)) { 1 } else { 2 };
-        let seqs = || hit.iter().map(|(_, found)| found.record.seq);
+        let seqs = || hit.iter().copied();
         let others = |seq| {
             self.wounds.0.get(&(group, seq)).map_or(0, |on| on.len() - usize::from(on.contains(&server)))
         };

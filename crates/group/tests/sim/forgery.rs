@@ -1,7 +1,7 @@
 //! Changes letters on their way, mostly so little that they still get past the first checks.
 
 use fastrand::Rng;
-use gannet_store::encode;
+use gannet_store::{GroupId, encode, record};
 
 use crate::plan::pick;
 use crate::wire::{Blob, Entry, Kind, Mark, Note, OpenLetter};
@@ -18,18 +18,33 @@ const KINDS: [Kind; 9] = [
     Kind::TakeOver,
 ];
 
-#[derive(Default)]
 pub struct Forger {
+    /// One letter in so many is changed, and one entry in so many.
+    odds: [u32; 2],
+    seed: u64,
     /// Earlier letters, whose notes come again from other senders.
     seen: Vec<OpenLetter>,
 }
 
 impl Forger {
-    /// What to send in the letter's place, if anything.
-    pub fn tamper(&mut self, mut letter: OpenLetter, rng: &mut Rng) -> Option<Vec<u8>> {
+    pub fn new(seed: u64) -> Self {
+        let odds = pick(&mut Rng::with_seed(seed), &[[12, 1000], [100, 30], [1000, 6]]);
+        Self { odds, seed, seen: Vec::new() }
+    }
+
+    /// What to send in the letter's place.
+    pub fn tamper(&mut self, group: GroupId, mut letter: OpenLetter, rng: &mut Rng) -> Vec<u8> {
         self.seen.push(letter.clone());
-        if rng.u32(..12) != 0 {
-            return None;
+        match &mut letter.note {
+            Note::Raft(note) => note.entries.iter_mut().for_each(|entry| self.poison(group, entry)),
+            Note::Piece { end: Some((_, summary)), .. } if rng.bool() => scramble(summary, rng),
+            Note::Piece { records, .. } | Note::Lent { records, .. } if rng.bool() => {
+                alter_records(records, group, rng)
+            }
+            _ => {}
+        }
+        if rng.u32(..self.odds[0]) != 0 {
+            return encode(&letter);
         }
         for _ in 0..rng.u32(1..4) {
             let other = &self.seen[rng.usize(..self.seen.len())];
@@ -47,8 +62,69 @@ impl Forger {
         if rng.u32(..10) == 0 {
             scramble(&mut bytes, rng);
         }
-        Some(bytes.0.into())
+        bytes.0.into()
     }
+
+    /// Gives every follower the same false entry, so that it is committed and a later leader acts on it.
+    fn poison(&self, group: GroupId, entry: &mut Entry) {
+        let rng = &mut Rng::with_seed(self.seed ^ (entry.term << 40) ^ (entry.index << 20));
+        if entry.kind != 0 || entry.control.0.is_empty() || rng.u32(..self.odds[1]) != 0 {
+            return;
+        }
+        match rng.u32(..4) {
+            0 => scramble(&mut entry.control, rng),
+            1 => alter_records(&mut entry.bulk, group, rng),
+            _ => entry.control.0 = [&entry.control.0[..], &invent_operation(rng)].concat().into(),
+        }
+    }
+}
+
+fn some_number(rng: &mut Rng) -> u64 {
+    match rng.u32(..4) {
+        0 => pick(rng, &[1 << 32, (1 << 62) - 1, (1 << 63) - 1, u64::MAX - 1, u64::MAX]),
+        1 => rng.u64(..2),
+        _ => rng.u64(..30),
+    }
+}
+
+/// One of a stream's operations, as the numbers that it is encoded in. `None` stands for any number.
+fn invent_operation(rng: &mut Rng) -> Vec<u8> {
+    let (any, consumer) = (None, Some(1));
+    let numbers = match rng.u32(..10) {
+        0 => vec![Some(1), any, any],
+        1 => vec![Some(2), Some(0), any],
+        2 => vec![Some(3), any, Some(rng.u64(..2))],
+        3 => vec![Some(pick(rng, &[5, 9])), any],
+        // A reset, with two places, an unacknowledged delivery, three sets of one, and a sequence.
+        4 | 5 => {
+            [&[Some(7), consumer][..], &[any; 4], &[Some(1)], &[any; 4], &[Some(1), any].repeat(3), &[any]]
+                .concat()
+        }
+        _ => {
+            let step = rng.usize(..7);
+            [vec![Some(6), consumer, Some(step as u64)], vec![any; [3, 3, 2, 1, 1, 2, 1][step]]].concat()
+        }
+    };
+    numbers.into_iter().flat_map(|number| encode(&number.unwrap_or_else(|| some_number(rng)))).collect()
+}
+
+/// The checksums hold.
+fn alter_records(records: &mut Blob, group: GroupId, rng: &mut Rng) {
+    const HEADERS: [&[u8]; 4] =
+        [b"", b"\r\n:", b"NATS/1.0\r\nNats-TTL: 1\r\n\r\n", b"NATS/1.0\r\nNats-Rollup: all\r\n\r\n"];
+    let mut altered = Vec::new();
+    for mut record in record::scan(&records.0, group).map(|(_, found)| found.record) {
+        match rng.u32(..8) {
+            0 => nudge(&mut record.seq, rng),
+            1 => record.time = pick(rng, &[i64::MIN, -1, 0, i64::MAX]),
+            2 => record.subject = pick(rng, &[&b""[..], b">", b"s.*", b"..", b"s.0", b"\xff \r\n"]),
+            3 => record.headers = pick(rng, &HEADERS),
+            4 => record.payload = b"",
+            _ => {}
+        }
+        record.encode(group, &mut altered);
+    }
+    records.0 = altered.into();
 }
 
 fn nudge(number: &mut u64, rng: &mut Rng) {
@@ -72,7 +148,8 @@ fn scramble(blob: &mut Blob, rng: &mut Rng) {
         (0, _) => bytes.truncate(place),
         // Makes a huge number of a small one.
         (1, _) => drop(bytes.splice(place..place, vec![0xff; rng.usize(1..10)])),
-        (2 | 3, Some(byte)) => *byte = rng.u8(..16),
+        (2, Some(_)) => drop(bytes.splice(place..=place, encode(&some_number(rng)))),
+        (3, Some(byte)) => *byte = rng.u8(..16),
         (_, Some(byte)) => *byte ^= 1 << rng.u32(..8),
         (_, None) => bytes.push(rng.u8(..)),
     }

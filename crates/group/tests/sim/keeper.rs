@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use gannet_schema::{MILLISECOND, SECOND};
-use gannet_store::{FileChanges, GroupCheckpoint, GroupId, Keeper, Round, Ticket};
+use gannet_store::{FileChanges, GroupCheckpoint, GroupId, Keeper, Round, Ticket, encode};
 
 use crate::worker::{Mail, Worker};
 
+/// Its checkpoint says how many of the catalog's changes a server has applied, and its id as a founder.
+pub const CATALOG: GroupId = GroupId(u64::MAX);
 const RETRY: i64 = 100 * MILLISECOND;
 
 /// What the groups add to a checkpoint.
-#[derive(Default)]
 pub struct Share {
     pub groups: Vec<(GroupCheckpoint, Ticket)>,
     pub deleted: Vec<(GroupId, FileChanges)>,
@@ -20,6 +21,7 @@ pub struct Share {
 enum Phase {
     Idle,
     Begun(Round),
+    HasCatalog(Round),
     Gathering(Round),
     Gathered(Round),
 }
@@ -29,13 +31,11 @@ pub struct KeeperThread {
     phase: Phase,
     is_wanted: bool,
     pub due: Option<i64>,
-    /// How much of the catalog the checkpoint under way has.
-    catalog_applied: usize,
 }
 
 impl KeeperThread {
     pub fn new(keeper: Keeper) -> Self {
-        Self { keeper, phase: Phase::Idle, is_wanted: false, due: Some(0), catalog_applied: 0 }
+        Self { keeper, phase: Phase::Idle, is_wanted: false, due: Some(0) }
     }
 
     /// Takes note of what other threads have asked for or handed in.
@@ -46,15 +46,7 @@ impl KeeperThread {
         }
     }
 
-    /// If it has put a checkpoint on disk, says how much of the catalog that has.
-    pub fn step(
-        &mut self,
-        worker: &mut Worker,
-        catalog_applied: usize,
-        now: i64,
-        soon: i64,
-    ) -> Option<usize> {
-        let mut saved = None;
+    pub fn step(&mut self, worker: &mut Worker, catalog_applied: usize, now: i64, soon: i64) {
         (self.phase, self.due) = match std::mem::replace(&mut self.phase, Phase::Idle) {
             Phase::Idle => {
                 self.keeper.tidy();
@@ -66,8 +58,13 @@ impl KeeperThread {
                     false => (Phase::Idle, Some(now + SECOND)),
                 }
             }
-            Phase::Begun(round) => {
-                self.catalog_applied = catalog_applied;
+            Phase::Begun(mut round) => {
+                let (head, parts, files) =
+                    (encode(&(catalog_applied, worker.founders.file)), Vec::new(), Default::default());
+                round.add(GroupCheckpoint { group: CATALOG, head, parts, replaces_parts: true, files });
+                (Phase::HasCatalog(round), Some(soon))
+            }
+            Phase::HasCatalog(round) => {
                 worker.mail.push(Mail::Checkpoint(round.covers()));
                 (Phase::Gathering(round), None)
             }
@@ -87,13 +84,11 @@ impl KeeperThread {
             Phase::Gathered(mut round) => match self.keeper.commit(&mut round) {
                 Ok(()) => {
                     log::debug!("has made a checkpoint");
-                    saved = Some(self.catalog_applied);
                     worker.mail.push(Mail::CheckpointIsOnDisk);
                     (Phase::Idle, Some(soon))
                 }
                 Err(_) => (Phase::Gathered(round), Some(now + RETRY)),
             },
         };
-        saved
     }
 }

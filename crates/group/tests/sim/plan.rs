@@ -28,6 +28,7 @@ pub struct Plan {
     pub catalog_lag: i64,
     pub largest_payload: usize,
     pub is_short_of_memory: bool,
+    pub is_encrypted: bool,
     /// Links lose, repeat and reorder letters without anyone noticing.
     pub garbles: bool,
     /// Replicas are lost even where that leaves no majority.
@@ -60,6 +61,7 @@ impl Plan {
             catalog_lag: pick(rng, &[MILLISECOND, 50 * MILLISECOND, SECOND]),
             largest_payload,
             is_short_of_memory: rng.bool(),
+            is_encrypted: rng.u32(..8) == 0,
             garbles: rng.u32(..5) == 0,
             is_reckless: rng.u32(..6) == 0 && !faults.iter().any(|fault| fault.damages_messages()),
             faults,
@@ -91,11 +93,15 @@ fn some_stream(rng: &mut Rng, largest_payload: usize) -> (Work, Definition) {
         "storage": pick(rng, &["file", "file", "file", "memory"]),
         "duplicate_window": DUPLICATE_WINDOW,
     });
+    if config["storage"] == "file" && rng.u32(..6) == 0 {
+        config["compression"] = "s2".into();
+    }
     match (work, rng.u32(..5)) {
-        (Work::Queue, _) => config["retention"] = "workqueue".into(),
+        (Work::Queue, _) => config["retention"] = pick(rng, &["workqueue", "interest"]).into(),
         (Work::Bucket, _) | (Work::Log, 0) => config["max_msgs_per_subject"] = pick(rng, &[1, 2, 10]).into(),
         (Work::Log, 1) => config["max_msgs"] = rng.u32(1..60).into(),
         (Work::Log, 2) => config["max_bytes"] = (rng.usize(2..40) * (largest_payload + 100)).into(),
+        (Work::Log, 3) => config["allow_msg_ttl"] = true.into(),
         (Work::Log, _) => {}
     }
     let request = StreamRequest::parse_create("S", config.to_string().as_bytes(), true).unwrap();

@@ -7,10 +7,10 @@ use gannet_group::{Group, Recovering};
 use gannet_replica::{MemberId, Node};
 use gannet_store::fs::Folder;
 use gannet_store::fs::sim::{Crash, SimFolder};
-use gannet_store::{Body, Disk, GroupId, Journal, OpenError, Recovered, Recovery};
+use gannet_store::{Body, Cipher, Disk, GroupId, Journal, Keys, OpenError, Recovered, Recovery, decode};
 
 use crate::host::Desk;
-use crate::keeper::KeeperThread;
+use crate::keeper::{CATALOG, KeeperThread};
 use crate::plan::Plan;
 use crate::sabotage::{LyingFolder, Sabotage};
 use crate::watch::Watch;
@@ -41,10 +41,8 @@ pub struct Server {
     pub paused_until: i64,
     pub stalled_until: i64,
     pub clock_offset: i64,
-    /// How many of the catalog's changes it has applied, and how many its checkpoint has.
+    /// How many of the catalog's changes it has applied.
     pub catalog_applied: usize,
-    catalog_saved: usize,
-    saved_founder: Option<MemberId>,
     pub has_journal_damage: bool,
 }
 
@@ -59,8 +57,6 @@ impl Server {
             stalled_until: 0,
             clock_offset: 0,
             catalog_applied: 0,
-            catalog_saved: 0,
-            saved_founder: None,
             has_journal_damage: false,
         }
     }
@@ -75,21 +71,26 @@ impl Server {
         self.paused_until = 0;
     }
 
-    pub fn note_checkpoint(&mut self, catalog_applied: usize) {
-        self.catalog_saved = catalog_applied;
-        self.saved_founder = self.process.as_ref().map(|process| process.worker.founders.file);
-    }
-
     pub fn start(&mut self, plan: &Plan, rng: &mut Rng) -> Result<(), OpenError> {
         let folder: Arc<dyn Folder> = match plan.sabotage {
             Some(Sabotage::RemovedSync) => Arc::new(LyingFolder(self.folder.clone())),
             _ => self.folder.clone(),
         };
-        let disk = Disk::new(folder, CACHE_BUDGET);
+        let keys = Keys { key: b"key".into(), previous_key: None, cipher: Cipher::ChaCha };
+        let disk = match plan.is_encrypted {
+            true => Disk::encrypted(folder, CACHE_BUDGET, keys),
+            false => Disk::new(folder, CACHE_BUDGET),
+        };
         let mut recovery = Recovery::begin(&disk)?;
         let store_id = recovery.store_id();
         let mut streams = Recovering::new(disk.clone(), store_id);
-        recovery.groups().into_iter().try_for_each(|group| streams.load(&mut recovery, group))?;
+        let (mut catalog_saved, mut file) = (0, MemberId::of_store(store_id));
+        for group in recovery.groups() {
+            match group {
+                CATALOG => (catalog_saved, file) = decode(&recovery.head(group)?)?,
+                _ => streams.load(&mut recovery, group)?,
+            }
+        }
         let Recovered { journal, keeper, lost_bytes } = recovery.replay(|item| match item.body {
             Body::Vote { .. } if plan.sabotage == Some(Sabotage::ForgottenVote) => Ok(()),
             _ => streams.push(item),
@@ -99,13 +100,12 @@ impl Server {
         let groups = streams.finish(lost_bytes, true)?.into_values();
         let groups = groups.map(|(replica, stream)| Group::new(replica, stream)).collect();
 
-        let file = self.saved_founder.unwrap_or(MemberId::of_store(store_id));
         let file = if lost_bytes > 0 { file.another(rng.u64(..)) } else { file };
         let founders = Founders { file, memory: file.another(rng.u64(..)) };
         let desk =
             Desk { wall_clock: 0, rng: rng.fork(), disk, journal: journal.clone(), answers: Vec::new() };
         // The journal may not know that the catalog's last entries were committed.
-        self.catalog_applied = rng.usize(self.catalog_saved..=self.catalog_applied);
+        self.catalog_applied = rng.usize(catalog_saved..=self.catalog_applied);
         self.process = Some(Process {
             worker: Worker::new(founders, desk, groups, plan.is_short_of_memory),
             keeper: KeeperThread::new(keeper),

@@ -26,7 +26,7 @@ pub type Reign = (u64, u64);
 pub enum Mail {
     Letters(Vec<(GroupId, Letter)>),
     Peers(Peers),
-    Listed(Listing),
+    Listed(Box<Listing>),
     /// It is dropped unless the group has that reign, so that clients know whose answer they get.
     Ask {
         group: GroupId,
@@ -243,7 +243,7 @@ impl Worker {
                 self.around.peers = peers;
                 self.touched.extend(self.groups.keys());
             }
-            Mail::Listed(listing) => self.follow(listing),
+            Mail::Listed(listing) => self.follow(*listing),
             Mail::Ask { group, reign, number, ask } => {
                 if let Some(hosted) =
                     self.groups.get_mut(&group).filter(|hosted| hosted.group.reign() == Some(reign))
@@ -330,7 +330,9 @@ impl Worker {
     fn save(&mut self, covered: Ticket) -> Share {
         self.finish_turn();
         self.apply_committed();
-        let mut share = Share { deleted: std::mem::take(&mut self.deleted), ..Share::default() };
+        let deleted = std::mem::take(&mut self.deleted);
+        // As in the server, the catalog is asked again, so that it cannot go back behind a release.
+        let mut share = Share { is_incomplete: !deleted.is_empty(), deleted, groups: Vec::new() };
         let turn = self.around.turn(&mut self.desk);
         for hosted in self.groups.values_mut() {
             match hosted.group.save(&turn, covered) {

@@ -79,6 +79,7 @@ impl World {
             network: Network::new(plan.servers),
             clients: Clients::new(&plan),
             rested_at: vec![0; plan.servers],
+            forger: Forger::new(plan.seed),
             plan,
             rng,
             now: SECOND,
@@ -88,7 +89,6 @@ impl World {
             ambush: None,
             has_faults: true,
             last_letter_at: 0,
-            forger: Forger::default(),
             agenda: BTreeMap::new(),
             turns: 0,
             history: DefaultHasher::new(),
@@ -281,7 +281,7 @@ impl World {
                 let known = self.rng.usize(server.catalog_applied + 1..=self.catalog.changes.len());
                 let news =
                     &self.catalog.changes[std::mem::replace(&mut server.catalog_applied, known)..known];
-                process.worker.mail.extend(news.iter().cloned().map(Mail::Listed));
+                process.worker.mail.extend(news.iter().cloned().map(Box::new).map(Mail::Listed));
             }
             Thread::Journal if process.journal_due.take().is_none() => {
                 _ = (process.vouch_at.take(), process.journal.vouch())
@@ -291,11 +291,7 @@ impl World {
                 process.vouch_at = Some(now + SECOND);
             }
             Thread::Keeper => {
-                if let Some(saved) =
-                    process.keeper.step(&mut process.worker, server.catalog_applied, now, synced_at)
-                {
-                    server.note_checkpoint(saved);
-                }
+                process.keeper.step(&mut process.worker, server.catalog_applied, now, synced_at)
             }
             Thread::Worker => {
                 process.worker.take_turn(now, WALL_CLOCK_START + now + server.clock_offset);
@@ -330,7 +326,7 @@ impl World {
         let (letters, reports) = (std::mem::take(&mut worker.letters), std::mem::take(&mut worker.reports));
         // A forged letter can make a replica say anything.
         if self.plan.forges {
-            worker.desk.answers.clear();
+            worker.desk.answers.drain(..).for_each(|answer| self.clients.overhear(answer));
         } else {
             worker.desk.answers.drain(..).for_each(|answer| self.clients.hear(answer));
             // With a lost sync, it is the clients' checks that have to show their worth.
@@ -352,7 +348,7 @@ impl World {
             self.last_letter_at = self.now;
             is_ambushed |= self.ambush.take_if(|ambush| ambush.is_sprung_by(&letter)).is_some();
             if self.plan.forges {
-                bytes = self.forger.tamper(letter, &mut self.rng).unwrap_or(bytes);
+                bytes = self.forger.tamper(group, letter, &mut self.rng);
             } else {
                 self.referee.see_letter(group, &letter);
             }
@@ -408,7 +404,7 @@ impl World {
         let worker = &mut server.process.as_mut().unwrap().worker;
         let node = worker.node();
         log::debug!("has started as {node}");
-        worker.mail.extend(self.catalog.as_of(server.catalog_applied).map(Mail::Listed));
+        worker.mail.extend(self.catalog.as_of(server.catalog_applied).map(Box::new).map(Mail::Listed));
         worker.mail.extend(self.rng.bool().then_some(Mail::Scrub));
         if let Some(old) = server.node.replace(node).filter(|&old| old != node) {
             self.catalog.replace(old, node);

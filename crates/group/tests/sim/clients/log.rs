@@ -1,4 +1,4 @@
-//! A stream with limits, purges and deletions.
+//! A stream with limits, TTLs, purges and deletions.
 
 use std::collections::BTreeMap;
 
@@ -89,7 +89,7 @@ impl Workload for Log {
         let removals_of =
             |seq| self.removals.values().filter(move |(removal, _)| removal.covers(seq, stored[&seq]));
         self.publisher.check(contents, last_seq, |seq| {
-            removals_of(seq).next().is_some() || self.is_beyond_a_limit(seq)
+            removals_of(seq).next().is_some() || self.is_beyond_a_limit(seq) || stored[&seq].expires
         });
         for &seq in contents.keys().filter(|seq| stored.contains_key(seq)) {
             assert!(

@@ -47,6 +47,7 @@ trait Workload {
     fn ask(&mut self, asking: Asking<'_>) -> Option<Ask>;
     /// `term` is that of the leader who answers. Requests from `next_number` on are made after this.
     fn hear(&mut self, answer: &Answer, term: u64, next_number: u64);
+    fn overhear(&mut self, _answer: &Answer) {}
     fn is_done(&self) -> bool;
     fn check(&self, contents: &Contents, last_seq: u64);
 }
@@ -75,11 +76,11 @@ impl Clients {
         rng: &mut Rng,
     ) -> Option<(u64, Ask)> {
         let ((work, config), inherits) = (&self.streams[group.0 as usize], reign.0 > 0);
-        let publisher = || publisher::Publisher::new(self.largest_payload, inherits);
+        let publisher = || publisher::Publisher::new(self.largest_payload, config.allow_msg_ttl, inherits);
         let workload = self.workloads.entry((group, reign.0)).or_insert_with(|| match work {
             Work::Log => Box::new(log::Log::new(publisher(), config.clone())),
             Work::Bucket => Box::new(bucket::Bucket::new(inherits)),
-            Work::Queue => Box::new(queue::Queue::new(publisher())),
+            Work::Queue => Box::new(queue::Queue::new(publisher(), config.retention)),
         });
         let number = self.asked.len() as u64;
         let ask = workload.ask(Asking { number, is_finishing, rng })?;
@@ -92,6 +93,12 @@ impl Clients {
         ::log::debug!("answers {}: {} {text}", answer.number, answer.ack_subject);
         let (group, (era, term)) = self.asked[answer.number as usize];
         self.workloads.get_mut(&(group, era)).unwrap().hear(&answer, term, self.asked.len() as u64);
+    }
+
+    /// Takes an answer that may be a lie, and only goes on with the work.
+    pub fn overhear(&mut self, answer: Answer) {
+        let (group, (era, _)) = self.asked[answer.number as usize];
+        self.workloads.get_mut(&(group, era)).unwrap().overhear(&answer);
     }
 
     pub fn is_done(&self, group: GroupId, era: u64) -> bool {

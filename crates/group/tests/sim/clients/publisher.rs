@@ -13,11 +13,13 @@ pub struct Sent {
     id: u64,
     pub subject: u8,
     filler: usize,
+    pub expires: bool,
 }
 
 impl Sent {
     fn parts(self) -> (String, String, Vec<u8>) {
-        let headers = format!("NATS/1.0\r\nNats-Msg-Id: {}\r\n\r\n", self.id);
+        let ttl = if self.expires { "Nats-TTL: 2\r\n" } else { "" };
+        let headers = format!("NATS/1.0\r\nNats-Msg-Id: {}\r\n{ttl}\r\n", self.id);
         (format!("s.{}", self.subject), headers, self.payload())
     }
 
@@ -33,6 +35,7 @@ impl Sent {
 
 pub struct Publisher {
     largest_payload: usize,
+    sets_ttls: bool,
     /// The stream may hold messages of an earlier era.
     inherits: bool,
     /// By the number of the request.
@@ -45,9 +48,18 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(largest_payload: usize, inherits: bool) -> Self {
+    pub fn new(largest_payload: usize, sets_ttls: bool, inherits: bool) -> Self {
         let (sent, unacknowledged, seqs, stored) = Default::default();
-        Self { largest_payload, inherits, sent, unacknowledged, seqs, stored, has_sent_since_faults: false }
+        Self {
+            largest_payload,
+            sets_ttls,
+            inherits,
+            sent,
+            unacknowledged,
+            seqs,
+            stored,
+            has_sent_since_faults: false,
+        }
     }
 
     pub fn ask(&mut self, Asking { number, is_finishing, rng }: Asking<'_>) -> Option<Ask> {
@@ -61,7 +73,9 @@ impl Publisher {
         };
         let sent = again.map(|earlier| self.sent[&earlier]).unwrap_or_else(|| {
             self.unacknowledged.insert(number);
-            Sent { id: number, subject: rng.u8(..4), filler: rng.usize(..=self.largest_payload) }
+            let (filler, expires) =
+                (rng.usize(..=self.largest_payload), self.sets_ttls && !is_finishing && rng.bool());
+            Sent { id: number, subject: rng.u8(..4), filler, expires }
         });
         self.sent.insert(number, sent);
         let (subject, headers, payload) = sent.parts();

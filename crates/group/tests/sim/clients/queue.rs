@@ -1,8 +1,8 @@
-//! A work queue, whose workers wait for the confirmation of their acks.
+//! A work queue or an interest stream, whose workers wait for the confirmation of their acks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gannet_schema::{ConsumerRequest, MILLISECOND, Reply, parse};
+use gannet_schema::{ConsumerRequest, MILLISECOND, Reply, Retention, parse};
 use gannet_stream::Call;
 use serde_json::json;
 
@@ -23,6 +23,7 @@ pub struct Queue {
     publisher: Publisher,
     creations: BTreeSet<u64>,
     has_consumer: bool,
+    retention: Retention,
     /// The sequence of each ack, by the number of the request.
     acks: BTreeMap<u64, u64>,
     /// These three are by sequence.
@@ -32,9 +33,18 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(publisher: Publisher) -> Self {
+    pub fn new(publisher: Publisher, retention: Retention) -> Self {
         let (creations, acks, delivered, ack_subjects, confirmed) = Default::default();
-        Self { publisher, creations, has_consumer: false, acks, delivered, ack_subjects, confirmed }
+        Self {
+            publisher,
+            creations,
+            has_consumer: false,
+            retention,
+            acks,
+            delivered,
+            ack_subjects,
+            confirmed,
+        }
     }
 
     fn take_delivery(&mut self, answer: &Answer, term: u64) {
@@ -56,8 +66,9 @@ impl Queue {
 impl Workload for Queue {
     fn ask(&mut self, asking: Asking<'_>) -> Option<Ask> {
         let rng = &mut *asking.rng;
+        let would_be_kept = self.has_consumer || self.retention != Retention::Interest;
         match rng.u32(..5) {
-            0 | 1 if !self.publisher.is_done() => self.publisher.ask(asking),
+            0 | 1 if would_be_kept && !self.publisher.is_done() => self.publisher.ask(asking),
             _ if !self.has_consumer => {
                 self.creations.insert(asking.number);
                 let config =
@@ -94,6 +105,13 @@ impl Workload for Queue {
             self.take_delivery(answer, term);
         } else {
             self.publisher.hear(answer);
+        }
+    }
+
+    fn overhear(&mut self, answer: &Answer) {
+        self.has_consumer |= self.creations.contains(&answer.number) && !answer.is_refusal;
+        if !answer.ack_subject.is_empty() {
+            self.ack_subjects.insert(answer.number % 8, answer.ack_subject.clone());
         }
     }
 
