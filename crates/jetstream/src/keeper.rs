@@ -30,7 +30,7 @@ pub(crate) struct Share {
     pub deleted: Vec<(GroupId, FileChanges)>,
     /// The entries that were written again.
     pub ticket: Ticket,
-    /// A group could not write its segment, so the journal is still its only copy.
+    /// Everyone must be asked again, as when a group could not write its segment and the journal is its only copy.
     pub is_incomplete: bool,
 }
 

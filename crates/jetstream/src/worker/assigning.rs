@@ -124,6 +124,7 @@ impl Worker {
         let files = hosted.remove(&mut self.desk, &self.door.taken, is_deleted);
         if has_files {
             self.deleted.push((id, files));
+            self.has_released |= !is_deleted;
             self.desk.context.disk.request_checkpoint();
         }
     }

@@ -113,6 +113,8 @@ pub(crate) struct Worker {
     trim_at: i64,
     scrub: scrub::Scrub,
     deleted: Vec<(GroupId, FileChanges)>,
+    /// One of those lives on, on other servers.
+    has_released: bool,
     phase: Phase,
 }
 
@@ -163,6 +165,7 @@ impl Worker {
             trim_at: 0,
             scrub: Default::default(),
             deleted: Vec::new(),
+            has_released: false,
             phase: Phase::Serving,
         }
     }
@@ -349,6 +352,9 @@ impl Worker {
         self.finish_turn();
         self.apply_committed();
         let mut share = Share { deleted: std::mem::take(&mut self.deleted), ..Share::default() };
+        // The catalog's share may be from before the release. A start from that would found the group again,
+        // under an id whose promises are gone.
+        share.is_incomplete = std::mem::take(&mut self.has_released);
         let turn = self.around.turn();
         for group in self.groups.values_mut().map(|hosted| &mut hosted.group) {
             match group.save(&turn, covered) {
