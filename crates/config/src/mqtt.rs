@@ -25,6 +25,8 @@ pub struct MqttOptions {
     pub max_ack_pending: u16,
     /// How long a client's request waits for the streams. Never zero.
     pub js_api_timeout: Duration,
+    /// How many servers hold each of its streams. `None` for as many as the cluster has, up to three.
+    pub stream_replicas: Option<u8>,
     /// The longest that a session is kept while its client is away.
     pub consumer_inactive_threshold: Option<Duration>,
     /// Shown in the consumers' configurations. Their state is on disk all the same.
@@ -49,6 +51,7 @@ impl Default for MqttOptions {
             ack_wait: Duration::from_secs(30),
             max_ack_pending: 1024,
             js_api_timeout: Duration::from_secs(5),
+            stream_replicas: None,
             consumer_inactive_threshold: None,
             consumer_memory_storage: false,
             reject_qos2_publish: false,

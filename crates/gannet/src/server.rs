@@ -41,11 +41,6 @@ pub struct Server {
 impl Server {
     /// Starts a server on the current tokio runtime, and returns once clients can use it.
     pub async fn start(Config(mut options): Config) -> Result<Self, Error> {
-        if options.cluster.is_some() && options.mqtt.is_some() {
-            return Err(Error::new(
-                "\"mqtt\" together with \"cluster\" is not built yet in gannet; remove one",
-            ));
-        }
         let router = Router::new(&options);
         log_identity(&router, &options);
         // Ports come first: a second server started by mistake fails before it touches any file.

@@ -7,7 +7,7 @@ use std::io;
 use gannet_reason::Refusal;
 use gannet_replica::Replica;
 use gannet_schema::{ClusterInfo, ConsumerConfig, Event, PathTrace, PublishAck, Reply, StreamConfig};
-use gannet_stream::errand::Loss;
+use gannet_stream::errand::{Done, Loss};
 use gannet_stream::{ConsumerId, LinkId, Listener, Outlet};
 use gannet_wire::Message;
 
@@ -53,9 +53,15 @@ enum Body {
 struct Said {
     items: Vec<Item>,
     bytes: Vec<u8>,
+    /// Each answers an errand. If it is dropped instead, the asker tries the next leader.
+    errands: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 impl Said {
+    fn is_empty(&self) -> bool {
+        self.items.is_empty() && self.errands.is_empty()
+    }
+
     fn for_each(self, mut take: impl FnMut(Result<(Audience, &[u8], &[u8], Message<'_>), Answer>)) {
         let mut rest = &self.bytes[..];
         for item in self.items {
@@ -91,7 +97,7 @@ impl Gate {
 
     /// Ends a turn.
     pub fn seal(&mut self, proof: impl FnOnce() -> Proof) {
-        if !self.open.items.is_empty() {
+        if !self.open.is_empty() {
             self.sealed_bytes += self.open.bytes.len();
             self.sealed.push_back((proof(), std::mem::take(&mut self.open)));
         }
@@ -113,9 +119,10 @@ impl Gate {
     }
 
     fn release_first(&mut self, out: &mut impl Outlet, turns: usize) {
-        for (_, said) in self.sealed.drain(..turns) {
+        for (_, mut said) in self.sealed.drain(..turns) {
             self.sealed_bytes -= said.bytes.len();
             self.released += 1;
+            said.errands.drain(..).for_each(|answer| answer());
             said.for_each(|item| match item {
                 Ok((_, to, group, message)) => _ = out.deliver(to, group, message),
                 Err(Answer { to, kind, body: Body::Plain(answer) }) => out.answer(&to, kind, answer),
@@ -157,7 +164,7 @@ pub struct Gated<'a, H> {
 impl<'a, H: Host> Gated<'a, H> {
     #[inline]
     pub(crate) fn new(host: &'a mut H, gate: &'a mut Gate, replica: &'a Replica) -> Self {
-        let is_open = replica.is_sole_voter() && gate.sealed.is_empty() && gate.open.items.is_empty();
+        let is_open = replica.is_sole_voter() && gate.sealed.is_empty() && gate.open.is_empty();
         Self { host, gate, replica, is_open }
     }
 
@@ -261,6 +268,14 @@ impl<H: Host> Outlet for Gated<'_, H> {
             true => self.host.answer_with_headers(to, headers, answer),
             false => self.keep(to, Reply::ConsumerCreate, Body::WithHeaders(headers.into(), answer.into())),
         }
+    }
+
+    fn answer_errand<T: Send + 'static>(&mut self, done: Done<T>, outcome: Result<T, Refusal>) -> Option<T> {
+        if self.is_open || done.is_closed() {
+            return self.host.answer_errand(done, outcome);
+        }
+        self.gate.open.errands.push(Box::new(move || _ = done.send(outcome)));
+        None
     }
 
     fn answer_when_erased(&mut self, to: &[u8], answer: Vec<u8>) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use gannet_config::JetStreamOptions;
 use gannet_reason::{Code, Refusal};
@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::catalog::{CATALOG, Report};
 use crate::cluster::Cluster;
-use crate::inside::LossWatcher;
+use crate::inside::Insider;
 use crate::mailbox::Mailbox;
 use crate::tenant::{Quota, Tenant};
 use crate::{Trouble, catalog, keeper, worker};
@@ -43,7 +43,7 @@ pub(crate) struct Context {
     pub must_erase: AtomicBool,
     /// The streams whose replicas here are not in order.
     pub troubles: Mutex<BTreeMap<GroupId, Trouble>>,
-    pub loss_watcher: OnceLock<LossWatcher>,
+    pub insider: OnceLock<Weak<dyn Insider>>,
     /// A stream has found no space since the keeper last looked.
     pub has_met_full_disk: AtomicBool,
     /// The journal has closed, and the keeper's next checkpoint is its last.

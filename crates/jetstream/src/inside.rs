@@ -1,6 +1,7 @@
 //! How other parts of the server reach streams.
 
-use std::sync::Arc;
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
 
 use gannet_schema::StreamConfig;
 use gannet_store::GroupId;
@@ -8,10 +9,22 @@ use gannet_stream::errand::{Epoch, Errand, Loss};
 use tokio::sync::oneshot;
 
 use crate::context::Context;
-use crate::{JetStream, catalog, worker};
+use crate::{JetStream, catalog};
 
-/// Hears of an account, a stream and its loss, on that stream's thread.
-pub(crate) type LossWatcher = Box<dyn Fn(&str, &str, Loss) + Send + Sync>;
+/// What the names of the streams start with that are the server's own, and get only errands.
+pub(crate) const OWN_STREAMS: &str = "$MQTT_";
+
+/// The answer to another server's call.
+pub type Reply = Pin<Box<dyn Future<Output = Vec<u8>> + Send>>;
+
+/// The part of the server that sends errands. Neither method may block.
+pub trait Insider: Send + Sync {
+    /// A request has removed something from one of its streams. The server that leads the stream hears of it
+    /// before the request is answered, and the others that are up soon.
+    fn handle_loss(&self, account: &str, stream: &str, loss: Loss);
+    /// Takes what another server has given to [`JetStream::call_others`].
+    fn handle_call(&self, request: &[u8]) -> Option<Reply>;
+}
 
 /// One stream. It never comes to stand for a later stream of the same name.
 #[derive(Clone)]
@@ -26,9 +39,21 @@ impl StreamHandle {
         self.epoch
     }
 
-    /// Queues an errand behind all that were sent before. It does not block.
-    pub fn send(&self, errand: Errand) {
-        self.context.worker_of(self.group).post(worker::Mail::Request(self.group, errand.into()));
+    pub fn is_led_here(&self) -> bool {
+        let cluster = &self.context.cluster;
+        !cluster.is_clustered() || cluster.leader_of(self.group) == Some(cluster.node())
+    }
+
+    /// Queues an errand behind all that were sent before, on whichever server leads. It does not block.
+    /// With a `pass`, the errand is run only while the stream holds that claim.
+    pub fn send(&self, errand: Errand, pass: Option<u64>) {
+        self.context.send_errand(self.group, errand, pass);
+    }
+}
+
+impl Context {
+    pub(crate) fn insider(&self) -> Option<Arc<dyn Insider>> {
+        self.insider.get()?.upgrade()
     }
 }
 
@@ -56,9 +81,30 @@ impl JetStream {
         found.await.unwrap_or_default()
     }
 
-    /// Has `watcher` told of what requests remove from any stream, before they are answered. It must not
-    /// block. Only the first call counts.
-    pub fn watch_losses(&self, watcher: impl Fn(&str, &str, Loss) + Send + Sync + 'static) {
-        self.context.loss_watcher.get_or_init(|| Box::new(watcher));
+    /// How many servers belong to the cluster, whether or not they are up.
+    pub async fn cluster_size(&self) -> usize {
+        let (sender, size) = oneshot::channel();
+        let inspect = move |listings: &catalog::Listings| _ = sender.send(listings.members().count());
+        self.context.catalog.post(catalog::Mail::Inspect(Box::new(inspect)));
+        // A server that is joining has yet to get the catalog.
+        size.await.unwrap_or(0).max(1 + self.context.cluster.others().len())
+    }
+
+    /// Only the first call counts.
+    pub fn admit(&self, insider: Weak<dyn Insider>) {
+        self.context.insider.get_or_init(|| insider);
+    }
+
+    /// Calls the [`Insider`] of each other server that is up. A reply closes if there is none.
+    pub fn call_others(&self, request: &[u8]) -> Vec<oneshot::Receiver<Vec<u8>>> {
+        let cluster = &self.context.cluster;
+        cluster.others().into_iter().map(|node| cluster.call(node, request.into())).collect()
+    }
+
+    /// Ends when the other servers know of the subscriptions here, and have had the messages that were sent to
+    /// them. With an account, also when its streams there have those on disk or have refused them. It does not
+    /// end if a route is lost meanwhile.
+    pub fn trail_routes(&self, account: Option<&str>) -> impl Future<Output = ()> + use<> {
+        self.context.trail(account)
     }
 }

@@ -36,7 +36,7 @@ use parking_lot::Mutex;
 
 pub use cluster::CatalogInfo;
 use context::Context;
-pub use inside::StreamHandle;
+pub use inside::{Insider, Reply, StreamHandle};
 pub use inventory::Holdings;
 pub use start::StartError;
 

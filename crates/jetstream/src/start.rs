@@ -136,7 +136,7 @@ impl JetStream {
             erasures: Default::default(),
             must_erase: Default::default(),
             troubles: Default::default(),
-            loss_watcher: Default::default(),
+            insider: Default::default(),
             has_met_full_disk: Default::default(),
             is_closed: Default::default(),
         });

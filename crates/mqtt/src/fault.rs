@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use gannet_auth::Denial;
-use gannet_reason::{Refusal, Throttle};
+use gannet_reason::{Code, Refusal, Throttle};
+use gannet_stream::errand::NO_PASS;
 use log::Level;
 use parking_lot::Mutex;
 
@@ -40,8 +41,25 @@ pub(crate) enum Failure {
     /// It may yet be done.
     #[error("stream '{0}' did not answer within {1:?}; check the disk, or raise js_api_timeout")]
     Silent(Store, Duration),
+    /// It may have been done, in whole or in part.
+    #[error("stream '{0}' has no leader; bring back most of its servers, which its info names")]
+    Leaderless(Store),
+    #[error(
+        "the cluster has lost touch with this server, and has given its sessions up; connect again, and check the network"
+    )]
+    Deposed,
     #[error("a stream that takes the message did not have it on disk within {0:?}; check the disk")]
     Unconfirmed(Duration),
+}
+
+impl Failure {
+    pub fn of(store: Store, refusal: Refusal) -> Self {
+        if refusal.code() == NO_PASS { Self::Deposed } else { Self::Refused(store, refusal) }
+    }
+
+    pub fn is_refusal(&self, code: Code) -> bool {
+        matches!(self, Self::Refused(_, why) if why.code() == code)
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -7,8 +7,10 @@
 //! - A `session` is a record, and a consumer for its subscriptions above QoS 0.
 //! - A `tenant` is an account. Its gate holds rounds back while the `supervisor` mends a stream.
 //! - The `bridge` stores what NATS clients publish with MQTT's headers.
+//! - In a `cluster`, each server has a tenure, and a session's record says which of them holds it.
 
 mod bridge;
+mod cluster;
 mod connection;
 mod fault;
 pub mod headers;
@@ -29,8 +31,9 @@ use std::time::{Duration, SystemTime};
 
 use gannet_auth::Authenticator;
 use gannet_config::{Authorization, MqttOptions, Options};
-use gannet_jetstream::{JetStream, Trouble};
+use gannet_jetstream::{Insider, JetStream, Reply, Trouble};
 use gannet_router::{InboxHandle, Router};
+use gannet_stream::errand::Loss;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -42,6 +45,8 @@ use tenant::Tenant;
 
 /// How long a stop waits for connections to publish their wills and save their sessions.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// How often a server of a cluster looks whether an account that it has not served has MQTT's streams.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 /// A server's MQTT. Dropping it ends its background work.
 pub struct Mqtt {
@@ -91,18 +96,16 @@ impl Mqtt {
             authenticator: authenticator(server, options),
             connections: watch::Sender::new(()),
         });
-        let watcher = Arc::downgrade(&mqtt);
-        jetstream.watch_losses(move |account, stream, loss| {
-            if let Some(store) = stores::Store::named(stream)
-                && let Some(tenant) = watcher.upgrade().and_then(|mqtt| mqtt.tenants.get(account).cloned())
-            {
-                tenant.handle_loss(store, &loss);
-            }
-        });
-        for (name, tenant) in &mqtt.tenants {
-            if !jetstream.streams(name, stores::PREFIX).await.is_empty() {
-                tenant.activate();
-            }
+        jetstream.admit(Arc::<Self>::downgrade(&mqtt));
+        let mut unused = take_up(mqtt.tenants.values().cloned().collect()).await;
+        // The catalog of a cluster comes only after the start.
+        if server.cluster.is_some() {
+            mqtt.broker.tasks.lock().spawn(async move {
+                while !unused.is_empty() {
+                    tokio::time::sleep(LOOK_EVERY).await;
+                    unused = take_up(unused).await;
+                }
+            });
         }
         mqtt
     }
@@ -129,6 +132,31 @@ impl Mqtt {
         self.tenants.values().for_each(|tenant| tenant.retire());
         self.broker.tasks.lock().abort_all();
     }
+}
+
+impl Insider for Mqtt {
+    fn handle_loss(&self, account: &str, stream: &str, loss: Loss) {
+        if let Some((tenant, store)) = self.tenants.get(account).zip(stores::Store::named(stream)) {
+            tenant.handle_loss(store, &loss);
+        }
+    }
+
+    fn handle_call(&self, request: &[u8]) -> Option<Reply> {
+        cluster::answer(&self.tenants, request)
+    }
+}
+
+/// Activates the accounts that have streams, and gives the others.
+async fn take_up(tenants: Vec<Arc<Tenant>>) -> Vec<Arc<Tenant>> {
+    let mut others = Vec::new();
+    for tenant in tenants.into_iter().filter(|tenant| !tenant.is_active()) {
+        let Some(jetstream) = tenant.broker.jetstream.upgrade() else { break };
+        match jetstream.streams(tenant.name(), stores::PREFIX).await.is_empty() {
+            true => others.push(tenant),
+            false => tenant.activate(),
+        }
+    }
+    others
 }
 
 impl Drop for Mqtt {

@@ -5,11 +5,13 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{OptionFuture, join_all, join3};
+use futures_util::future::{OptionFuture, join, join_all, join3};
 use gannet_router::Batch;
-use gannet_stream::errand::{Edit, Edited, Edits, Errand, Returned};
+use gannet_stream::errand::{Edit, Edited, Edits, Epoch, Errand, Returned};
 use gannet_wire::Message;
+use tokio::sync::oneshot;
 
+use crate::cluster::passing_claim;
 use crate::fault::{Failure, Fault};
 use crate::headers::{Block, Marks, response_topic};
 use crate::packet::Qos;
@@ -29,8 +31,10 @@ pub(crate) struct Round<T> {
     steps: Vec<(T, [u32; Store::ALL.len()])>,
     /// Core messages. A tag is the step that must have succeeded, or [`REGARDLESS`].
     live: Batch,
-    /// The consumer whose acknowledgements must be on disk.
-    settles: Option<Arc<str>>,
+    /// The consumer whose acknowledgements must be on disk, and the tokens of those messages.
+    settles: Option<(Arc<str>, Vec<u64>)>,
+    /// Gives up the claims that only this round needs.
+    unclaims: Edits,
     headers: Vec<u8>,
 }
 
@@ -38,8 +42,8 @@ const REGARDLESS: u64 = u64::MAX;
 
 impl<T> Default for Round<T> {
     fn default() -> Self {
-        let (edits, steps, live, settles, headers) = Default::default();
-        Self { edits, steps, live, settles, headers }
+        let (edits, steps, live, settles, unclaims, headers) = Default::default();
+        Self { edits, steps, live, settles, unclaims, headers }
     }
 }
 
@@ -67,17 +71,18 @@ impl<T> Round<T> {
         self.edits[store as usize].push(edit, &[subject.as_bytes()], b"", b"");
     }
 
-    /// Adds a message with the headers that `write` gives it.
+    /// Adds a message with the headers that `write` gives it. It is stored once, also if the round is tried again.
     pub fn put(&mut self, store: Store, subject: &str, payload: &[u8], write: impl FnOnce(&mut Block<'_>)) {
         let mut block = Block::new(&mut self.headers);
         write(&mut block);
         block.finish();
-        self.edits[store as usize].push(Edit::Put, &[subject.as_bytes()], &self.headers, payload);
+        self.edits[store as usize].push(Edit::Ensure, &[subject.as_bytes()], &self.headers, payload);
     }
 
-    /// Has the round also wait for the acknowledgements that were sent to this consumer before.
-    pub fn settle(&mut self, consumer: &Arc<str>) {
-        self.settles.get_or_insert_with(|| consumer.clone());
+    /// Has the round also wait for the acknowledgement of a message. It sends that again, since the first may
+    /// have been lost with a leader.
+    pub fn settle(&mut self, consumer: &Arc<str>, token: Option<u64>) {
+        self.settles.get_or_insert_with(|| (consumer.clone(), Vec::new())).1.extend(token);
     }
 
     /// Stores a message, and then passes it to core subscribers. With a claim, it is stored at most once.
@@ -101,12 +106,21 @@ impl<T> Round<T> {
 
     /// Keeps a message for sessions and as its topic's value, as its marks ask.
     #[inline]
-    pub fn store(&mut self, tenant: &Tenant, message: Message<'_>, marks: &Marks<'_>, claim: Option<u64>) {
+    pub fn store(
+        &mut self,
+        tenant: &Tenant,
+        message: Message<'_>,
+        marks: &Marks<'_>,
+        mut claim: Option<u64>,
+    ) {
         if marks.retain {
             self.retain(tenant, message, marks);
         }
         if marks.qos == Qos::AtMostOnce {
             return;
+        }
+        if marks.qos == Qos::ExactlyOnce && claim.is_none() && tenant.is_clustered() {
+            self.unclaims.push(Edit::Unclaim(*claim.insert(passing_claim())), &[], b"", b"");
         }
         let mut headers = message.headers;
         if marks.expiry.is_some() || marks.speaks_to_streams || !message.reply.is_empty() {
@@ -141,11 +155,11 @@ impl<T> Round<T> {
             let edits = Arc::new(edits);
             (store, tenant.ask(store, |_, done| Errand::Edit(edits.clone(), done)).await)
         };
-        let settle = async |consumer: Arc<str>| {
+        let settle = async |(consumer, tokens): (Arc<str>, Vec<u64>)| {
             let returned = || Returned::These(Vec::new());
-            let errand = |_, done| Errand::Settle {
+            let errand = |epoch: Epoch, done| Errand::Settle {
                 consumer: consumer.clone(),
-                acked: Vec::new(),
+                acked: tokens.iter().filter_map(|&token| epoch.seq(token)).collect(),
                 returned: returned(),
                 done,
             };
@@ -158,6 +172,9 @@ impl<T> Round<T> {
         let early = self.live.iter().take_while(|&(step, _)| step == REGARDLESS).count();
         let passed_on = async { pass_on(&tenant, self.live.iter().take(early), false).await };
         let (parts, settled, _) = join3(parts, OptionFuture::from(self.settles.map(settle)), passed_on).await;
+        if !self.unclaims.is_empty() {
+            tenant.send(Store::Messages, |_| Errand::Edit(Arc::new(self.unclaims), oneshot::channel().0));
+        }
 
         let mut outcomes = vec![settled.unwrap_or(Ok(())).map(|()| 0); self.steps.len()];
         for (store, edited) in parts {
@@ -199,7 +216,13 @@ async fn pass_on(
         let relay = tenant.broker.router.relay();
         let mut relay = if confirmed { relay.confirmed() } else { relay };
         messages.for_each(|(_, message)| relay.publish(&tenant.account, message));
-        relay.finish()
+        let jetstream =
+            (confirmed && relay.has_crossed()).then(|| tenant.broker.jetstream.upgrade()).flatten();
+        let here = relay.finish();
+        let Some(elsewhere) = jetstream.map(|jetstream| jetstream.trail_routes(Some(tenant.name()))) else {
+            return here;
+        };
+        Some(Box::pin(async { _ = join(OptionFuture::from(here), elsewhere).await }))
     });
     let (Some(settling), patience) = (settling.flatten(), tenant.broker.options.js_api_timeout) else {
         return Ok(());

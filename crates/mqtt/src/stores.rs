@@ -59,14 +59,14 @@ impl Store {
         config.allow_msg_ttl |= matches!(self, Self::Retained | Self::Messages);
     }
 
-    pub fn new_config(self, subject: &str) -> StreamConfig {
+    pub fn new_config(self, subject: &str, replicas: usize) -> StreamConfig {
         let is_by_interest = matches!(self, Self::Messages | Self::Releases);
         let mut config = StreamConfig {
             name: self.name().to_owned(),
             retention: if is_by_interest { Retention::Interest } else { Retention::Limits },
             discard: if self == Self::Held { Discard::New } else { Discard::Old },
             discard_new_per_subject: self == Self::Held,
-            num_replicas: 1,
+            num_replicas: replicas as _,
             ..StreamConfig::default()
         };
         self.settle(&mut config, subject);

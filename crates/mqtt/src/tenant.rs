@@ -3,19 +3,26 @@
 //! Errands are posted under the gate's lock. So once the supervisor has closed a stream's gate, it sees
 //! everything that clients have asked of that stream, and nothing more is asked until it has finished.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use gannet_jetstream::{StreamHandle, Trouble};
+use gannet_reason::Refusal;
 use gannet_router::Account;
-use gannet_stream::errand::{Done, Epoch, Errand, Loss, Page, Selection};
+use gannet_stream::errand::{Done, Edits, Epoch, Errand, Loss, Page, Selection};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
+use crate::cluster::Tenure;
 use crate::fault::Failure;
 use crate::session::{self, Deadlines, Seats, Shares};
 use crate::stores::Store;
 use crate::{Broker, bridge, supervisor};
+
+/// How soon an errand that has met no leader is sent again.
+const RETRY: Duration = Duration::from_millis(40);
 
 /// The way to one stream.
 #[derive(Default)]
@@ -26,6 +33,8 @@ struct Gate {
     closings: u64,
     /// What is wrong with the stream, if more than that it is being looked after.
     trouble: Option<String>,
+    /// The stream may be there whatever `trouble` says, and the supervisor cannot reach it.
+    is_leaderless: bool,
 }
 
 pub(crate) struct Tenant {
@@ -41,6 +50,10 @@ pub(crate) struct Tenant {
     /// Old retained messages are being moved, so the stream cannot be read by subject yet. It is taken to be
     /// so until the supervisor has looked.
     pub is_migrating: watch::Sender<bool>,
+    /// It is this server that moves them.
+    pub runs_migration: AtomicBool,
+    /// `None` on a lone server.
+    pub tenure: Option<Tenure>,
     pub seats: Seats,
     pub shares: Shares,
     pub deadlines: Deadlines,
@@ -53,6 +66,7 @@ impl Tenant {
         let domain = domain.map_or_else(String::new, |domain| format!("{domain}."));
         Arc::new(Self {
             session_prefix: format!("{}{domain}", Store::Sessions.prefix()),
+            tenure: broker.server.cluster.is_some().then(Tenure::new),
             broker,
             account,
             activation: Once::new(),
@@ -60,6 +74,7 @@ impl Tenant {
             openings: watch::Sender::new(()),
             alarm: Notify::new(),
             is_migrating: watch::Sender::new(true),
+            runs_migration: AtomicBool::new(false),
             seats: Seats::default(),
             shares: Shares::default(),
             deadlines: Deadlines::default(),
@@ -69,6 +84,29 @@ impl Tenant {
 
     pub fn name(&self) -> &str {
         self.account.name()
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.tenure.is_some()
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.activation.is_completed()
+    }
+
+    /// What errands carry. A lone server needs none.
+    pub fn pass(&self) -> Result<Option<u64>, Failure> {
+        self.tenure.as_ref().map(|tenure| tenure.get().ok_or(Failure::Deposed)).transpose()
+    }
+
+    /// Ends the tenure with this pass, which a stream has turned down, and sends its clients away.
+    pub fn end_tenure(&self, pass: Option<u64>) {
+        if self.tenure.as_ref().is_some_and(|tenure| tenure.end(pass)) {
+            log::warn!("MQTT closes its connections of account '{}': {}", self.name(), Failure::Deposed);
+            Store::ALL.into_iter().for_each(|store| self.close(store));
+            self.seats.depose(|_| true);
+            self.alarm.notify_one();
+        }
     }
 
     /// What the subjects of a stream start with.
@@ -89,47 +127,89 @@ impl Tenant {
     /// Lets go of the streams, because the server stops.
     pub fn retire(&self) {
         self.activation.call_once(|| {});
+        self.tenure.iter().for_each(|tenure| _ = tenure.end(tenure.get()));
         self.gates.lock().iter_mut().for_each(|gate| *gate = Gate { closings: u64::MAX, ..Gate::default() });
     }
 
     /// Posts an errand, unless the gate is closed.
     pub fn send(&self, store: Store, make: impl FnOnce(Epoch) -> Errand) -> bool {
+        self.pass().is_ok_and(|pass| self.send_with(pass, store, make))
+    }
+
+    fn send_with(&self, pass: Option<u64>, store: Store, make: impl FnOnce(Epoch) -> Errand) -> bool {
         let gate = &self.gates.lock()[store as usize];
         let open = gate.stream.as_ref().filter(|_| gate.is_open);
-        open.map(|stream| stream.send(make(stream.epoch()))).is_some()
+        open.map(|stream| stream.send(make(stream.epoch()), pass)).is_some()
     }
 
     /// Posts an errand that is about messages of this very stream, and need not wait for the supervisor.
+    /// It is for a lone server, where no errand gets lost.
     pub fn send_to(&self, store: Store, epoch: Epoch, errand: Errand) {
         if let Some(stream) =
             self.gates.lock()[store as usize].stream.as_ref().filter(|own| own.epoch() == epoch)
         {
-            stream.send(errand);
+            stream.send(errand, None);
         }
     }
 
-    /// Runs an errand. If the stream is being mended or goes meanwhile, it is made again for the next.
+    /// Runs an errand. If the stream is being mended or goes meanwhile, it is made again for the next. So it is
+    /// if the stream's leader changes, and it may then take effect twice.
     pub async fn ask<T>(
         &self,
         store: Store,
         mut make: impl FnMut(Epoch, Done<T>) -> Errand,
     ) -> Result<T, Failure> {
-        let patience = self.broker.options.js_api_timeout;
+        let (patience, pass) = (self.broker.options.js_api_timeout, self.pass()?);
         let deadline = Instant::now() + patience;
         loop {
             let (mut openings, (done, outcome)) = (self.openings.subscribe(), oneshot::channel());
-            if self.send(store, |epoch| make(epoch, done)) {
+            let is_sent = self.send_with(pass, store, |epoch| make(epoch, done));
+            if is_sent {
                 match timeout_at(deadline, outcome).await {
-                    Ok(Ok(result)) => return result.map_err(|refusal| Failure::Refused(store, refusal)),
+                    Ok(Ok(Ok(value))) => return Ok(value),
+                    Ok(Ok(Err(refusal))) => return Err(self.refused(pass, store, refusal)),
+                    Ok(Err(_)) if pass.is_some() => {}
                     Ok(Err(_)) => self.alarm.notify_one(),
                     Err(_) => return Err(Failure::Silent(store, patience)),
                 }
             }
-            if timeout_at(deadline, openings.changed()).await.is_err() {
-                let trouble = self.gates.lock()[store as usize].trouble.clone();
-                return Err(trouble
-                    .map_or(Failure::Silent(store, patience), |text| Failure::Missing(store, text.into())));
+            let until = if pass.is_some() { deadline.min(Instant::now() + RETRY) } else { deadline };
+            let is_late = timeout_at(until, openings.changed()).await.is_err() && until == deadline;
+            if self.pass()? != pass {
+                return Err(Failure::Deposed);
+            } else if is_late {
+                let gate = &self.gates.lock()[store as usize];
+                return Err(match &gate.trouble {
+                    _ if gate.is_leaderless || (is_sent && pass.is_some()) => Failure::Leaderless(store),
+                    Some(text) => Failure::Missing(store, text.as_str().into()),
+                    None => Failure::Silent(store, patience),
+                });
             }
+        }
+    }
+
+    #[cold]
+    fn refused(&self, pass: Option<u64>, store: Store, refusal: Refusal) -> Failure {
+        let failure = Failure::of(store, refusal);
+        if matches!(failure, Failure::Deposed) {
+            self.end_tenure(pass);
+        }
+        failure
+    }
+
+    /// Runs edits, of which none may be refused.
+    pub async fn edit(&self, store: Store, edits: Edits) -> Result<(), Failure> {
+        let edits = Arc::new(edits);
+        let edited = self.ask(store, |_, done| Errand::Edit(edits.clone(), done)).await?;
+        edited.first_refusal().map_or(Ok(()), |refusal| Err(Failure::Refused(store, refusal)))
+    }
+
+    /// Waits until the other servers know of the subscriptions here, as long as the routes take.
+    pub async fn spread_interest(&self) {
+        if let Some(jetstream) = self.broker.jetstream.upgrade().filter(|_| self.is_clustered()) {
+            let spread = jetstream.trail_routes(None);
+            drop(jetstream);
+            _ = tokio::time::timeout(self.broker.options.js_api_timeout, spread).await;
         }
     }
 
@@ -137,8 +217,16 @@ impl Tenant {
         self.ask(store, |_, done| Errand::Scan(selection.clone(), done)).await
     }
 
-    /// Runs on the stream's thread, before whoever caused the loss is answered.
-    pub fn handle_loss(&self, store: Store, loss: &Loss) {
+    /// Finds out whether sessions can be changed now.
+    pub async fn probe(&self) -> Result<(), Failure> {
+        self.scan(Store::Sessions, Selection::These(Vec::new())).await.map(drop)
+    }
+
+    /// On the stream's server this runs before whoever caused the loss is answered.
+    pub fn handle_loss(self: &Arc<Self>, store: Store, loss: &Loss) {
+        if self.is_clustered() {
+            self.activate();
+        }
         if !self.activation.is_completed() {
             return;
         }
@@ -197,7 +285,7 @@ impl Tenant {
             return;
         }
         let had_trouble = gate.trouble.is_some();
-        *gate = Gate { stream: Some(stream.clone()), is_open: true, closings, trouble: None };
+        *gate = Gate { stream: Some(stream.clone()), is_open: true, closings, ..Gate::default() };
         drop(gates);
         if had_trouble {
             log::info!("MQTT stream '{} > {store}' is back", self.name());
@@ -207,8 +295,17 @@ impl Tenant {
 
     /// Notes what keeps a stream from being used. True if that is news.
     pub fn report(&self, store: Store, trouble: String) -> bool {
-        let known = &mut self.gates.lock()[store as usize].trouble;
-        known.replace(trouble) != *known
+        let gate = &mut self.gates.lock()[store as usize];
+        gate.is_leaderless = false;
+        gate.trouble.replace(trouble) != gate.trouble
+    }
+
+    pub fn report_leaderless(&self, store: Store) {
+        self.gates.lock()[store as usize].is_leaderless = true;
+    }
+
+    pub fn leads(&self, store: Store) -> bool {
+        self.gates.lock()[store as usize].stream.as_ref().is_some_and(StreamHandle::is_led_here)
     }
 
     pub fn troubles(&self) -> Vec<Trouble> {

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use crate::account::Account;
 use crate::inbox::Receipt;
 use crate::laggards::Laggards;
-use crate::publisher::Publisher;
+use crate::publisher::{Delivery, Publisher};
 use crate::shared::Shared;
 
 thread_local! {
@@ -26,13 +26,20 @@ pub struct Relay {
     publisher: Box<Publisher>,
     laggards: Laggards,
     receipt: Option<(Receipt, oneshot::Receiver<()>)>,
+    has_crossed: bool,
 }
 
 impl Relay {
     pub(crate) fn new(shared: &Arc<Shared>) -> Self {
         let kept = PUBLISHER.take().filter(|publisher| publisher.belongs_to(shared));
         let publisher = kept.unwrap_or_else(|| Box::new(Publisher::new(shared.clone())));
-        Self { shared: shared.clone(), publisher, laggards: Laggards::default(), receipt: None }
+        Self {
+            shared: shared.clone(),
+            publisher,
+            laggards: Laggards::default(),
+            receipt: None,
+            has_crossed: false,
+        }
     }
 
     /// Has [`Relay::finish`] also wait until the streams that take a message have it on disk, or have
@@ -51,7 +58,18 @@ impl Relay {
         }
     }
 
+    /// As [`Relay::publish`], for the server's own few messages. False if nobody listens.
+    pub fn offer(&mut self, account: &Arc<Account>, message: Message<'_>) -> bool {
+        self.publisher.publish(account, message.subject, message) != Delivery::Nobody
+    }
+
+    /// Whether a message has gone to another server.
+    pub fn has_crossed(&self) -> bool {
+        self.has_crossed || self.publisher.has_staged_for_routes()
+    }
+
     fn flush(&mut self) {
+        self.has_crossed = self.has_crossed();
         if let Some((receipt, _)) = &self.receipt {
             self.publisher.ask_for(receipt);
         }
@@ -60,7 +78,7 @@ impl Relay {
 
     pub fn finish(mut self) -> Option<Settling> {
         self.flush();
-        let Self { shared, publisher, laggards, receipt } = self;
+        let Self { shared, publisher, laggards, receipt, .. } = self;
         PUBLISHER.set(Some(publisher));
         let dropped = receipt.filter(|(receipt, _)| receipt.is_out()).map(|(_, dropped)| dropped);
         if laggards.is_empty() && dropped.is_none() {

@@ -73,6 +73,10 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.messages == 0
+    }
+
     #[inline]
     pub fn count(&mut self, bytes: usize) {
         self.messages += 1;

@@ -31,9 +31,10 @@ pub(super) const MQTT: Block<MqttDraft> = Block {
         }),
         ("js_api_timeout api_timeout", |m, f| set_some(&mut m.options.js_api_timeout, f.interval()?)),
         ("js_domain", |m, f| set(&mut m.domain, f.optional_text()?)),
-        ("stream_replicas", |_, f| match f.integer()? {
-            ..=1 => Ok(()),
-            _ => Err(f.must_be("1, since this server is in no cluster")),
+        ("stream_replicas", |m, f| match f.integer()? {
+            ..=0 => set(&mut m.options.stream_replicas, None),
+            count @ 1..=5 => set(&mut m.options.stream_replicas, Some(count as u8)),
+            _ => Err(f.must_be("from 1 to 5, or 0 to follow the cluster's size")),
         }),
         ("consumer_replicas", |_, f| {
             f.warn("consumer_replicas has no effect, as in nats-server: a consumer is replicated with its stream");
@@ -79,8 +80,14 @@ impl MqttDraft {
         let (has_user, has_users) = (!login.name.is_empty(), !draft.user_names.is_empty());
         let is_a_user = |name: &String| draft.user_names.iter().any(|(known, _)| known == name);
         let message = match () {
+            () if !draft.jetstream_enabled && draft.options.cluster.is_some() => {
+                "mqtt requires JetStream to be enabled on this very server, also in a cluster: add a jetstream block"
+            }
             () if !draft.jetstream_enabled => {
                 "mqtt requires JetStream to be enabled if running in standalone mode: add a jetstream block"
+            }
+            () if self.options.stream_replicas > Some(1) && draft.options.cluster.is_none() => {
+                "mqtt's stream_replicas must be 1, since this server is in no cluster"
             }
             () if self.domain.is_some() && self.domain != draft.jetstream.domain => {
                 "a js_domain other than this server's needs leaf nodes, which are not built yet in gannet"

@@ -2,6 +2,7 @@
 
 mod bridge;
 mod clients;
+mod cluster;
 mod healing;
 mod login;
 mod messages;

@@ -15,7 +15,7 @@ fn switch_on(server: &mut Server, mqtt: &str) {
     server.restart_on_new_port();
 }
 
-fn legacy(topic: &str, value: &str) -> String {
+pub fn legacy(topic: &str, value: &str) -> String {
     json!({"subject": topic.replace('/', "."), "topic": topic, "msg": BASE64_STANDARD.encode(value), "flags": 3}).to_string()
 }
 

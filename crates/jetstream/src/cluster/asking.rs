@@ -46,11 +46,7 @@ impl Context {
         let cluster = &self.cluster;
         match cluster.leader_of(group).filter(|_| cluster.is_clustered()) {
             Some(node) if node != cluster.node() => {
-                let mut state = cluster.state.lock();
-                state.questions.last_number += 1;
-                let (number, version) = (state.questions.last_number, state.view.version());
-                state.questions.open.insert(number, (node, version, asking));
-                drop(state);
+                let number = cluster.await_answer(node, asking);
                 cluster.send(node, &Frame::Ask { number, group, question });
             }
             None if cluster.is_clustered() => {}
@@ -76,6 +72,15 @@ impl Context {
 }
 
 impl Cluster {
+    /// Gives the number for a question that is about to be sent.
+    pub(super) fn await_answer(&self, node: Node, asking: Asking) -> u64 {
+        let mut state = self.state.lock();
+        state.questions.last_number += 1;
+        let (number, version) = (state.questions.last_number, state.view.version());
+        state.questions.open.insert(number, (node, version, asking));
+        number
+    }
+
     pub(super) fn take_answer(&self, from: Node, number: u64, answer: Option<Answer>) {
         let mut state = self.state.lock();
         let asked = state.questions.open.extract_if(number..=number, |_, (node, ..)| *node == from).next();

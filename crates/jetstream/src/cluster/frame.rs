@@ -6,6 +6,7 @@
 use gannet_reason::Packed;
 use gannet_replica::{Letter, MemberId, Survivor};
 use gannet_store::{GroupId, encode_onto};
+use gannet_stream::errand::{Loss, Outcome, Wish};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Report, Server};
@@ -39,6 +40,20 @@ pub(super) enum Frame {
         number: u64,
         answer: Option<Answer>,
     },
+    /// For a stream that the receiver leads. It is answered by `Told`.
+    Errand {
+        number: u64,
+        group: GroupId,
+        pass: Option<u64>,
+        wish: Wish,
+    },
+    /// For the part of the server that sends errands. It is answered by `Told`.
+    Call {
+        number: u64,
+        request: Vec<u8>,
+    },
+    /// With the account and the stream.
+    Loss(String, String, Loss),
 }
 
 impl Frame {
@@ -106,4 +121,6 @@ pub(crate) enum Answer {
     /// The stream's info, as JSON.
     Info(String),
     Verdict(Option<Packed>),
+    Errand(Box<Outcome>),
+    Call(Vec<u8>),
 }

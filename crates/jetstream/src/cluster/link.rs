@@ -48,6 +48,10 @@ impl Link {
         }
     }
 
+    pub fn queued_bytes(&self) -> usize {
+        self.queue.lock().bytes
+    }
+
     /// Has [`Link::run`] end.
     pub fn close(&self, why: &str) {
         self.queue.lock().fault.get_or_insert(io::Error::other(why));

@@ -2,9 +2,11 @@
 
 mod asking;
 mod describe;
+mod errands;
 mod frame;
 mod link;
 pub(crate) mod network;
+mod trailing;
 mod watching;
 
 use std::collections::BTreeMap;

@@ -16,6 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
+use super::errands::Guests;
 use super::frame::{Frame, Hello, MOST_FRAME_BYTES, VERSIONS};
 use super::link::Link;
 use crate::catalog::{self, CATALOG};
@@ -37,6 +38,7 @@ pub(crate) type Unhandled = Arc<OwnedSemaphorePermit>;
 pub(crate) async fn run(context: Arc<Context>, mesh: Mesh) {
     let (mut view, mut callers) = (mesh.view(), mesh.take_side_channels().expect("JetStream starts once"));
     let (mut tasks, mut dialling) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
+    let _trailers = context.take_trailers();
     let mut beats = tokio::time::interval(BEAT_EVERY);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     view.mark_changed();
@@ -100,7 +102,7 @@ async fn serve(context: Arc<Context>, server_id: String, socket: TcpStream) {
     let _open = Open { context: &context, node, link: &link };
     let error = tokio::select! {
         error = link.run() => error,
-        Err(error) = read(&context, node, &mut reader) => error,
+        Err(error) = read(&context, node, &link, &mut reader) => error,
     };
     let level =
         if error.kind() == io::ErrorKind::InvalidData { log::Level::Error } else { log::Level::Debug };
@@ -153,7 +155,8 @@ impl Reader {
     }
 }
 
-async fn read(context: &Arc<Context>, node: Node, reader: &mut Reader) -> io::Result<()> {
+async fn read(context: &Arc<Context>, node: Node, link: &Arc<Link>, reader: &mut Reader) -> io::Result<()> {
+    let mut guests = Guests::new(context.clone(), node, link.clone());
     let room = Arc::new(Semaphore::new(MOST_UNHANDLED));
     loop {
         let (frame, len) = reader.next(MOST_FRAME_BYTES, || context.cluster.hear(node)).await?;
@@ -168,7 +171,10 @@ async fn read(context: &Arc<Context>, node: Node, reader: &mut Reader) -> io::Re
             Frame::Ask { number, group, question } => {
                 context.take_question(node, number, group, question, unhandled)
             }
+            Frame::Errand { number, group, pass, wish } => guests.take_errand(number, len, group, pass, wish),
+            Frame::Call { number, request } => guests.take_call(number, &request),
             _ if !context.cluster.is_up(node) => {}
+            Frame::Loss(account, stream, loss) => context.take_loss(&account, &stream, loss),
             Frame::Report(report) => {
                 context.catalog.post(catalog::Mail::Report(node, report, Some(unhandled)))
             }

@@ -1,6 +1,7 @@
 //! Gives what clients have published to the streams and consumers that it is for.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use gannet_reason::{Code, Refusal};
 use gannet_router::{Batch, Message, Receipt};
@@ -10,6 +11,7 @@ use gannet_stream::{Call, Request};
 use super::inbox::{Purpose, Tag};
 use super::outlet::{Part, Route};
 use super::{Worker, touch};
+use crate::inside::OWN_STREAMS;
 
 impl Worker {
     pub(super) fn handle_batch(&mut self, batch: &mut Batch) {
@@ -49,6 +51,21 @@ impl Worker {
                     &mut self.desk,
                     Request::inside(Call::Inspect(Box::new(move |_| drop(receipt)))),
                 );
+            }
+        }
+    }
+
+    /// A stream that has something on its way to the disk has had work lately.
+    pub(super) fn keep_behind_publishes(&mut self, tenant: usize, waiter: &Arc<dyn Send + Sync>) {
+        for id in self.awake.iter().chain(&self.touched) {
+            if let Some(hosted) = self.groups.get_mut(id)
+                && hosted.lines.as_ref().is_some_and(|lines| lines.tenant.index == tenant)
+                && hosted.group.leader().is_some_and(|leader| leader.bytes_in_flight() + leader.held().0 > 0)
+                && !hosted.group.stream.definition().config.name.starts_with(OWN_STREAMS)
+            {
+                let waiter = waiter.clone();
+                let inspect = Call::Inspect(Box::new(move |_| drop(waiter)));
+                hosted.handle_request(&mut self.desk, Request::inside(inspect));
             }
         }
     }

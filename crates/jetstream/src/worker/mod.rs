@@ -56,6 +56,8 @@ pub(crate) enum Mail {
     Answer(Asker, Vec<u8>),
     /// Is dropped once this thread has acted on what it was told before.
     AfterTurn(Arc<dyn Send + Sync>),
+    /// Is dropped once the streams of the account with this index have applied what they were given before.
+    AfterPublishes(usize, Arc<dyn Send + Sync>),
     /// A start from the checkpoint passes over the items through the ticket.
     Checkpoint(Ticket, mpsc::Sender<Share>),
     CheckpointIsOnDisk,
@@ -279,6 +281,7 @@ impl Worker {
             }
             Mail::Answer(asker, payload) => asker.answer(&mut self.desk.publisher, Ok(payload)),
             Mail::AfterTurn(waiter) => self.after_turn.push(waiter),
+            Mail::AfterPublishes(tenant, waiter) => self.keep_behind_publishes(tenant, &waiter),
             Mail::Checkpoint(covered, keeper) => _ = keeper.send(self.save(covered)),
             Mail::CheckpointIsOnDisk => {
                 self.touch_all(|hosted| hosted.group.finish_checkpoint());

@@ -304,9 +304,7 @@ impl Outlet for StreamOutlet<'_> {
     }
 
     fn report_loss(&mut self, loss: Loss) {
-        if let Some(watcher) = self.desk.context.loss_watcher.get() {
-            watcher(self.lines.tenant.name(), &self.lines.name, loss);
-        }
+        self.desk.context.report_loss(self.lines.tenant.name(), &self.lines.name, loss);
     }
 
     fn open_stream(&mut self, config: &StreamConfig) {

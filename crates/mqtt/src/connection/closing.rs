@@ -5,12 +5,12 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
 use gannet_schema::SECOND;
 use gannet_stream::errand::Selection;
 
 use super::flights::Origin;
-use super::queues::OWN;
+use super::queues::{OWN, Parting};
 use super::{Connection, Ending};
 use crate::fault::{Failure, Fault, Shown};
 use crate::publication::Kept;
@@ -33,17 +33,22 @@ impl Connection {
         if let Err(fault) = poll_fn(|cx| self.poll_last_rounds(cx)).await {
             self.report(&fault);
         }
-        self.return_shared();
+        let partings = self.return_shared();
         if let Ending::Fault(fault) = &ending {
             self.sender.writer.disconnect(fault.reason(), &fault.explanation());
         }
         self.sender.flush();
         log::debug!("{self} - Client connection closed");
 
-        let record = Record { expiry, owed_retained: self.owed_retained(), ..self.session.record().clone() };
+        let record = Record {
+            expiry,
+            owed_retained: self.owed_retained(),
+            last_will: None,
+            ..self.session.record().clone()
+        };
         let Self { tenant, session, sender, will, subscriptions, .. } = *self;
         drop(subscriptions);
-        join(sender.visitor.close(), leave(&tenant, session, record, will)).await;
+        join(sender.visitor.close(), leave(&tenant, session, record, will, partings)).await;
     }
 
     fn poll_last_rounds(&mut self, cx: &mut std::task::Context<'_>) -> Poll<Result<(), Fault>> {
@@ -52,12 +57,14 @@ impl Connection {
     }
 
     /// Other members get what this one has not acknowledged. The session's own messages wait for its return.
-    fn return_shared(&mut self) {
+    fn return_shared(&mut self) -> Vec<Parting> {
+        let mut partings = Vec::new();
         for (&tag, queue) in &mut self.queues {
             let own =
                 self.flights.unreceived().filter(|flight| tag != OWN && flight.origin == Origin::Queue(tag));
-            queue.close(&self.tenant, own.map(|flight| (flight.epoch, flight.seq)));
+            partings.extend(queue.close(&self.tenant, own.map(|flight| (flight.epoch, flight.seq))));
         }
+        partings
     }
 
     fn owed_retained(&self) -> BTreeMap<String, Owed> {
@@ -76,7 +83,24 @@ impl Connection {
     }
 }
 
-async fn leave(tenant: &Arc<Tenant>, mut session: Session, mut record: Record, will: Option<(Kept, u32)>) {
+async fn leave(
+    tenant: &Arc<Tenant>,
+    mut session: Session,
+    mut record: Record,
+    will: Option<(Kept, u32)>,
+    partings: Vec<Parting>,
+) {
+    if tenant.is_clustered() {
+        // Only this server knows how the connection has ended, so it waits for a majority to tell.
+        while matches!(tenant.probe().await, Err(Failure::Leaderless(_) | Failure::Silent(..))) {}
+        // The session's next holder publishes the will, and has all come again that was not acknowledged.
+        if session.is_deposed() || tenant.pass().is_err() {
+            return;
+        }
+        for failure in join_all(partings).await.into_iter().filter_map(Result::err) {
+            report(tenant, &session, failure);
+        }
+    }
     match will {
         Some((will, delay)) if delay > 0 && record.is_stored() => {
             record.will = Some((will, crate::now() + i64::from(delay) * SECOND))
@@ -87,19 +111,18 @@ async fn leave(tenant: &Arc<Tenant>, mut session: Session, mut record: Record, w
     if record.is_stored() {
         end_unbegun_scans(tenant, &mut record).await;
     }
-    let outcome = match record.is_stored() {
-        true => session.change(Record { ends_at: end_from_now(tenant, record.expiry), ..record }).await,
-        false => session.end().await,
-    };
+    let outcome = session.finish(Record { ends_at: end_from_now(tenant, record.expiry), ..record }).await;
     let Err(failure) = outcome else { return };
     // Early is better than never.
     if let (Some((will, _)), Failure::Refused(..)) = (&session.record().will, &failure) {
         publish_will(tenant, will).await;
     }
-    tenant
-        .broker
-        .faults
-        .report(format_args!("The session {}", Shown::new(&session.record().id)), &Fault::Store(failure));
+    report(tenant, &session, failure);
+}
+
+fn report(tenant: &Tenant, session: &Session, failure: Failure) {
+    let id = Shown::new(&session.record().id);
+    tenant.broker.faults.report(format_args!("The session {id}"), &Fault::Store(failure));
 }
 
 /// What is retained from now on is queued for the session, and must not also come as a retained message.

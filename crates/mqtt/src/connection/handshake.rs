@@ -150,7 +150,7 @@ async fn log_in(
         _ => number(Property::SessionExpiry).unwrap_or(0),
     };
     let mailbox = Arc::new(Mailbox::new(server.max_pending));
-    let (session, resumed) = open_session(tenant, id, &mailbox, connect.clean_start, expiry).await?;
+    let (session, resumed) = open_session(tenant, id, &mailbox, connect.clean_start, expiry, &will).await?;
 
     let mut properties = PropertyList::default();
     let shorter_expiry = options
@@ -206,10 +206,16 @@ async fn open_session(
     mailbox: &Arc<Mailbox>,
     clean_start: bool,
     expiry: u32,
+    will: &Option<(Kept, u32)>,
 ) -> Result<(Session, Option<Record>), Fault> {
     // The earlier connection finishes its round, publishes its will and saves the session.
     let patience = 3 * tenant.broker.options.js_api_timeout;
-    let seat = timeout(patience, Seat::take(tenant.clone(), Key::of(id), mailbox.clone())).await;
+    let seat = tokio::select! {
+        biased;
+        seat = timeout(patience, Seat::take(tenant.clone(), Key::of(id), Some(mailbox.clone()))) => seat,
+        // Without a majority it waits for one, and this client is better told so.
+        Err(failure) = tenant.probe(), if tenant.is_clustered() => return Err(failure.into()),
+    };
     let mut session = Session::load(seat.or(Err(Fault::SessionBusy(patience)))?, id).await?;
     let (old, now) = (session.record().clone(), crate::now());
     if old.id != id {
@@ -219,11 +225,12 @@ async fn open_session(
     if let Some((will, _)) = old.will.as_ref().filter(|&&(_, due)| due <= now || !resumes) {
         publish_will(tenant, will).await;
     }
-    if !resumes && (old.is_stored() || expiry > 0) {
+    if !resumes && (old.is_written() || expiry > 0) {
         session.end().await?;
     }
     let filters = if resumes { old.filters.clone() } else { Default::default() };
-    match session.change(Record { expiry, filters, ..Record::none(id) }).await {
+    let last_will = will.as_ref().filter(|_| tenant.is_clustered()).cloned();
+    match session.change(Record { expiry, filters, last_will, ..Record::none(id) }).await {
         // A full disk must not keep a client from emptying its queue.
         Err(Failure::Refused(..)) if resumes => {}
         outcome => outcome?,
@@ -287,6 +294,9 @@ impl Connection {
                 .into_iter()
                 .for_each(|&owed| self.scans.add(subscription, owed, true));
             self.open_queue(text);
+        }
+        if !record.filters.is_empty() {
+            tenant.spread_interest().await;
         }
         Ok(released)
     }

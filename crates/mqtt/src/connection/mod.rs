@@ -178,7 +178,7 @@ impl Connection {
             subscriptions: Subscriptions::new(tenant.account.clone(), inbox),
             has_no_local: false,
             mailbox,
-            queues: Queues::from([(OWN, Queue::new(&session.key().consumer()))]),
+            queues: Queues::from([(OWN, Queue::own(&session.key().consumer()))]),
             scans: Scans::default(),
             flights: Flights::new(admission.receive_maximum),
             resending: None,
@@ -216,13 +216,18 @@ impl Connection {
                 // A DISCONNECT or an acknowledgement may be among what has not been read.
                 let has_last_words = has_read || self.stop != Stop::NeedsInput || self.pause.is_some();
                 if !has_last_words || *self.evicted_at.get_or_insert(now) + LAST_WORDS <= now {
-                    return Poll::Ready(Err(Fault::TakenOver.into()));
+                    let fault = self.tenant.pass().map_or_else(Fault::Store, |_| Fault::TakenOver);
+                    return Poll::Ready(Err(fault.into()));
                 }
             } else {
                 has_more |= self.pump(cx, backlog, now)?;
             }
             has_more |= self.poll_timer(cx, now)?;
             self.post_acks();
+            if self.tenant.is_clustered() {
+                let mut queues = self.queues.values_mut();
+                queues.try_for_each(|queue| queue.poll_acks(cx, &self.tenant)).map_err(Fault::Store)?;
+            }
 
             self.sender.flush();
             if self.stop == Stop::Subscribes && self.is_settled() {
@@ -301,9 +306,11 @@ impl Connection {
 
     /// Tells the streams what is finished. Nobody waits for that to be on disk.
     fn post_acks(&mut self) {
-        self.queues.values_mut().for_each(|queue| queue.flush(&self.tenant));
+        if !self.tenant.is_clustered() {
+            self.queues.values_mut().for_each(|queue| queue.flush(&self.tenant));
+        }
         if !self.spent_claims.is_empty() {
-            // A closed gate means that the supervisor drops them.
+            // If this is lost, or the gate is closed, the supervisor drops them.
             let edits = Arc::new(std::mem::take(&mut self.spent_claims));
             self.tenant.send(Store::Messages, |_| Errand::Edit(edits, oneshot::channel().0));
         }

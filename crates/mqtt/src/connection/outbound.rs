@@ -56,7 +56,14 @@ impl Pass<'_> {
     ) -> Fate {
         let (qos, id) = (marks.qos.min(grant.qos), origin.packet_id(stamp.seq));
         if qos > Qos::AtMostOnce && !self.flights.admits(id) {
-            return Fate::Blocked;
+            // A change of leader has a group's deliveries come again, also those that a member still has.
+            let is_this =
+                |flight: Flight| (flight.origin, flight.epoch, flight.seq) == (origin, page.epoch, stamp.seq);
+            return if self.flights.get(id).is_some_and(is_this) && matches!(origin, Origin::Queue(_)) {
+                Fate::InFlight
+            } else {
+                Fate::Blocked
+            };
         }
         let retain = matches!(origin, Origin::Retained(_)) || (marks.retain && grant.keeps_retain);
         let flags = Flags { qos, retain, is_resent: stamp.is_redelivery && qos > Qos::AtMostOnce, id };
@@ -115,7 +122,7 @@ impl Connection {
             pass.wall_time = crate::now();
             pass.sender.writer.bytes.reserve(page.messages.bytes());
             while let Some((stamp, stored)) = page.messages.get(*place) {
-                let subject = &stored.subject[Store::Retained.prefix().len()..];
+                let subject = stored.subject.get(Store::Retained.prefix().len()..).unwrap_or_default();
                 let (mut message, mut marks) = (Message { subject, ..stored }, Marks::read(stored.headers));
                 let legacy =
                     (!marks.is_retained_form).then(|| Legacy::decode(stored.payload).unwrap_or_default());
@@ -227,7 +234,8 @@ impl Connection {
             (Ack::Pubrec, Stage::Released { .. }) => self.sender.writer.ack(Ack::Pubrel, id),
             (Ack::Pubcomp, Stage::Released { is_recorded: false }) => self.flights.remove(id),
             (Ack::Pubcomp, Stage::Released { is_recorded: true }) => {
-                self.round.settle(&self.queues[&OWN].consumer);
+                let token = (flight.origin == Origin::Queue(OWN)).then(|| flight.epoch.token(flight.seq));
+                self.round.settle(&self.queues[&OWN].consumer, token);
                 self.round.then(Sequel::DeliverySettled(id));
                 self.flights.advance(id, Stage::Completed);
             }

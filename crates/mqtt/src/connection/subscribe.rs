@@ -1,10 +1,11 @@
 //! SUBSCRIBE and UNSUBSCRIBE. All that have come in a row are stored together, and only then take effect.
 
 use foldhash::HashMap;
+use futures_util::future::try_join_all;
 
 use super::Connection;
 use super::flights::Origin;
-use super::queues::{OWN, Queue};
+use super::queues::{OWN, Parting, Queue};
 use crate::fault::{Failure, Fault, Shown};
 use crate::packet::PacketError::Forbidden;
 use crate::packet::{Options, Packet, Qos, Reason, Retained, Wish};
@@ -76,10 +77,17 @@ impl Connection {
         self.input = rest.to_vec();
 
         let refusal = if draft.is_stored { self.store(draft).await? } else { None };
-        for request in requests {
-            self.answer(request, refusal.as_ref())?;
-        }
+        let (subscribes, mut partings) = (requests.iter().any(|request| request.is_subscribe), Vec::new());
+        let answered = requests
+            .into_iter()
+            .try_for_each(|request| self.answer(request, refusal.as_ref(), &mut partings));
         self.follow_subscriptions();
+        try_join_all(partings).await?;
+        answered?;
+        // The answers are not sent before this.
+        if subscribes {
+            self.tenant.spread_interest().await;
+        }
         Ok(())
     }
 
@@ -157,6 +165,7 @@ impl Connection {
         &mut self,
         Request { id, is_subscribe, changes }: Request<'_>,
         refusal: Option<&Fault>,
+        partings: &mut Vec<Parting>,
     ) -> Result<(), Fault> {
         let (mut granted, mut removed, mut why) = (Vec::new(), Vec::new(), String::new());
         for change in changes {
@@ -172,7 +181,7 @@ impl Connection {
                     granted.push(Ok(wish.options.qos));
                 }
                 Ok(Change { text, wish: None, exists, .. }) => {
-                    self.unsubscribe(text);
+                    partings.extend(self.unsubscribe(text));
                     removed.push(if exists { Reason::Success } else { Reason::NoSubscriptionExisted });
                 }
                 // MQTT 3.1.1 has no way to refuse an UNSUBSCRIBE.
@@ -206,18 +215,17 @@ impl Connection {
         }
     }
 
-    fn unsubscribe(&mut self, text: &str) {
-        let Some(tag) = self.subscriptions.remove(text) else { return };
+    fn unsubscribe(&mut self, text: &str) -> Option<Parting> {
+        let tag = self.subscriptions.remove(text)?;
         self.scans.remove(tag);
-        if let Some(queue) = self.queues.get_mut(&tag) {
-            queue.close(&self.tenant, std::iter::empty());
-        }
+        self.queues.get_mut(&tag)?.close(&self.tenant, std::iter::empty())
     }
 
     /// Lets go of the queues that no subscription needs any more.
     fn follow_subscriptions(&mut self) {
         let is_in_flight = |tag| self.flights.unreceived().any(|flight| flight.origin == Origin::Queue(tag));
-        self.queues.retain(|&tag, queue| tag == OWN || queue.is_open || is_in_flight(tag));
+        self.queues
+            .retain(|&tag, queue| tag == OWN || queue.is_open || queue.has_acks() || is_in_flight(tag));
         if let Some(own) = self.queues.get_mut(&OWN).filter(|own| own.is_open) {
             let mut all = self.subscriptions.iter();
             own.is_open =

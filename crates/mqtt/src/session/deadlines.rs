@@ -31,6 +31,12 @@ impl Deadlines {
         self.timers.lock().set_by(key, due);
         self.has_changed.notify_one();
     }
+
+    /// Also takes the place of an earlier time.
+    fn postpone(&self, key: Key, due: i64) {
+        self.timers.lock().cancel(key);
+        self.set(key, due);
+    }
 }
 
 /// Has a stored session looked at when anything in it is due. Looking early does no harm.
@@ -55,16 +61,7 @@ pub(crate) async fn watch_deadlines(tenant: Arc<Tenant>) {
     loop {
         let now = crate::now();
         let due: Vec<Key> = std::iter::from_fn(|| deadlines.timers.lock().pop_due(now)).collect();
-        let look_at = |key| async move {
-            if let Err(fault) = tend(tenant, key).await {
-                tenant
-                    .broker
-                    .faults
-                    .report(format_args!("An absent session of account {:?}", tenant.name()), &fault);
-                deadlines.set(key, crate::now() + RETRY);
-            }
-        };
-        stream::iter(due).for_each_concurrent(AT_ONCE, look_at).await;
+        tend_all(tenant, due.into_iter().map(|key| (key, Vec::new()))).await;
         let (next, change) = (deadlines.timers.lock().next(), deadlines.has_changed.notified());
         match next.map(|due| due.saturating_sub(crate::now()).clamp(0, LONGEST_SLEEP)) {
             Some(wait) => _ = tokio::time::timeout(Duration::from_nanos(wait as u64), change).await,
@@ -73,18 +70,34 @@ pub(crate) async fn watch_deadlines(tenant: Arc<Tenant>) {
     }
 }
 
-async fn tend(tenant: &Arc<Tenant>, key: Key) -> Result<(), Fault> {
+/// Does what is due in sessions that are not in use. Each also leaves those of the shared subscriptions given with
+/// it that it is not in.
+pub(crate) async fn tend_all(tenant: &Arc<Tenant>, sessions: impl IntoIterator<Item = (Key, Vec<String>)>) {
+    let look_at = |(key, strays): (Key, Vec<String>)| async move {
+        if let Err(fault) = tend(tenant, key, &strays).await {
+            tenant
+                .broker
+                .faults
+                .report(format_args!("An absent session of account {:?}", tenant.name()), &fault);
+            tenant.deadlines.postpone(key, crate::now() + RETRY);
+        }
+    };
+    stream::iter(sessions).for_each_concurrent(AT_ONCE, look_at).await;
+}
+
+async fn tend(tenant: &Arc<Tenant>, key: Key, strays: &[String]) -> Result<(), Fault> {
     let Some(seat) = Seat::take_if_free(tenant.clone(), key) else { return Ok(()) };
-    let mut session = Session::load(seat, "").await?;
+    let Some(mut session) = Session::load_if_free(seat).await? else { return Ok(()) };
     let mut record = session.record().clone();
-    if !record.is_stored() {
+    if !record.is_written() {
         return Ok(());
     }
+    session.leave_strays(strays).await?;
     record.ends_at = record.ends_at.or(end_from_now(tenant, record.expiry));
     let now = crate::now();
     let is_over = record.ends_at.is_some_and(|end| end <= now);
     if let Some((will, _)) = record.will.take_if(|&mut (_, due)| due <= now || is_over) {
         publish_will(tenant, &will).await;
     }
-    Ok(if is_over { session.end().await } else { session.change(record).await }?)
+    Ok(session.finish(if is_over { Record::none(&record.id) } else { record }).await?)
 }

@@ -38,6 +38,10 @@ impl Key {
         format!("session_{}", self.as_str())
     }
 
+    pub fn of_consumer(name: &str) -> Option<Self> {
+        Self::parse(name.strip_prefix("session_")?.as_bytes())
+    }
+
     pub fn subject(self, tenant: &Tenant) -> String {
         [tenant.prefix(Store::Sessions), self.as_str()].concat()
     }

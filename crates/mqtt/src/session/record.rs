@@ -36,6 +36,12 @@ pub(crate) struct Record {
     /// For each filter, the retained messages that its client had not acknowledged when it left.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub owed_retained: BTreeMap<String, Owed>,
+    /// In a cluster, the tenure of the server that alone may change it. A session that has one is always stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holder: Option<u64>,
+    /// In a cluster, the will of the connected client with its delay in seconds, in case its server fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_will: Option<(Kept, u32)>,
 }
 
 /// Sequences of the retained messages' stream.
@@ -53,7 +59,7 @@ struct Stored<R> {
     /// By subject.
     #[serde(default)]
     subs: BTreeMap<String, Qos>,
-    #[serde(default, skip_serializing)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     clean: bool,
     #[serde(default, skip_serializing)]
     cons: BTreeMap<String, TheirConsumer>,
@@ -85,6 +91,11 @@ impl Record {
         self.expiry > 0
     }
 
+    /// Whether the stream has it.
+    pub fn is_written(&self) -> bool {
+        self.is_stored() || self.holder.is_some()
+    }
+
     pub fn decode(json: &[u8]) -> Result<Found, serde_json::Error> {
         let Stored::<&RawValue> { id, subs, clean, cons, gannet_version, gannet } =
             serde_json::from_slice(json)?;
@@ -113,7 +124,7 @@ impl Record {
             subs: plain
                 .filter_map(|(_, filter, options)| Some((filter.subjects().next()?.to_owned(), options.qos)))
                 .collect(),
-            clean: false,
+            clean: !self.is_stored(),
             cons: BTreeMap::new(),
             gannet_version: VERSION,
             gannet: Some(self),

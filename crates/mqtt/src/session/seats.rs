@@ -24,6 +24,8 @@ struct Place {
     has_missed_deadline: bool,
     /// What its holder has asked the streams to hold, or is about to.
     record: Option<Arc<Record>>,
+    /// Another server has the session, or may take it without asking.
+    is_deposed: bool,
 }
 
 /// The right to change a session.
@@ -35,12 +37,12 @@ pub(crate) struct Seat {
 
 impl Seat {
     /// Sends away the connection that has the session, and waits until that has put it in order.
-    pub async fn take(tenant: Arc<Tenant>, key: Key, mailbox: Arc<Mailbox>) -> Self {
+    pub async fn take(tenant: Arc<Tenant>, key: Key, mailbox: Option<Arc<Mailbox>>) -> Self {
         let turn = {
             let mut places = tenant.seats.0.lock();
             let place = places.entry(key).or_default();
             place.claimants += 1;
-            place.latest.replace(mailbox).iter().for_each(|earlier| earlier.evict());
+            std::mem::replace(&mut place.latest, mailbox).iter().for_each(|earlier| earlier.evict());
             place.turn.clone()
         };
         let mut seat = Self { tenant, key, turn: None };
@@ -66,6 +68,17 @@ impl Seat {
     pub fn announce(&self, record: Arc<Record>) {
         self.tenant.seats.0.lock().entry(self.key).or_default().record = Some(record);
     }
+
+    /// Must come before the session is given up, so that the supervisor does not take it back.
+    pub fn retract(&self) {
+        let mut places = self.tenant.seats.0.lock();
+        places.entry(self.key).and_modify(|place| (place.record, place.is_deposed) = (None, false));
+    }
+
+    pub fn is_deposed(&self) -> bool {
+        self.tenant.is_clustered()
+            && self.tenant.seats.0.lock().get(&self.key).is_some_and(|place| place.is_deposed)
+    }
 }
 
 impl Drop for Seat {
@@ -74,7 +87,7 @@ impl Drop for Seat {
         let Some(place) = places.get_mut(&self.key) else { return };
         place.claimants -= 1;
         if self.turn.take().is_some() {
-            place.record = None;
+            (place.record, place.is_deposed) = (None, false);
         }
         if place.claimants == 0 && places.remove(&self.key).is_some_and(|place| place.has_missed_deadline) {
             self.tenant.deadlines.set(self.key, 0);
@@ -87,13 +100,28 @@ impl Seats {
         self.0.lock().iter().filter_map(|(&key, place)| Some((key, place.record.clone()?))).collect()
     }
 
+    /// Sends away the connections of these sessions, which may change nothing more.
+    pub fn depose(&self, is_lost: impl Fn(Key) -> bool) {
+        for (_, place) in
+            self.0.lock().iter_mut().filter(|(key, place)| place.record.is_some() && is_lost(**key))
+        {
+            place.is_deposed = true;
+            place.latest.iter().for_each(|mailbox| mailbox.evict());
+        }
+    }
+
+    pub fn is_any_in_use(&self) -> bool {
+        self.0.lock().values().any(|place| place.record.is_some())
+    }
+
     /// Whether the session's holder has loaded it, and so may have stored something for it.
     pub fn is_in_use(&self, key: Key) -> bool {
         self.0.lock().get(&key).is_some_and(|place| place.record.is_some())
     }
 }
 
-/// The members of each shared subscription, connected or not, by its consumer's name.
+/// The members of each shared subscription, connected or not, by its consumer's name. In a cluster the
+/// consumer lists them instead.
 #[derive(Default)]
 pub(crate) struct Shares(Mutex<HashMap<String, BTreeSet<Key>>>);
 

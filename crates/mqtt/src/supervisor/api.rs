@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use gannet_jetstream::StreamHandle;
+use gannet_reason::Code;
 use gannet_router::{Batch, Inbox, Publisher};
 use gannet_schema::StreamConfig;
-use gannet_stream::errand::{Done, Edits, Errand, Page, Selection};
+use gannet_stream::errand::{Done, Edit, Edits, Errand, Page, Selection};
 use gannet_wire::Message;
 use tokio::sync::{mpsc, oneshot};
 
@@ -18,15 +19,19 @@ pub(super) struct Stream {
     pub store: Store,
     pub config: StreamConfig,
     pub handle: StreamHandle,
+    /// The server's tenure, in a cluster.
+    pub pass: Option<u64>,
 }
 
 /// In the order of [`Store::ALL`].
 pub(super) async fn look_up(tenant: &Tenant) -> [Option<Stream>; Store::ALL.len()] {
     let mut found = [const { None }; Store::ALL.len()];
     let Some(jetstream) = tenant.broker.jetstream.upgrade() else { return found };
+    // No stream holds this claim.
+    let pass = tenant.pass().unwrap_or(Some(0));
     for (config, handle) in jetstream.streams(tenant.name(), stores::PREFIX).await {
         if let Some(store) = Store::named(&config.name) {
-            found[store as usize] = Some(Stream { store, config, handle });
+            found[store as usize] = Some(Stream { store, config, handle, pass });
         }
     }
     found
@@ -38,12 +43,32 @@ impl Stream {
         &self,
         make: F,
     ) -> impl Future<Output = Result<T, Failure>> + use<T, F> {
-        let (store, (done, outcome)) = (self.store, oneshot::channel());
-        self.handle.send(make(done));
+        self.ask_with(self.pass, make)
+    }
+
+    fn ask_with<T, F: FnOnce(Done<T>) -> Errand>(
+        &self,
+        pass: Option<u64>,
+        make: F,
+    ) -> impl Future<Output = Result<T, Failure>> + use<T, F> {
+        let (store, is_clustered, (done, outcome)) = (self.store, self.pass.is_some(), oneshot::channel());
+        self.handle.send(make(done), pass);
         async move {
-            let outcome = outcome.await.map_err(|_| Failure::Missing(store, "has been deleted".into()))?;
-            outcome.map_err(|refusal| Failure::Refused(store, refusal))
+            match outcome.await {
+                Ok(outcome) => outcome.map_err(|refusal| Failure::of(store, refusal)),
+                Err(_) if is_clustered => Err(Failure::Leaderless(store)),
+                Err(_) => Err(Failure::Missing(store, "has been deleted".into())),
+            }
         }
+    }
+
+    /// Has the stream hold the server's tenure. If it `has_held` it, this only finds out that it still does.
+    pub async fn claim(&self, has_held: bool) -> Result<(), Failure> {
+        let mut edits = Edits::default();
+        edits.push(Edit::Claim(self.pass.filter(|&pass| pass > 0).ok_or(Failure::Deposed)?), &[], b"", b"");
+        self.ask_with(self.pass.filter(|_| has_held), |done| Errand::Edit(Arc::new(edits), done))
+            .await
+            .map(drop)
     }
 
     pub async fn edit(&self, edits: Edits) -> Result<(), Failure> {
@@ -80,12 +105,15 @@ impl Inbox for Answer {
     fn interest_changed(&self, _tag: u64) {}
 }
 
-/// Creates or updates a stream through the API, as any client would. The error is the API's reason.
-pub(super) async fn put_stream(
-    tenant: &Tenant,
-    operation: &str,
-    config: &StreamConfig,
-) -> Result<(), String> {
+/// Why the API has not put a stream.
+pub(super) struct Unput {
+    pub why: String,
+    /// A cluster cannot tell for now whether the stream exists.
+    pub is_undecided: bool,
+}
+
+/// Creates or updates a stream through the API, as any client would.
+pub(super) async fn put_stream(tenant: &Tenant, operation: &str, config: &StreamConfig) -> Result<(), Unput> {
     let (router, (sender, mut answers)) = (&tenant.broker.router, mpsc::channel(1));
     let inbox = router.register_inbox(Arc::new(Answer(sender)));
     let (subject, reply) = (
@@ -103,11 +131,16 @@ pub(super) async fn put_stream(
 
     let patience = tenant.broker.options.js_api_timeout;
     let answer = tokio::time::timeout(patience, answers.recv()).await.ok().flatten();
-    let answer =
-        answer.ok_or_else(|| format!("JetStream did not answer within {patience:?}; check the disk"))?;
+    let answer = answer.ok_or_else(|| Unput {
+        why: format!("JetStream did not answer within {patience:?}; check the disk"),
+        is_undecided: tenant.is_clustered(),
+    })?;
     let Some((_, Message { headers, payload, .. })) = answer.iter().next() else { return Ok(()) };
     let reply: serde_json::Value = serde_json::from_slice(payload).unwrap_or_default();
     let Some(description) = reply["error"]["description"].as_str() else { return Ok(()) };
     let reason = gannet_wire::headers::get(headers, gannet_reason::HEADER_NAME).unwrap_or_default();
-    Err(format!("{}: {}", description.escape_debug(), String::from_utf8_lossy(reason)))
+    Err(Unput {
+        why: format!("{}: {}", description.escape_debug(), String::from_utf8_lossy(reason)),
+        is_undecided: tenant.is_clustered() && reply["error"]["err_code"] == Code::ClusterNotAvail.err_code(),
+    })
 }

@@ -42,13 +42,13 @@ pub(super) async fn has_work(stream: &Stream) -> Result<bool, Failure> {
     Ok(stream.next_page(OLD_SUBJECT, &mut 0).await?.is_some())
 }
 
-/// Ends when the work is done or the stream has gone.
+/// Ends when the work is done or the stream is out of reach. The supervisor starts it again if need be.
 pub(super) async fn run(tenant: Arc<Tenant>, stream: Stream) {
     let (mut total, mut last_complaint) = (Count::new(), String::new());
     loop {
         let outcome = match migrate(&tenant, &stream, &mut total).await {
             Ok(()) => finish(&tenant, &stream).await,
-            Err(Failure::Missing(..)) => return,
+            Err(Failure::Missing(..) | Failure::Leaderless(_) | Failure::Deposed) => return,
             Err(failure) => Err(failure.to_string()),
         };
         let Err(complaint) = outcome else { break };
@@ -139,7 +139,7 @@ async fn finish(tenant: &Tenant, stream: &Stream) -> Result<(), String> {
     Store::Retained.settle(&mut config, &filter);
     let updated = api::put_stream(tenant, "UPDATE", &config).await;
     tenant.is_migrating.send_replace(false);
-    updated?;
+    updated.map_err(|unput| unput.why)?;
     remove_empty_values(stream, &filter).await.map_err(|failure| failure.to_string())
 }
 

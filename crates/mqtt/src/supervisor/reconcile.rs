@@ -1,5 +1,6 @@
 //! Makes the consumers fit the sessions, and removes what belongs to no session. The gates of both streams
 //! are closed meanwhile, so nothing is acknowledged that a session's missing consumer would have kept.
+//! This is for a lone server, which knows of every session that is in use.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 use gannet_reason::Code;
-use gannet_stream::errand::{Edit, Edits, Errand, Returned};
+use gannet_stream::errand::{Done, Edit, Edits, Errand, Returned, Surveyed};
 
 use super::api::Stream;
 use crate::fault::Failure;
@@ -27,26 +28,26 @@ pub(super) struct Streams<'a> {
 
 /// A consumer as it should be. Without filters it should not be.
 #[derive(Default)]
-struct Wanted {
-    filters: Vec<String>,
+pub(super) struct Wanted {
+    pub filters: Vec<String>,
     /// nats-server's consumers that it takes over from.
-    theirs: Vec<String>,
+    pub theirs: Vec<String>,
 }
 
 /// What the streams should hold.
 #[derive(Default)]
-struct Plan {
-    sessions: HashSet<Key>,
-    consumers: HashMap<String, Wanted>,
-    shares: HashMap<String, BTreeSet<Key>>,
-    records: Edits,
+pub(super) struct Plan {
+    pub sessions: HashSet<Key>,
+    pub consumers: HashMap<String, Wanted>,
+    pub shares: HashMap<String, BTreeSet<Key>>,
+    pub records: Edits,
     /// A newer gannet has stored sessions, which may need any consumer.
-    has_unknown_sessions: bool,
+    pub has_unknown_sessions: bool,
 }
 
 impl Plan {
-    fn add(&mut self, key: Key, record: &Record, theirs: Vec<String>) {
-        self.sessions.extend(record.is_stored().then_some(key));
+    pub fn add(&mut self, key: Key, record: &Record, theirs: Vec<String>) {
+        self.sessions.extend(record.is_written().then_some(key));
         match record.consumer_filters() {
             filters if filters.is_empty() => {
                 self.consumers.extend(theirs.into_iter().map(|name| (name, Wanted::default())))
@@ -65,7 +66,9 @@ pub(super) async fn run(tenant: &Tenant, streams: Streams<'_>, is_first: bool) -
     let Streams { sessions, messages, held, releases } = streams;
     let mut plan = read_sessions(tenant, sessions).await?;
     let survey = messages.ask(Errand::Survey).await?;
-    for (name, filters) in survey.consumers.into_iter().filter(|(name, _)| session::is_our_consumer(name)) {
+    for Surveyed { name, filters, .. } in
+        survey.consumers.into_iter().filter(|each| session::is_our_consumer(&each.name))
+    {
         if is_first && plan.shares.contains_key(&name) {
             // The members that had these deliveries are gone.
             let consumer = Arc::from(&*name);
@@ -84,17 +87,20 @@ pub(super) async fn run(tenant: &Tenant, streams: Streams<'_>, is_first: bool) -
             Some(_) | None => {}
         }
     }
-    put_consumers(tenant, messages, plan.consumers).await?;
+    let follow = |name: &str, wanted: &Wanted, done| {
+        session::follow(tenant, name, &wanted.filters, &wanted.theirs, done)
+    };
+    put_consumers(tenant, messages, plan.consumers, follow).await?;
     // Only now, since nats-server's records name the consumers that had to be taken over.
     sessions.edit(plan.records).await?;
     tenant.shares.replace(plan.shares);
 
     let is_alive = |key: Key| plan.sessions.contains(&key) || tenant.seats.is_in_use(key);
     if let Some(releases) = releases {
-        tidy_releases(releases, is_alive).await?;
+        tidy_releases(releases, |key, _| is_alive(key)).await?;
     }
     let Some(held) = held else { return Ok(()) };
-    let tokens = tidy_held(held, is_alive).await?;
+    let tokens = tidy_held(held, |key, _| is_alive(key)).await?;
     let mut unclaims = Edits::default();
     for claim in survey.claims.into_iter().filter(|claim| !tokens.contains(claim)) {
         unclaims.push(Edit::Unclaim(claim), &[], b"", b"");
@@ -102,61 +108,79 @@ pub(super) async fn run(tenant: &Tenant, streams: Streams<'_>, is_first: bool) -
     messages.edit(unclaims).await
 }
 
-async fn read_sessions(tenant: &Tenant, sessions: &Stream) -> Result<Plan, Failure> {
-    // A seat's record is the later word: what it changes is posted already, or waits at the gate.
-    let mut seated = tenant.seats.records();
+/// Shows `visit` each stored session with its sequence, and nats-server's with the names of their consumers.
+pub(super) async fn for_each_record(
+    tenant: &Tenant,
+    sessions: &Stream,
+    mut visit: impl FnMut(&mut Plan, Key, u64, Record, Option<Vec<String>>),
+) -> Result<Plan, Failure> {
     let (mut plan, mut from, prefix) = (Plan::default(), 0, tenant.prefix(Store::Sessions));
     while let Some(page) = sessions.next_page(&format!("{prefix}*"), &mut from).await? {
         for (stamp, message) in page.messages.iter() {
-            let Some(key) = Key::parse(&message.subject[prefix.len()..]) else { continue };
-            let (record, theirs) = match (seated.get(&key), Record::decode(message.payload)) {
-                (Some(seat), Ok(Found::Ours(stored))) if **seat == stored => (stored, Vec::new()),
-                (Some(_), _) => continue,
-                (None, Ok(Found::Ours(record))) => (record, Vec::new()),
-                (None, Ok(Found::Theirs(record, theirs))) => {
-                    session::push_record(&mut plan.records, tenant, key, &record);
-                    (record, theirs)
-                }
-                (None, Ok(Found::Newer(_))) => {
+            let Some(key) = message.subject.get(prefix.len()..).and_then(Key::parse) else { continue };
+            match Record::decode(message.payload) {
+                Ok(Found::Ours(record)) => visit(&mut plan, key, stamp.seq, record, None),
+                Ok(Found::Theirs(record, theirs)) => visit(&mut plan, key, stamp.seq, record, Some(theirs)),
+                _ if tenant.seats.is_in_use(key) => {}
+                Ok(Found::Newer(_)) => {
                     plan.sessions.insert(key);
                     plan.has_unknown_sessions = true;
-                    continue;
                 }
-                (None, Err(error)) => {
+                Err(error) => {
                     let (seq, account, store, error) =
                         (stamp.seq, tenant.name(), sessions.store, error.to_string());
                     log::warn!(
                         "MQTT cannot read session {seq} of '{account} > {store}', whose client gets a new one: {error:?}"
                     );
-                    continue;
                 }
-            };
-            seated.remove(&key);
-            session::set_deadline(tenant, key, &record);
-            plan.add(key, &record, theirs);
+            }
         }
-    }
-    for (key, record) in seated {
-        plan.add(key, &record, Vec::new());
-        session::push_record(&mut plan.records, tenant, key, &record);
     }
     Ok(plan)
 }
 
-async fn put_consumers(
+async fn read_sessions(tenant: &Tenant, sessions: &Stream) -> Result<Plan, Failure> {
+    // A seat's record is the later word: what it changes is posted already, or waits at the gate.
+    let mut seated = tenant.seats.records();
+    let visit = |plan: &mut Plan, key, _, mut record: Record, theirs: Option<Vec<String>>| {
+        if seated.get(&key).is_some_and(|seat| **seat != record || theirs.is_some()) {
+            return;
+        }
+        seated.remove(&key);
+        // The server has been in a cluster, and this session in use there.
+        let was_held = record.holder.take().is_some();
+        if was_held {
+            record = if record.is_stored() { Record { last_will: None, ..record } } else { Record::none("") };
+        }
+        if was_held || theirs.is_some() {
+            session::push_record(&mut plan.records, Edit::Put, tenant, key, &record);
+        }
+        session::set_deadline(tenant, key, &record);
+        plan.add(key, &record, theirs.unwrap_or_default());
+    };
+    let mut plan = for_each_record(tenant, sessions, visit).await?;
+    for (key, record) in seated {
+        plan.add(key, &record, Vec::new());
+        session::push_record(&mut plan.records, Edit::Put, tenant, key, &record);
+    }
+    Ok(plan)
+}
+
+pub(super) async fn put_consumers(
     tenant: &Tenant,
     messages: &Stream,
     consumers: HashMap<String, Wanted>,
+    errand: impl Fn(&str, &Wanted, Done<()>) -> Errand,
 ) -> Result<(), Failure> {
-    let put = |(name, Wanted { filters, theirs }): (String, Wanted)| async move {
-        messages.ask(|done| session::follow(tenant, &name, &filters, &theirs, done)).await
+    let errand = &errand;
+    let put = |(name, wanted): (String, Wanted)| async move {
+        messages.ask(|done| errand(&name, &wanted, done)).await
     };
     let outcomes = stream::iter(consumers).map(put).buffer_unordered(AT_ONCE);
     let failures: Vec<Failure> =
         outcomes.filter_map(|outcome| std::future::ready(outcome.err())).collect().await;
     // Waiting would not lift a limit, and would keep every other session from its messages.
-    let is_a_limit = |failure: &Failure| matches!(failure, Failure::Refused(_, why) if why.code() == Code::MaximumConsumersLimit);
-    if let Some(failure) = failures.iter().find(|failure| !is_a_limit(failure)) {
+    if let Some(failure) = failures.iter().find(|failure| !failure.is_refusal(Code::MaximumConsumersLimit)) {
         return Err(failure.clone());
     }
     if let Some(failure) = failures.first() {
@@ -170,13 +194,17 @@ async fn put_consumers(
 }
 
 /// Also gives nats-server's PUBRELs, which are on one subject for each session, a subject each.
-async fn tidy_releases(releases: &Stream, is_alive: impl Fn(Key) -> bool) -> Result<(), Failure> {
+/// `is_alive` is given a message's session and sequence.
+pub(super) async fn tidy_releases(
+    releases: &Stream,
+    is_alive: impl Fn(Key, u64) -> bool,
+) -> Result<(), Failure> {
     let (prefix, mut from) = (format!("{}pubrel.", Store::Releases.prefix()), 0);
     while let Some(page) = releases.next_page(&format!("{prefix}>"), &mut from).await? {
         let mut edits = Edits::default();
         for (stamp, message) in page.messages.iter() {
-            let mut tokens = gannet_subject::tokens(&message.subject[prefix.len()..]);
-            let key = tokens.next().and_then(Key::parse).filter(|&key| is_alive(key));
+            let mut tokens = gannet_subject::tokens(message.subject.get(prefix.len()..).unwrap_or_default());
+            let key = tokens.next().and_then(Key::parse).filter(|&key| is_alive(key, stamp.seq));
             match (key, tokens.next(), crate::headers::number::<u16>(message.headers, "PubRel")) {
                 (Some(_), Some(_), _) => continue,
                 (Some(key), None, Some(id)) => edits.push(
@@ -194,12 +222,15 @@ async fn tidy_releases(releases: &Stream, is_alive: impl Fn(Key) -> bool) -> Res
 }
 
 /// Gives the tokens of the messages that stay.
-async fn tidy_held(held: &Stream, is_alive: impl Fn(Key) -> bool) -> Result<HashSet<u64>, Failure> {
+pub(super) async fn tidy_held(
+    held: &Stream,
+    is_alive: impl Fn(Key, u64) -> bool,
+) -> Result<HashSet<u64>, Failure> {
     let (mut tokens, mut from) = (HashSet::default(), 0);
     while let Some(page) = held.next_page(">", &mut from).await? {
         let mut edits = Edits::default();
         for (stamp, message) in page.messages.iter() {
-            if Key::of_held(message.subject).is_some_and(&is_alive) {
+            if Key::of_held(message.subject).is_some_and(|key| is_alive(key, stamp.seq)) {
                 tokens.insert(page.epoch.token(stamp.seq));
             } else {
                 edits.push(Edit::Remove(stamp.seq), &[], b"", b"");

@@ -21,6 +21,10 @@ use crate::trace;
 pub(super) type Hops<'a> = SmallVec<[(&'a Arc<Client>, &'a [u8]); 8]>;
 
 impl Publisher {
+    pub(crate) fn has_staged_for_routes(&self) -> bool {
+        !self.staging.sent_to_routes.is_empty()
+    }
+
     /// Stages what a peer sent, for this server's subscribers alone.
     #[inline(always)]
     pub(crate) fn relay_routed(&mut self, account: &Arc<Account>, routed: &Routed<'_>) {

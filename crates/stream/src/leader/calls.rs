@@ -37,6 +37,11 @@ impl Request {
         Self { reply: Box::default(), kind: Reply::System, call }
     }
 
+    /// With a `pass`, the errand is run only while the stream holds that claim.
+    pub fn errand(errand: Errand, pass: Option<u64>) -> Self {
+        Self::inside(Call::Errand(Box::new(Running::new(errand, pass))))
+    }
+
     /// About the memory that it holds while it waits. The server's own come one at a time.
     pub(super) fn len(&self) -> u64 {
         let texts = match &self.call {
@@ -102,12 +107,6 @@ pub enum Call {
     Errand(Box<Running>),
     /// Shows the stream to the server itself. It is dropped uncalled if the stream goes first.
     Inspect(Box<dyn FnOnce(&mut Stream) + Send>),
-}
-
-impl From<Errand> for Request {
-    fn from(errand: Errand) -> Self {
-        Self::inside(Call::Errand(Box::new(errand.into())))
-    }
 }
 
 /// A change that has been proposed, and whom to tell.

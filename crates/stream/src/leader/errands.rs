@@ -1,5 +1,6 @@
 //! Runs the errands of the server's own parts.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gannet_reason::{Code, Refusal};
@@ -13,26 +14,34 @@ use super::consumer_calls::make_room;
 use super::flight::Behind;
 use super::publish::{Origin, Verdict};
 use super::{Leader, Outlet, Waiter, disk_refusal};
-use crate::errand::{Done, Edit, Edited, Edits, Epoch, Errand, Page, Selection, Survey};
+use crate::errand::{
+    CONFLICT, Done, Edit, Edited, Edits, Epoch, Errand, NO_PASS, Page, Selection, Survey, Surveyed,
+};
 use crate::headers::Directives;
 use crate::op::{ConsumerDefinition, ConsumerId, Op};
 use crate::{Stream, limit};
 
+/// The key in a consumer's metadata that lists its members.
+const MEMBERS: &str = "members";
+
 /// An errand, and how far it has come.
 pub struct Running {
     errand: Errand,
+    pass: Option<u64>,
     outcomes: Vec<Result<u64, Refusal>>,
 }
 
-impl From<Errand> for Running {
-    fn from(errand: Errand) -> Self {
-        Self { errand, outcomes: Vec::new() }
+impl Running {
+    pub(super) fn new(errand: Errand, pass: Option<u64>) -> Self {
+        Self { errand, pass, outcomes: Vec::new() }
     }
 }
 
 /// The part of an errand that waits for the entries in flight.
 pub(super) enum Conclusion {
     Edited(Edited, Done<Edited>),
+    /// It has stored a message, whose commit shows that this server still led.
+    Stored(Edited, Done<Edited>),
     Scan(Selection, Done<Page>),
     Survey(Done<Survey>),
     /// Consumers that have been deleted, and one that has been put.
@@ -43,18 +52,44 @@ pub(super) enum Conclusion {
     },
 }
 
+fn members_of(config: &ConsumerConfig) -> impl Iterator<Item = &str> {
+    config.metadata.get(MEMBERS).into_iter().flat_map(|list| list.split_whitespace())
+}
+
+fn with_members(config: &ConsumerConfig, members: BTreeSet<&str>) -> ConsumerConfig {
+    let (mut config, list) = (config.clone(), Vec::from_iter(members).join(" "));
+    config.metadata.extend((!list.is_empty()).then(|| (MEMBERS.to_owned(), list)));
+    config
+}
+
+fn refuse(out: &mut impl Outlet, errand: Errand, refusal: Refusal) {
+    match errand {
+        Errand::Edit(_, done) => _ = out.answer_errand(done, Err(refusal)),
+        Errand::Scan(_, done) | Errand::Fetch { done, .. } => _ = out.answer_errand(done, Err(refusal)),
+        Errand::Survey(done) => _ = out.answer_errand(done, Err(refusal)),
+        Errand::Follow(_, done)
+        | Errand::Join { done, .. }
+        | Errand::Leave { done, .. }
+        | Errand::Unfollow { done, .. }
+        | Errand::Settle { done, .. } => _ = out.answer_errand(done, Err(refusal)),
+    }
+}
+
 impl Stream {
     pub(crate) fn epoch(&self) -> Epoch {
         self.definition.epoch()
     }
 
     fn survey(&self) -> Survey {
+        let surveyed = |config: &ConsumerConfig| Surveyed {
+            name: config.name.clone(),
+            filters: config.filters().into(),
+            members: members_of(config).map(str::to_owned).collect(),
+        };
         Survey {
-            consumers: self
-                .consumer_configs()
-                .map(|each| (each.name.clone(), each.filters().into()))
-                .collect(),
+            consumers: self.consumer_configs().map(surveyed).collect(),
             claims: self.claims.iter().copied().collect(),
+            last_seq: self.log.last_seq(),
         }
     }
 }
@@ -65,33 +100,57 @@ impl Leader {
         &mut self,
         stream: &mut Stream,
         out: &mut impl Outlet,
-        Running { errand, mut outcomes }: Running,
+        Running { errand, pass, mut outcomes }: Running,
     ) -> Option<Running> {
+        if pass.is_some_and(|pass| !self.claims.contains(&pass)) {
+            refuse(out, errand, Refusal::new(NO_PASS).cause("the cluster has given the asking server up"));
+            return None;
+        }
         if self.meets_a_changing_consumer(&errand) {
-            return Some(Running { errand, outcomes });
+            return Some(Running { errand, pass, outcomes });
         }
         let (behind, conclusion) = match errand {
             Errand::Edit(edits, done) => {
+                let last_seq = self.last_seq(stream);
                 if !self.edit_all(stream, out, &edits, &mut outcomes) {
-                    return Some(Running { errand: Errand::Edit(edits, done), outcomes });
+                    return Some(Running { errand: Errand::Edit(edits, done), pass, outcomes });
                 }
                 let edited = Edited { epoch: stream.epoch(), outcomes };
                 // A refusal for a full disk must not wait for that disk.
                 if edited.outcomes.iter().all(Result::is_err) {
-                    _ = done.send(Ok(edited));
+                    out.answer_errand(done, Ok(edited));
                     return None;
                 }
-                (Behind::Changes, Conclusion::Edited(edited, done))
+                let has_stored = self.last_seq(stream) > last_seq;
+                (
+                    Behind::Changes,
+                    if has_stored { Conclusion::Stored } else { Conclusion::Edited }(edited, done),
+                )
             }
             Errand::Scan(selection, done) => (Behind::Changes, Conclusion::Scan(selection, done)),
             Errand::Survey(done) => (Behind::Changes, Conclusion::Survey(done)),
-            Errand::Follow { config, absorbed, done } => {
-                (Behind::Changes, self.follow(stream, out, *config, &absorbed, done)?)
+            Errand::Follow(following, done) => {
+                (Behind::Changes, self.follow(stream, out, following.config(), &following.absorbed, done)?)
             }
-            Errand::Unfollow { consumer, done } => {
-                let deleted = self.delete_consumer(stream, &consumer).into_iter().collect();
-                (Behind::Changes, Conclusion::Consumers { deleted, put: None, done })
+            Errand::Join { following, members, done } => {
+                let new = following.config();
+                let old = stream.consumers.named(&new.name).map_or(&new, |consumer| consumer.config());
+                let config =
+                    with_members(old, members_of(old).chain(members.iter().map(|new| &**new)).collect());
+                (Behind::Changes, self.follow(stream, out, config, &following.absorbed, done)?)
             }
+            Errand::Leave { consumer, members, done } => {
+                let leaving: BTreeSet<_> = members.iter().map(String::as_str).collect();
+                let rest = stream.consumers.named(&consumer).map(|found| found.config()).and_then(|old| {
+                    let rest: BTreeSet<_> = members_of(old).filter(|each| !leaving.contains(each)).collect();
+                    (!rest.is_empty()).then(|| with_members(old, rest))
+                });
+                match rest {
+                    Some(config) => (Behind::Changes, self.follow(stream, out, config, &[], done)?),
+                    None => (Behind::Changes, self.unfollow(stream, &consumer, done)),
+                }
+            }
+            Errand::Unfollow { consumer, done } => (Behind::Changes, self.unfollow(stream, &consumer, done)),
             Errand::Fetch { consumer, most, done } => {
                 let id = *stream.consumers.by_name.get(&*consumer)?;
                 self.senders.get_mut(&id)?.add_fetch(most, done);
@@ -116,23 +175,31 @@ impl Leader {
         None
     }
 
+    fn unfollow(&mut self, stream: &mut Stream, consumer: &str, done: Done<()>) -> Conclusion {
+        let deleted = self.delete_consumer(stream, consumer).into_iter().collect();
+        Conclusion::Consumers { deleted, put: None, done }
+    }
+
     fn meets_a_changing_consumer(&self, errand: &Errand) -> bool {
         let is_changing = |name: &String| self.consumers_in_flight.contains(name);
         match errand {
-            Errand::Follow { config, absorbed, .. } => absorbed.iter().chain([&config.name]).any(is_changing),
-            Errand::Unfollow { consumer, .. } => is_changing(consumer),
+            Errand::Follow(following, _) | Errand::Join { following, .. } => {
+                following.absorbed.iter().chain([&following.name]).any(is_changing)
+            }
+            Errand::Unfollow { consumer, .. } | Errand::Leave { consumer, .. } => is_changing(consumer),
             _ => false,
         }
     }
 
     pub(super) fn conclude_errand(&mut self, stream: &mut Stream, out: &mut impl Outlet, end: Conclusion) {
         match end {
-            Conclusion::Edited(edited, done) => _ = done.send(Ok(edited)),
+            Conclusion::Stored(edited, done) => _ = done.send(Ok(edited)),
+            Conclusion::Edited(edited, done) => _ = out.answer_errand(done, Ok(edited)),
             Conclusion::Scan(_, done) if done.is_closed() => {}
             Conclusion::Scan(selection, done) => {
-                _ = done.send(stream.scan(selection, &mut self.directory).map_err(read_failed))
+                _ = out.answer_errand(done, stream.scan(selection, &mut self.directory).map_err(read_failed))
             }
-            Conclusion::Survey(done) => _ = done.send(Ok(stream.survey())),
+            Conclusion::Survey(done) => _ = out.answer_errand(done, Ok(stream.survey())),
             Conclusion::Consumers { deleted, put, done } => {
                 for change in deleted {
                     if let Change::ConsumerDeleted { id, config } = change {
@@ -148,7 +215,7 @@ impl Leader {
                     }
                     self.open_consumer(stream, out, id);
                 }
-                _ = done.send(Ok(()));
+                out.answer_errand(done, Ok(()));
             }
         }
     }
@@ -193,8 +260,27 @@ impl Leader {
             }
             Edit::Unclaim(claim) if self.claims.remove(&claim) => Op::Unclaim(claim),
             Edit::Unclaim(_) => return Ok(0),
+            Edit::Claim(claim) => {
+                if self.claims.insert(claim) {
+                    // A claim opens no entry of its own.
+                    self.flight.tick();
+                    self.flight.push(Op::Claim(claim));
+                }
+                return Ok(0);
+            }
+            Edit::Ensure => return self.ensure(stream, out, message),
+            Edit::Swap(expected) => {
+                if expected.is_some() && expected != Some(self.last_of(stream, message)?) {
+                    return Err(Refusal::new(CONFLICT)
+                        .cause("another server has changed the message")
+                        .into());
+                }
+                return Ok(self.put_uncounted(stream, out, message)?);
+            }
+            Edit::Move(seq) if stream.log.locate(seq)?.is_none() => return Ok(0),
             Edit::Move(seq) => {
-                let copy = self.copy_if_absent(stream, out, message)?;
+                let copy =
+                    if self.has(stream, message) { 0 } else { self.put_uncounted(stream, out, message)? };
                 self.flight.push(Op::Delete { seq, erase: false });
                 return Ok(copy);
             }
@@ -232,15 +318,37 @@ impl Leader {
         stream.log.subjects().find(subject).is_some() || self.ahead.last_of(subject).is_some()
     }
 
-    fn copy_if_absent(
+    /// The sequence of the subject's last message, or 0. It waits for one that is in flight.
+    fn last_of(&self, stream: &mut Stream, Message { subject, .. }: Message<'_>) -> Result<u64, Verdict> {
+        if self.ahead.last_of(subject).is_some() {
+            return Err(Verdict::Wait);
+        }
+        let Some(id) = stream.log.subjects().find(subject) else { return Ok(0) };
+        Ok(stream.log.last_of(id)?.map_or(0, |last| last.seq))
+    }
+
+    fn ensure(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        message: Message<'_>,
+    ) -> Result<u64, Verdict> {
+        if let seq @ 1.. = self.last_of(stream, message)?
+            && let Some(last) = stream.log.read(seq, 0)?
+            && (last.headers, last.payload) == (message.headers, message.payload)
+        {
+            return Ok(seq);
+        }
+        self.put(stream, out, message)
+    }
+
+    /// Passes over the limits of the stream and the account.
+    fn put_uncounted(
         &mut self,
         stream: &mut Stream,
         out: &mut impl Outlet,
         message: Message<'_>,
     ) -> Result<u64, Refusal> {
-        if self.has(stream, message) {
-            return Ok(0);
-        }
         self.check_capacity(stream, message, Origin::Client)?;
         out.disk_trouble().map_or(Ok(()), Err)?;
         let len = record::stored_len(message.subject, message.headers, message.payload);
@@ -262,8 +370,11 @@ impl Leader {
         let ceilings = [context.account_max_ack_pending, context.server_max_ack_pending];
         config.max_ack_pending = ceilings.into_iter().filter(|&most| most > 0).min().unwrap_or(-1);
         let existing = stream.consumers.named(&config.name).map(|consumer| &consumer.definition);
-        if absorbed.is_empty() && existing.is_some_and(|old| old.config.filters() == config.filters()) {
-            _ = done.send(Ok(()));
+        let is_the_same = |old: &ConsumerConfig| {
+            old.filters() == config.filters() && members_of(old).eq(members_of(&config))
+        };
+        if absorbed.is_empty() && existing.is_some_and(|old| is_the_same(&old.config)) {
+            out.answer_errand(done, Ok(()));
             return None;
         }
         let (name, is_one_more) = (config.name.clone(), existing.is_none() && absorbed.is_empty());
@@ -272,7 +383,7 @@ impl Leader {
         let definition = Box::new(ConsumerDefinition { id, created, config });
         let has_place = if is_one_more { self.check_set_limit(stream) } else { Ok(()) };
         if let Err(refusal) = has_place.and_then(|()| make_room(out, &definition)) {
-            _ = done.send(Err(refusal));
+            out.answer_errand(done, Err(refusal));
             return None;
         }
         self.last_consumer_id = self.last_consumer_id.max(id.0);

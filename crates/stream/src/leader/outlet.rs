@@ -6,7 +6,7 @@ use gannet_reason::Refusal;
 use gannet_schema::{ClusterInfo, ConsumerConfig, ConsumerContext, Event, PathTrace, Reply, StreamConfig};
 use gannet_wire::Message;
 
-use crate::errand::Loss;
+use crate::errand::{Done, Loss};
 use crate::{BatchSlots, ConsumerId, LinkId};
 
 /// Who listens on a subject.
@@ -62,6 +62,11 @@ pub trait Outlet {
     /// Who holds the stream, if the server is in a cluster.
     fn cluster(&self) -> Option<ClusterInfo> {
         None
+    }
+
+    /// Answers an errand. Gives the value back if it is plain at once that nobody waits for it.
+    fn answer_errand<T: Send + 'static>(&mut self, done: Done<T>, outcome: Result<T, Refusal>) -> Option<T> {
+        done.send(outcome).err()?.ok()
     }
 
     /// Sends a reply, if one is wanted.

@@ -36,14 +36,13 @@ impl<O: Outlet> Serving<'_, O> {
                 1 => usize::MAX,
                 readers => backlog.div_ceil(readers).max(1),
             };
-            let mut page =
-                Page { epoch: self.epoch, messages: Parcels::default(), last_seq: self.log.last_seq() };
+            let mut page = self.empty_page();
             let stop = self.fill(&mut page, self.sender.fetches[0].most.min(share));
             if page.messages.is_empty() {
                 return stop;
             }
-            if let Some(Err(Ok(unwanted))) =
-                self.sender.fetches.pop_front().map(|fetch| fetch.done.send(Ok(page)))
+            if let Some(fetch) = self.sender.fetches.pop_front()
+                && let Some(unwanted) = self.out.answer_errand(fetch.done, Ok(page))
             {
                 self.take_back(Returned::These(
                     unwanted.messages.iter().map(|(stamp, _)| stamp.seq).collect(),
@@ -51,6 +50,10 @@ impl<O: Outlet> Serving<'_, O> {
             }
         }
         Ok(None)
+    }
+
+    fn empty_page(&self) -> Page {
+        Page { epoch: self.epoch, messages: Parcels::default(), last_seq: self.log.last_seq() }
     }
 
     fn fill(&mut self, page: &mut Page, most: usize) -> io::Result<Option<Stop>> {
@@ -73,8 +76,13 @@ impl<O: Outlet> Serving<'_, O> {
 
     /// Makes deliveries due at once, in the order of their sequences.
     pub fn take_back(&mut self, returned: Returned) {
+        if !matches!(returned, Returned::These(_)) {
+            while let Some(fetch) = self.sender.fetches.pop_front() {
+                _ = fetch.done.send(Ok(self.empty_page()));
+            }
+        }
         let seqs = match returned {
-            Returned::These(seqs) => seqs,
+            Returned::These(seqs) | Returned::Leaving(seqs) => seqs,
             Returned::All => self.view.progress.unacked.keys().copied().collect(),
         };
         for seq in seqs {

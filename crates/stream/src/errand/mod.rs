@@ -1,13 +1,24 @@
 //! What a part of the server, such as MQTT, asks of a stream: typed, in batches, and without subjects.
 //!
-//! An errand whose stream or consumer has gone is dropped, and its asker sees the channel close.
+//! An errand whose stream or consumer has gone is dropped, and its asker sees the channel close. So is one
+//! that meets no leader, or whose leader changes: it may then have taken effect in whole or in part.
+
+mod remote;
 
 use std::sync::Arc;
 
-use gannet_reason::Refusal;
-use gannet_schema::ConsumerConfig;
+use gannet_reason::{Code, Refusal};
+use gannet_schema::{AckPolicy, ConsumerConfig, DeliverPolicy, SECOND};
 use gannet_wire::Message;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+
+pub use remote::{Awaited, Outcome, Wish};
+
+/// Refuses an errand whose pass, a claim, the stream does not hold.
+pub const NO_PASS: Code = Code::ClusterPeerNotMember;
+/// Refuses an [`Edit::Swap`] that has come second.
+pub const CONFLICT: Code = Code::StreamWrongLastSequenceConstant;
 
 /// Where an errand's outcome goes.
 pub type Done<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -17,11 +28,18 @@ pub enum Errand {
     Edit(Arc<Edits>, Done<Edited>),
     /// Reads messages without a consumer.
     Scan(Selection, Done<Page>),
-    /// Creates a consumer at the stream's end, or gives it other filters from there on. It takes over
-    /// what the `absorbed` consumers have yet to finish, and they are deleted.
-    Follow {
-        config: Box<ConsumerConfig>,
-        absorbed: Vec<String>,
+    /// Creates a consumer at the stream's end, or gives it other filters from there on.
+    Follow(Box<Following>, Done<()>),
+    /// As `Follow`, but a consumer that exists keeps its filters. It gains these members.
+    Join {
+        following: Box<Following>,
+        members: Vec<String>,
+        done: Done<()>,
+    },
+    /// Takes members from a consumer, and deletes it if none is left.
+    Leave {
+        consumer: String,
+        members: Vec<String>,
         done: Done<()>,
     },
     /// Deletes a consumer, if there is one.
@@ -45,8 +63,35 @@ pub enum Errand {
     Survey(Done<Survey>),
 }
 
+/// A consumer that delivers only to fetches, and again only what is returned.
+#[derive(Serialize, Deserialize)]
+pub struct Following {
+    pub name: String,
+    pub filters: Vec<String>,
+    /// It takes over what these consumers have yet to finish, and they are deleted.
+    pub absorbed: Vec<String>,
+    pub mem_storage: bool,
+}
+
+impl Following {
+    pub(crate) fn config(&self) -> ConsumerConfig {
+        ConsumerConfig {
+            name: self.name.clone(),
+            durable_name: self.name.clone(),
+            deliver_policy: DeliverPolicy::New,
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: 100 * 365 * 24 * 3600 * SECOND,
+            max_deliver: -1,
+            max_waiting: 512,
+            filter_subjects: self.filters.clone(),
+            mem_storage: self.mem_storage,
+            ..ConsumerConfig::default()
+        }
+    }
+}
+
 /// One change to a stream's messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Edit {
     Put,
     /// Puts the message unless this claim is held, and takes the claim with it. So a step that spans two
@@ -55,11 +100,18 @@ pub enum Edit {
     /// Gives up a claim.
     Unclaim(u64),
     /// Puts the message unless its subject has one, and then removes the message with this sequence. It
-    /// takes no storage of the account's.
+    /// takes no storage of the account's, and does nothing if that message has gone.
     Move(u64),
     Remove(u64),
     /// Removes the messages that match the subject.
     Clear,
+    /// Takes a claim without a message.
+    Claim(u64),
+    /// Puts the message unless its subject's last is the same, whose sequence it then gives.
+    Ensure,
+    /// Puts the message if its subject's last has this sequence, or for 0 if it has none. With `None`
+    /// anything will do. It is stored also if the account has no room.
+    Swap(Option<u64>),
 }
 
 pub type Edits = Parcels<Edit>;
@@ -78,7 +130,7 @@ impl Edited {
 }
 
 /// Tells a stream from earlier ones of its name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Epoch(pub(crate) i64);
 
 impl Epoch {
@@ -95,7 +147,7 @@ impl Epoch {
 }
 
 /// Which messages to read. A page holds a bounded part of them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Selection {
     /// The oldest of those that match, from `from` to `through`.
     Oldest {
@@ -112,14 +164,17 @@ pub enum Selection {
 }
 
 /// Which unacknowledged deliveries are to come again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Returned {
     These(Vec<u64>),
+    /// The fetches that wait also get an empty page, since a reader on another server cannot withdraw its own.
+    Leaving(Vec<u64>),
+    /// As `Leaving`, with every delivery.
     All,
 }
 
 /// Where a message is in its stream.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Stamp {
     pub seq: u64,
     pub time: i64,
@@ -127,6 +182,7 @@ pub struct Stamp {
 }
 
 /// Messages that were read, oldest first.
+#[derive(Serialize, Deserialize)]
 pub struct Page {
     pub epoch: Epoch,
     pub messages: Parcels<Stamp>,
@@ -145,14 +201,23 @@ impl Page {
 }
 
 /// What a stream has besides its messages.
+#[derive(Serialize, Deserialize)]
 pub struct Survey {
-    /// Each one's name and filters.
-    pub consumers: Vec<(String, Vec<String>)>,
+    pub consumers: Vec<Surveyed>,
     pub claims: Vec<u64>,
+    pub last_seq: u64,
+}
+
+/// A consumer.
+#[derive(Serialize, Deserialize)]
+pub struct Surveyed {
+    pub name: String,
+    pub filters: Vec<String>,
+    pub members: Vec<String>,
 }
 
 /// What a stream has lost through the API.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Loss {
     Stream { messages: u64, consumers: usize },
     Messages(u64),
