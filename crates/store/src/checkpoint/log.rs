@@ -102,11 +102,12 @@ impl CheckpointLog {
                 log.adopt(std::mem::take(&mut listed), commit, offset);
             }
         }
-        let mut goes_on = Vec::new();
+        // A copy that is shorter has been cut off, and does not show that the rest of the other was torn.
+        let mut one_ends_here = false;
         for file in log.copies.iter().flatten() {
-            goes_on.push(file.size()? > log.end);
+            one_ends_here |= file.size()? == log.end;
         }
-        match (log.end > HEADER_LEN as u64, goes_on.contains(&false)) {
+        match (log.end > HEADER_LEN as u64, one_ends_here) {
             (false, _) => Ok(None),
             (true, true) => Ok(Some(log)),
             (true, false) => Err(OpenError::CheckpointsDamaged(format!(
@@ -210,7 +211,7 @@ impl CheckpointLog {
     /// Cuts off a torn append, and syncs what was read.
     pub fn settle(&mut self, disk: &Disk) -> io::Result<()> {
         for copy in 0..2 {
-            // Even an empty second copy tells a torn append to the first from damage.
+            // Even a second copy of zeroes tells a torn append to the first from damage.
             if self.copies[copy].is_none() {
                 self.copies[copy] = Some(disk.open(name(self.generation, copy), Mode::Create)?);
             }
@@ -221,7 +222,7 @@ impl CheckpointLog {
                 log::warn!("JetStream found {name} damaged or unfinished, and uses its other copy");
                 self.write_last_again()?;
             }
-            if file.size()? > self.end {
+            if file.size()? != self.end {
                 file.truncate(self.end)?;
             }
         }
