@@ -214,13 +214,13 @@ impl Writer {
     }
 }
 
-/// Moves the mark to a file whose name is on disk, and says where it then is. The mark may lag, so it
-/// needs no sync, and a failure costs only the report of that file's loss.
+/// Moves the mark to a file whose name is on disk, and says where it then is. Without it, the loss of
+/// that file would go unnoticed, with the votes in it. A failure costs only that, so the journal goes on.
 fn mark_newest(disk: &Disk, marked: Option<u64>, number: u64) -> Option<u64> {
     let name = Name::Newest(number);
     let moved = match marked {
         Some(marked) => disk.folder.rename(&Name::Newest(marked).to_string(), &name.to_string()),
         None => disk.open(name, Mode::Create).map(drop),
     };
-    moved.is_ok().then_some(number)
+    moved.inspect(|()| _ = disk.folder.sync()).is_ok().then_some(number)
 }
