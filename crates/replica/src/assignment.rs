@@ -83,9 +83,10 @@ impl Assignment {
             self.holders().filter(is_unheard).filter(|&node| !is_written_off(node)).collect();
         let members =
             survivors.iter().filter(|survivor| survivor.era == self.era && !survivor.voters.is_empty());
+        // One that was outside when it reported may have been let in since, under the same id.
         let may_vote =
-            |id: MemberId| absent.contains(&id.node()) || members.clone().any(|member| member.id == id);
-        let may_come_back = match members.clone().max_by_key(|member| member.last) {
+            |id: MemberId| absent.contains(&id.node()) || survivors.iter().any(|survivor| survivor.id == id);
+        let may_come_back = match members.max_by_key(|member| member.last) {
             Some(member) => is_majority(&member.voters, may_vote),
             None => 2 * absent.len() > self.wanted.nodes.len(),
         };
