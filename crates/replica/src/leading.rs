@@ -4,7 +4,7 @@
 use raft::{Progress, ProgressState, ReadState};
 
 use crate::around::MILLISECOND;
-use crate::letter::Note;
+use crate::letter::{Kind, Note, RaftNote};
 use crate::members::is_majority;
 use crate::{Machine, MemberId, Moment, Node, Peers, Replica};
 
@@ -97,10 +97,13 @@ impl Replica {
                 lag,
             }
         };
-        let is_missing =
-            |&&node: &&Node| node != self.id().node() && members.all().all(|id| id.node() != node);
-        let missing = self.wanted.nodes.iter().filter(is_missing).map(|node| node.anyone());
-        self.others().chain(missing).map(seat).collect()
+        self.others().chain(self.missing().map(Node::anyone)).map(seat).collect()
+    }
+
+    /// The other servers that are wanted, and have no member.
+    fn missing(&self) -> impl Iterator<Item = Node> + use<'_> {
+        let is_missing = |&node: &Node| self.saved().members.all().all(|id| id.node() != node);
+        self.wanted.nodes.iter().copied().filter(|&node| node != self.id().node()).filter(is_missing)
     }
 
     /// Begins a round. Once it is confirmed in the same term, no other leader had been elected when this was called.
@@ -221,7 +224,8 @@ impl Replica {
             is_unfinished |= to.matched < log.last_index() || to.committed_index < log.committed;
             progress = progress.wrapping_add(to.matched).wrapping_add(to.committed_index);
         }
-        if !is_unfinished {
+        let missing: Vec<_> = self.missing().filter(|&node| at.peers.is_up(node)).collect();
+        if !is_unfinished && missing.is_empty() {
             self.lead.reminder = None;
             return None;
         }
@@ -238,6 +242,10 @@ impl Replica {
         let due = reminder.due;
         self.node.ping();
         self.others().collect::<Vec<_>>().into_iter().for_each(|id| self.tell_if_behind(id));
+        // One of them may have slept through its removal, and would never ask to be let in again.
+        for node in missing {
+            self.post(node.anyone(), Note::Raft(RaftNote { kind: Kind::Heartbeat, ..RaftNote::appended(0) }));
+        }
         Some(due)
     }
 
