@@ -45,8 +45,8 @@ impl Machine for StreamMachine<'_> {
         self.stream.take_copy(records)
     }
 
-    fn understands(&self, control: &[u8]) -> bool {
-        Stream::understands(control)
+    fn understands(&self, entry: &Entry) -> bool {
+        Stream::understands(&entry.control, &entry.bulk)
     }
 
     /// Removals need no room, and may make some.

@@ -71,8 +71,8 @@ pub trait Machine {
         Ok(())
     }
 
-    /// Whether an entry's control bytes are such as a leader makes. One that is not would hold up the log for good.
-    fn understands(&self, _control: &[u8]) -> bool {
+    /// Whether an entry is such as a leader makes. One that is not would hold up the log for good.
+    fn understands(&self, _entry: &Entry) -> bool {
         true
     }
 

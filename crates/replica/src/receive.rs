@@ -63,7 +63,7 @@ impl Replica {
     ) {
         let (raft, log) = (&self.node.raft, &self.node.raft.raft_log);
         let is_current = term >= raft.term;
-        let is_gibberish = |entry: &Entry| entry.kind != RESHUFFLE && !machine.understands(&entry.control);
+        let is_gibberish = |entry: &Entry| entry.kind != RESHUFFLE && !machine.understands(entry);
         match note.kind {
             _ if self.saved().standing == Standing::Outside => return,
             Kind::PreVote | Kind::Vote if raft.leader_id == from.0 && is_current => self.forget_leader(),

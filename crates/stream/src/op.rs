@@ -5,7 +5,6 @@
 use gannet_schema::{ConsumerConfig, StreamConfig};
 use serde::{Deserialize, Serialize};
 
-use crate::MAX_SEQ;
 use crate::errand::Epoch;
 use crate::state::Progress;
 
@@ -116,23 +115,13 @@ pub(crate) enum Step {
     },
 }
 
-/// More messages than one operation is ever about.
-const LONGEST_RUN: u64 = 1 << 25;
+/// A step is about at most so many messages, which bounds the work that one entry makes.
+const LONGEST_STEP: u64 = 4096;
 
 impl Op {
-    /// Whether carrying it out takes bounded time and memory. Any other number is safe to apply.
-    pub fn is_bounded(&self) -> bool {
-        match *self {
-            Self::Append { first, count }
-            | Self::Step(_, Step::Deliver { first, count, .. } | Step::Ack { first, count }) => {
-                count <= LONGEST_RUN && first.saturating_add(count) <= MAX_SEQ + 1
-            }
-            _ => true,
-        }
-    }
-
     /// Takes `next` in if it only continues this operation.
     pub fn absorb(&mut self, next: &Self) -> bool {
+        let longest = if matches!(self, Self::Step(..)) { LONGEST_STEP } else { u64::MAX };
         let (first, count, next_first, more) = match (self, next) {
             (Self::Append { first, count }, &Self::Append { first: next, count: more }) => {
                 (*first, count, next, more)
@@ -144,12 +133,14 @@ impl Op {
                 (
                     Step::Deliver { first, count, first_consumer_seq },
                     Step::Deliver { first: next, count: more, first_consumer_seq: next_consumer_seq },
-                ) if *first_consumer_seq + *count == next_consumer_seq => (*first, count, next, more),
+                ) if first_consumer_seq.checked_add(*count) == Some(next_consumer_seq) => {
+                    (*first, count, next, more)
+                }
                 _ => return false,
             },
             _ => return false,
         };
-        let continues = first + *count == next_first;
+        let continues = first.checked_add(*count) == Some(next_first) && *count < longest;
         if continues {
             *count += more;
         }

@@ -379,9 +379,10 @@ impl Leader {
             Reply::ConsumerPause => {
                 kind.ok(&Paused::new(info.config.pause_until.unwrap_or(Timestamp::UNSET), info.ts))
             }
-            Reply::ConsumerReset => {
-                kind.ok(&ConsumerReset { reset_seq: info.ack_floor.stream_seq + 1, info: Some(info) })
-            }
+            Reply::ConsumerReset => kind.ok(&ConsumerReset {
+                reset_seq: info.ack_floor.stream_seq.saturating_add(1),
+                info: Some(info),
+            }),
             _ => kind.ok(&info),
         };
         if is_for_a_copy {

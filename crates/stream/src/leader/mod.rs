@@ -168,7 +168,7 @@ impl Leader {
             senders: BTreeMap::new(),
             timers: Timers::default(),
             consumers_in_flight: BTreeSet::new(),
-            last_consumer_id: stream.consumers.last_id,
+            last_consumer_id: stream.consumers.last_id.min(crate::MAX_SEQ),
             claims: stream.claims.clone(),
             directory: Directory::default(),
             acks: PublishAck::new(&stream.config().name, &settings.domain),

@@ -16,9 +16,6 @@ use super::timed::NEVER;
 use crate::headers::{Directives, Provenance};
 use crate::limit;
 
-/// One attempt at an entry notes its damaged records within so many sequences. The next finds the rest.
-const WIDEST_GAP: u64 = 1 << 16;
-
 impl Stream {
     pub(super) fn append_run<'a>(
         &mut self,
@@ -40,9 +37,7 @@ impl Stream {
                     }
                     (None | Some(Gap::Open), _) if self.log.is_mendable() => {
                         self.gaps.insert(seq, Gap::Open);
-                        if seq - *first_gap.get_or_insert(seq) >= WIDEST_GAP {
-                            break;
-                        }
+                        first_gap.get_or_insert(seq);
                     }
                     _ => {
                         self.log.skip_to(seq);

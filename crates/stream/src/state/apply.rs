@@ -16,6 +16,14 @@ use crate::op::{ConsumerDefinition, ConsumerId, Definition, Op, Step};
 use crate::{MAX_SEQ, limit};
 
 const SOURCES_REMEMBERED: usize = 1024;
+/// More records than damage to the journal can take out of one entry.
+const MOST_MISSING: u64 = 1 << 16;
+/// More deliveries and acks than one entry holds.
+const MOST_STEPPED: u64 = 1 << 25;
+
+fn are_sequences(first: u64, count: u64) -> bool {
+    first.saturating_add(count) <= MAX_SEQ + 1
+}
 
 /// What an error has left undone, so that replicas end up equal wherever each was cut short.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -27,13 +35,25 @@ pub(super) struct Unfinished {
 }
 
 impl Stream {
-    /// Whether an entry with these control bytes can be applied, given its records and a working disk.
-    pub fn understands(mut control: &[u8]) -> bool {
-        let mut is_sound = control.is_empty() || decode_next::<i64>(&mut control).is_ok();
-        while is_sound && !control.is_empty() {
-            is_sound = decode_next::<Op>(&mut control).is_ok_and(|op| op.is_bounded());
+    /// Whether an entry can be applied, and in bounded time and memory. Any other number in it is safe.
+    pub fn understands(mut control: &[u8], bulk: &[u8]) -> bool {
+        let mut left = Some((MOST_MISSING + (bulk.len() / record::OVERHEAD) as u64, MOST_STEPPED));
+        if !control.is_empty() && decode_next::<i64>(&mut control).is_err() {
+            return false;
         }
-        is_sound
+        while let Some((records, steps)) = left.filter(|_| !control.is_empty()) {
+            left = match decode_next(&mut control) {
+                Ok(Op::Append { first, count }) if are_sequences(first, count) => {
+                    records.checked_sub(count).zip(Some(steps))
+                }
+                Ok(Op::Append { .. }) | Err(_) => None,
+                Ok(Op::Step(_, Step::Deliver { count, .. } | Step::Ack { count, .. })) => {
+                    Some(records).zip(steps.checked_sub(count))
+                }
+                Ok(_) => left,
+            };
+        }
+        left.is_some()
     }
 
     /// Applies one entry. After an error, which is the disk's, apply the same entry again.
@@ -87,9 +107,11 @@ impl Stream {
         records: &mut Peekable<impl Iterator<Item = Found<'a>>>,
     ) -> io::Result<()> {
         match op {
-            _ if !op.is_bounded() => return Err(io::ErrorKind::InvalidData.into()),
             Op::Configure(definition) => self.configure(*definition)?,
-            Op::Append { first, count } => self.append_run(first..first + count, records)?,
+            Op::Append { first, count } if are_sequences(first, count) => {
+                self.append_run(first..first + count, records)?
+            }
+            Op::Append { .. } => return Err(io::ErrorKind::InvalidData.into()),
             Op::Purge { filter, below } => self.purge(filter.as_bytes(), below.min(MAX_SEQ + 1))?,
             Op::Delete { seq, erase } => self.delete(seq, erase)?,
             Op::PutConsumer { definition, start } => {

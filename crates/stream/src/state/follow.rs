@@ -78,7 +78,7 @@ impl Stream {
                 _ => has_strangers = true,
             }
         }
-        let mut from = progress.delivered.stream_seq.max(progress.selected_through) + 1;
+        let mut from = progress.delivered.stream_seq.max(progress.selected_through).saturating_add(1);
         while let Some(found) = self.log.next_matching(from, wanted)? {
             if filter.matches(self.log.subjects().name(found.subject)) {
                 backlog.push(found.seq);

@@ -273,7 +273,7 @@ impl Stream {
              cut short. No other copy exists. Publish the data again, and check the disk",
             self.label()
         );
-        self.lost.extend(lost.iter().take(LOST_REMEMBERED - self.lost.len()));
+        self.lost.extend(lost.iter().take(LOST_REMEMBERED.saturating_sub(self.lost.len())));
     }
 
     /// Passes over as many sequences as unreadable journal writes of this size could have used.

@@ -82,7 +82,9 @@ impl Progress {
     ) {
         match step {
             Step::Deliver { first, count, first_consumer_seq } => {
-                for (seq, consumer_seq) in (first..first + count).zip(first_consumer_seq..=u64::MAX) {
+                for (seq, consumer_seq) in
+                    (first..=u64::MAX).take(count as usize).zip(first_consumer_seq..=u64::MAX)
+                {
                     self.deliver(Place { consumer_seq, stream_seq: seq }, time, awaits_ack(seq), watcher);
                 }
             }
@@ -91,7 +93,9 @@ impl Progress {
                 self.change(seq, watcher, |unacked| Unacked { deliveries, since: time, ..unacked });
             }
             Step::Rewait { seq, since } => self.change(seq, watcher, |unacked| Unacked { since, ..unacked }),
-            Step::Ack { first, count } => (first..first + count).for_each(|seq| self.ack(seq, watcher)),
+            Step::Ack { first, count } => {
+                (first..=u64::MAX).take(count as usize).for_each(|seq| self.ack(seq, watcher))
+            }
             Step::AckThrough { seq } => self.ack_through(seq, watcher),
             Step::AckAhead { seq } => {
                 if self.will_deliver(seq) {

@@ -62,7 +62,7 @@ impl Lifetimes {
 
     /// Those that came since the last call, or all of them.
     pub fn save(&mut self, everything: bool) -> Vec<Vec<u8>> {
-        let parts = self.parts(if everything { 0 } else { self.saved_through + 1 });
+        let parts = self.parts(if everything { 0 } else { self.saved_through.saturating_add(1) });
         self.saved_through = self.by_seq.keys().next_back().map_or(0, |&seq| seq).max(self.saved_through);
         parts
     }

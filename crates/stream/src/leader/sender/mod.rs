@@ -302,7 +302,11 @@ impl<O: Outlet> Serving<'_, O> {
         {
             return Ok(Ok(Next {
                 seq,
-                deliveries: progress.unacked.get(&seq).map_or(1, |unacked| unacked.deliveries) + 1,
+                deliveries: progress
+                    .unacked
+                    .get(&seq)
+                    .map_or(1, |unacked| unacked.deliveries)
+                    .saturating_add(1),
             }));
         }
         if limit(self.config.max_ack_pending).is_some_and(|most| progress.unacked.len() as u64 >= most) {
@@ -321,7 +325,7 @@ impl<O: Outlet> Serving<'_, O> {
     /// Tries to deliver one message. Gives its size, whether or not the receiver was still there.
     fn send(&mut self, Next { seq, deliveries }: Next) -> io::Result<Result<usize, Stop>> {
         let backlog = self.view.backlog(self.log, self.filter)?.saturating_sub(u64::from(deliveries == 1));
-        let consumer_seq = self.view.progress.delivered.consumer_seq + 1;
+        let consumer_seq = self.view.progress.delivered.consumer_seq.saturating_add(1);
         // Reading ahead pays if most of what follows is for this consumer, and is wanted now.
         let is_dense =
             deliveries == 1 && backlog.saturating_mul(8) >= self.log.last_seq().saturating_sub(seq);
@@ -370,7 +374,7 @@ impl<O: Outlet> Serving<'_, O> {
     }
 
     fn note_delivery(&mut self, Next { seq, deliveries }: Next) {
-        let consumer_seq = self.view.progress.delivered.consumer_seq + 1;
+        let consumer_seq = self.view.progress.delivered.consumer_seq.saturating_add(1);
         (self.sender.last_delivery, self.sender.active_at) = (Some(self.now), self.now);
         self.step(match deliveries {
             1 => Step::Deliver { first: seq, count: 1, first_consumer_seq: consumer_seq },
@@ -407,11 +411,11 @@ impl Sender {
     /// When the message may go, if that is not yet.
     fn replay_due(&mut self, record: &Record<'_>, now: i64) -> Option<i64> {
         self.replay.take_if(|replay| record.seq > replay.through);
-        let offset = self.replay.as_mut()?.offset.get_or_insert(now - record.time);
+        let offset = self.replay.as_mut()?.offset.get_or_insert(now.saturating_sub(record.time));
         let due = record.time.saturating_add(*offset);
         // A receiver that was away gets the original gaps from here on, not a burst.
         if due < now - 100 * MILLISECOND {
-            *offset = now - record.time;
+            *offset = now.saturating_sub(record.time);
         }
         (due > now).then_some(due)
     }
