@@ -32,6 +32,13 @@ fn truncate(folder: &SimFolder, name: &str, len: usize) {
     file.truncate(len as u64).and_then(|()| file.sync()).unwrap();
 }
 
+/// A copy of the checkpoints that ends with a whole one makes the rest of the other look like a torn append.
+fn is_between_frames(checkpoints: &[u8], offset: usize) -> bool {
+    let len =
+        checkpoints.get(offset..offset + 4).map_or(0, |len| u32::from_le_bytes(len.try_into().unwrap()));
+    offset + len as usize <= checkpoints.len() && matches!(checkpoints.get(offset + 8), Some(1..=4))
+}
+
 impl World {
     /// The folder, with its pending faults called off so that the harm is done whole.
     fn open_folder(&mut self, server: usize) -> std::sync::Arc<SimFolder> {
@@ -63,7 +70,7 @@ impl World {
                     else {
                         return;
                     };
-                    (offset, (1..=held.stream.messages().last_seq()).collect())
+                    (offset, (1..=held.stream.messages().last_seq()).take(1 << 16).collect())
                 }
                 (None, None) => return,
             };
@@ -71,8 +78,10 @@ impl World {
         let wanted = self.catalog.listings[&group].assignment.wanted().iter();
         let replicas = wanted.filter_map(|&node| self.servers[self.server_of(node)?].group(group));
         let everywhere = replicas.map(|group| group.stream.messages().last_seq()).min().unwrap();
-        let replicas_may_go = [Fault::WipedDisk, Fault::JournalDamage, Fault::Reassignment];
+        let replicas_may_go =
+            [Fault::WipedDisk, Fault::JournalDamage, Fault::DamageToBothCheckpoints, Fault::Reassignment];
         let most = if replicas_may_go.iter().any(|fault| self.plan.faults.contains(fault)) { 1 } else { 2 };
+        let is_all = hit.len() >= records.len();
         let seqs = || hit.iter().copied();
         let others = |seq| {
             self.wounds.0.get(&(group, seq)).map_or(0, |on| on.len() - usize::from(on.contains(&server)))
@@ -82,7 +91,10 @@ impl World {
         }
         log::debug!("{name} is damaged at {offset}, in {:?}", seqs().collect::<Vec<_>>());
         seqs().for_each(|seq| _ = self.wounds.0.entry((group, seq)).or_default().insert(server));
-        if truncates {
+        if truncates && is_all && self.rng.bool() {
+            self.crash(server, Crash::Kill);
+            folder.remove(&name).unwrap();
+        } else if truncates {
             truncate(&folder, &name, offset)
         } else {
             folder.flip(&name, offset as u64)
@@ -123,12 +135,37 @@ impl World {
         self.note_lost_replicas(server);
     }
 
+    /// The server may refuse to start.
+    pub fn damage_both_checkpoints(&mut self, server: usize) {
+        if !self.can_spare(server) {
+            return;
+        }
+        self.crash(server, Crash::Kill);
+        let folder = self.open_folder(server);
+        let (truncates, is_at_one_place) = (self.rng.u32(..3) == 0, self.rng.bool());
+        let mut place = self.rng.f64();
+        for name in files_named(&folder, "checkpoints-") {
+            let len = read(&folder, &name).iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+            place = if is_at_one_place { place } else { self.rng.f64() };
+            let mut offset = (len as f64 * place) as usize;
+            offset += usize::from(truncates && is_between_frames(&read(&folder, &name), offset));
+            log::debug!("{name} is damaged at {offset} of {len}, and cut off there: {truncates}");
+            if truncates { truncate(&folder, &name, offset) } else { folder.flip(&name, offset as u64) }
+        }
+        (self.servers[server].has_journal_damage, self.servers[server].may_lack_checkpoints) = (true, true);
+        self.note_lost_replicas(server);
+    }
+
     /// Always the same copy on one server, which may not have mended it yet.
     pub fn damage_checkpoints(&mut self, server: usize) {
         let crash = pick(&mut self.rng, &[Crash::Kill, Crash::PowerCut]);
         self.crash(server, crash);
         let folder = self.open_folder(server);
         let mut copies = files_named(&folder, "checkpoints-");
+        // With an append torn in one copy, a cut in the other would be damage to both.
+        if copies.windows(2).any(|pair| read(&folder, &pair[0]).len() != read(&folder, &pair[1]).len()) {
+            return;
+        }
         copies.retain(|name| name.ends_with(["0", "1"][server % 2]));
         let Some(name) = copies.pop() else { return };
         let Some(offset) = self.rng.choice(0..read(&folder, &name).len()) else { return };

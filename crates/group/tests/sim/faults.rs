@@ -6,7 +6,7 @@ use gannet_store::fs::Folder;
 use gannet_store::fs::sim::Crash;
 
 use crate::plan::pick;
-use crate::server::{CAPACITY, Server};
+use crate::server::CAPACITY;
 use crate::wire::{Kind, Note, OpenLetter};
 use crate::worker::Mail;
 use crate::world::{Event, World};
@@ -37,10 +37,11 @@ pub enum Fault {
     TruncatedSegment,
     JournalDamage,
     CheckpointDamage,
+    DamageToBothCheckpoints,
 }
 
 impl Fault {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Kill,
         Self::PowerCut,
         Self::PowerCutOfAll,
@@ -62,10 +63,14 @@ impl Fault {
         Self::TruncatedSegment,
         Self::JournalDamage,
         Self::CheckpointDamage,
+        Self::DamageToBothCheckpoints,
     ];
 
     pub fn damages_messages(self) -> bool {
-        matches!(self, Self::FlippedByte | Self::TruncatedSegment | Self::JournalDamage)
+        matches!(
+            self,
+            Self::FlippedByte | Self::TruncatedSegment | Self::JournalDamage | Self::DamageToBothCheckpoints
+        )
     }
 }
 
@@ -156,6 +161,7 @@ impl World {
             Fault::TruncatedSegment => self.damage_segment(server, group, true),
             Fault::JournalDamage => self.damage_journal(server),
             Fault::CheckpointDamage => self.damage_checkpoints(server),
+            Fault::DamageToBothCheckpoints => self.damage_both_checkpoints(server),
         }
     }
 
@@ -203,9 +209,7 @@ impl World {
         if self.plan.is_reckless || self.can_spare(server) {
             self.crash(server, Crash::Kill);
             self.note_lost_replicas(server);
-            let Server { node, start_at, .. } = self.servers[server];
-            self.servers[server] = Server::new(self.rng.u64(..));
-            (self.servers[server].node, self.servers[server].start_at) = (node, start_at);
+            self.servers[server].replace_disk(self.rng.u64(..));
         }
     }
 

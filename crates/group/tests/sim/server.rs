@@ -43,7 +43,9 @@ pub struct Server {
     pub clock_offset: i64,
     /// How many of the catalog's changes it has applied.
     pub catalog_applied: usize,
+    /// It may have lost what it had on disk.
     pub has_journal_damage: bool,
+    pub may_lack_checkpoints: bool,
 }
 
 impl Server {
@@ -58,7 +60,12 @@ impl Server {
             clock_offset: 0,
             catalog_applied: 0,
             has_journal_damage: false,
+            may_lack_checkpoints: false,
         }
+    }
+
+    pub fn replace_disk(&mut self, seed: u64) {
+        *self = Self { node: self.node, start_at: self.start_at, ..Self::new(seed) };
     }
 
     pub fn group(&self, id: GroupId) -> Option<&Group> {

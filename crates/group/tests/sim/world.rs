@@ -396,6 +396,10 @@ impl World {
         let server = &mut self.servers[index];
         if let Err(error) = server.start(&self.plan, &mut self.rng) {
             log::debug!("cannot start: {error}");
+            if server.may_lack_checkpoints && matches!(error, OpenError::CheckpointsDamaged(_)) {
+                // The operator does as the error says.
+                return server.replace_disk(self.rng.u64(..));
+            }
             let is_excused = self.has_faults && matches!(error, OpenError::Io(_));
             assert!(is_excused || self.plan.forges, "a server cannot start: {error}");
             server.start_at = self.now + SECOND;
