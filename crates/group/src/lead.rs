@@ -152,6 +152,11 @@ impl Group {
         is_handing_over
     }
 
+    /// Hands on a lead that it cannot serve, having no host.
+    pub fn pass_the_lead(&mut self, turn: &Turn<'_>, may_lead: impl Fn(Node) -> bool) {
+        self.replica.hand_over(&turn.at, may_lead);
+    }
+
     /// Stops serving clients, because the server stops. It must be given no host afterwards.
     pub fn shut_down<H: Host>(&mut self, out: &mut H) {
         if let Some(lead) = &mut self.lead {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use gannet_config::JetStreamOptions;
 use gannet_reason::{Code, Refusal};
+use gannet_replica::Node;
 use gannet_router::Router;
 use gannet_schema::Storage;
 use gannet_store::{Disk, GroupId, Journal};
@@ -41,6 +42,8 @@ pub(crate) struct Context {
     pub erasures: Mutex<Vec<keeper::Erasure>>,
     /// A follower has erased a message, and nobody waits for that.
     pub must_erase: AtomicBool,
+    /// A replica has been removed, and the next checkpoint gives its space back.
+    pub has_deletions: AtomicBool,
     /// The streams whose replicas here are not in order.
     pub troubles: Mutex<BTreeMap<GroupId, Trouble>>,
     pub insider: OnceLock<Weak<dyn Insider>>,
@@ -90,6 +93,12 @@ impl Context {
         }
     }
 
+    pub fn note_deletion(&self) {
+        if !self.has_deletions.swap(true, Relaxed) {
+            self.disk.wake_keeper();
+        }
+    }
+
     pub fn quota(&self, storage: Storage) -> &Quota {
         match storage {
             Storage::File => &self.file_storage,
@@ -100,6 +109,20 @@ impl Context {
     /// How much more the account can store in a stream with so many replicas.
     pub fn room(&self, tenant: &Tenant, storage: Storage, replicas: u64) -> u64 {
         self.quota(storage).room().min(tenant.quota(storage).room() / replicas.max(1))
+    }
+
+    /// A follower must store whatever its leader accepts, so the leader minds its limit.
+    #[inline]
+    pub fn check_followers(&self, holders: &[Node], storage: Storage) -> Result<(), Refusal> {
+        let Some(server) = self.cluster.find_at_limit(holders, storage) else { return Ok(()) };
+        let (key, limit) = (limit_keys(storage)[1], server.limit(storage));
+        Err(Refusal::new(Code::InsufficientResources)
+            .cause(format_args!(
+                "the {storage} storage of server {:?}, which has a replica, is full",
+                server.name
+            ))
+            .limit(key, limit, limit)
+            .fix(format_args!("remove messages, move a stream off that server, or raise its {key}")))
     }
 
     /// Counts a new message against the server's and the account's storage, or refuses it.

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gannet_router::Publisher;
 use gannet_schema::{Event, Reply};
@@ -14,6 +14,8 @@ use crate::tenant::Tenant;
 use crate::{catalog, worker};
 
 const TIDY_EVERY: Duration = Duration::from_secs(1);
+/// A checkpoint has the whole catalog, so those for deletions take only one part in so many of the time.
+const DELETIONS_SHARE: u32 = 20;
 const RETRY: Duration = Duration::from_millis(100);
 
 /// The answer to the deletion of a message that was to be erased.
@@ -36,17 +38,26 @@ pub(crate) struct Share {
 
 pub(crate) fn run(mut keeper: Keeper, context: &Context) {
     let (mut publisher, mut was_full) = (context.router.publisher(), false);
+    let mut deletions_wait_until = Instant::now();
     loop {
         keeper.tidy();
         announce_full_disk(context, &mut publisher, &mut was_full);
-        let is_wanted = keeper.wait(TIDY_EVERY);
+        let pause =
+            context.has_deletions.load(Ordering::Relaxed).then(|| deletions_wait_until - Instant::now());
+        let (is_asked_for, began) = (keeper.wait(pause.unwrap_or(TIDY_EVERY)), Instant::now());
+        let deletes = began >= deletions_wait_until && context.has_deletions.swap(false, Ordering::Relaxed);
         let is_last = context.is_closed.load(Ordering::Acquire);
         let erasures = std::mem::take(&mut *context.erasures.lock());
         let erases = context.must_erase.swap(false, Ordering::Relaxed) || !erasures.is_empty();
-        if (is_wanted || is_last || erases) && checkpoint(&mut keeper, context, erases).is_none() {
+        if (is_asked_for || deletes || is_last || erases)
+            && checkpoint(&mut keeper, context, erases).is_none()
+        {
             return log::warn!(
                 "JetStream stops without a last checkpoint. Nothing is lost: the next start replays the journal"
             );
+        }
+        if deletes {
+            deletions_wait_until = began + (began.elapsed() * DELETIONS_SHARE).min(TIDY_EVERY);
         }
         for Erasure { tenant, reply, answer } in erasures {
             tenant.answer(&mut publisher, &reply, Reply::MessageDelete, Ok(answer));

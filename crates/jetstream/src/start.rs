@@ -135,6 +135,7 @@ impl JetStream {
                 .collect(),
             erasures: Default::default(),
             must_erase: Default::default(),
+            has_deletions: Default::default(),
             troubles: Default::default(),
             insider: Default::default(),
             has_met_full_disk: Default::default(),

@@ -86,3 +86,15 @@ fn timers_go_on_under_the_next_leader() {
     wait_until("the message to age out", || other.get("/jsz").json()["messages"] == 0);
     assert_eq!(state(other)["last_seq"], 1);
 }
+
+#[test]
+fn an_ordered_consumer_outlasts_its_leader() {
+    let (servers, leader) = cluster_with_stream(json!({}));
+    let mut client = servers[leader].client();
+    let inbox = client.new_inbox();
+    let config = json!({"name": "O", "ack_policy": "none", "mem_storage": true, "num_replicas": 1, "deliver_subject": inbox, "inactive_threshold": 60_000_000_000_u64});
+    succeeded(api(&mut client, "CONSUMER.CREATE.S.O", json!({"stream_name": "S", "config": config})));
+    make_leader(&servers[leader], (leader + 1) % 3);
+    publish(&servers[leader], [1]);
+    assert_eq!(client.next_message_on(&inbox).payload, payload(1).as_bytes());
+}

@@ -124,7 +124,7 @@ fn a_move_that_cannot_arrive_is_cancelled() {
     let mut servers = tagged();
     create_stream(&servers[0], json!({"num_replicas": 2, "placement": {"tags": ["az:0"]}}));
     publish(&servers[0], 1..=5);
-    assert_eq!(code(&ask(&servers[0], "STREAM.CANCEL_MOVE.S", Value::Null)), 10003);
+    assert_eq!(code(&ask(&servers[0], "STREAM.CANCEL_MOVE.S", Value::Null)), 10129);
     servers[3].signal(Signal::STOP);
     servers[..3].iter().for_each(|server| _ = server.wait_for_log(r#"peer "n3" is down"#));
     let mut to = stream_config(json!({"num_replicas": 3, "placement": {"tags": ["az:0"]}}));
@@ -208,4 +208,57 @@ fn max_ha_assets_counts_only_replicated_streams() {
     assert!(reply.header("Gannet-Reason").unwrap().contains("at max_ha_assets: "));
     create_stream(&servers[0], json!({"name": "T", "subjects": ["t"], "num_replicas": 1}));
     assert_eq!(servers[1].get("/jsz").json()["ha_assets"], 1);
+}
+
+#[test]
+fn a_working_replica_that_nothing_can_replace_stays() {
+    let (servers, _) = cluster_with_stream(json!({}));
+    assert_eq!(code(&ask(&servers[0], "STREAM.PEER.REMOVE.S", json!({"peer": "n1"}))), 10075);
+    assert_eq!(code(&as_operator(&servers[0], "SERVER.REMOVE", json!({}))), 10003);
+    assert_eq!(code(&as_operator(&servers[0], "ACCOUNT.STREAM.MOVE.nobody.S", json!({}))), 10035);
+    assert_eq!(code(&ask(&servers[0], "STREAM.CANCEL_MOVE.S", Value::Null)), 10129);
+}
+
+#[test]
+fn a_followers_storage_limit_stops_its_streams() {
+    let servers =
+        cluster_with(3, |index| format!("jetstream {{ max_file_store: {}MB }}", [100, 100, 1][index]));
+    create_stream(&servers[0], json!({}));
+    make_leader(&servers[0], 0);
+    flood(&servers[0], 10);
+    let mut client = servers[0].client();
+    let refusal = gannet_testkit::wait_for("a refusal", || {
+        Some(client.request("s.1", [7; 100_000])).filter(|reply| reply.json()["error"]["err_code"] == 10023)
+    });
+    assert!(refusal.header("Gannet-Reason").unwrap().contains(r#"server "n2""#), "{refusal:?}");
+    must(&servers[0], "STREAM.PURGE.S", Value::Null);
+    wait_until("room", || client.request("s.1", "small").json()["error"].is_null());
+}
+
+#[test]
+fn a_server_that_lacks_the_account_leads_none_of_its_streams() {
+    let servers = Cluster::start(3, |index| {
+        let account =
+            if index == 2 { "" } else { "A { jetstream: enabled, users: [{ user: a, password: a }] }" };
+        let config = format!(
+            "accounts {{ $SYS {{ users: [{{ user: sys, password: pw }}] }}, B {{ jetstream: enabled }}, {account} }}"
+        );
+        let config = if index == 2 { config } else { config + "\nno_auth_user: a" };
+        gannet_testkit::Builder::exactly(env!("CARGO_BIN_EXE_gannet")).jetstream().monitoring().config(config)
+    });
+    wait_for_catalog(&servers.iter().collect::<Vec<_>>());
+    wait_until("a catalog that knows the account", || {
+        as_operator(&servers[0], "META.LEADER.STEPDOWN", json!({"placement": {"preferred": "n0"}}));
+        servers[0].get("/jsz").json()["meta_cluster"]["leader"] == "n0"
+    });
+    for name in ["T", "U", "V"] {
+        let created =
+            create_stream(&servers[0], json!({"name": name, "subjects": [name], "num_replicas": 1}));
+        assert_ne!(created["cluster"]["leader"], "n2");
+    }
+    create_stream(&servers[0], json!({}));
+    settled_leader(&servers[0], 3);
+    must(&servers[0], "STREAM.LEADER.STEPDOWN.S", json!({"placement": {"preferred": "n2"}}));
+    publish(&servers[0], 1..=3);
+    assert_ne!(settled_leader(&servers[0], 3), 2);
 }

@@ -1,6 +1,6 @@
 //! A majority that is gone for good stops a file stream until an operator says to go on.
 
-use gannet_testkit::wait_until;
+use gannet_testkit::{Cluster, wait_until};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -70,4 +70,68 @@ fn an_unreplicated_stream_whose_disk_is_given_up_starts_empty() {
     let other = &servers[(holder + 1) % 3];
     must(other, "STREAM.PEER.REMOVE.S", json!({"peer": format!("n{holder}")}));
     publish(other, [1]);
+}
+
+#[test]
+fn a_removed_server_that_runs_hands_over_every_stream_first() {
+    let mut servers = cluster(3);
+    let names: Vec<_> = (0..12).map(|number| format!("S{number}")).collect();
+    for name in &names {
+        create_stream(&servers[0], json!({"name": name, "subjects": [name], "num_replicas": 1}));
+        succeeded(persist(&mut servers[0].client(), name, &[], b"kept"));
+    }
+    assert!(replicas_on(&servers[2]) > 0);
+    succeeded(as_operator(&servers[0], "SERVER.REMOVE", json!({"peer": "n2"})));
+    wait_until("its leaving", || servers[0].get("/jsz").json()["meta_cluster"]["cluster_size"] == 2);
+    servers[2].kill();
+    for name in names {
+        assert_eq!(must(&servers[0], &format!("STREAM.INFO.{name}"), Value::Null)["state"]["messages"], 1);
+    }
+}
+
+fn cluster_without_the_holder_of_a_lone_replica() -> (Cluster, usize, usize) {
+    let mut servers = cluster(3);
+    create_stream(&servers[0], json!({"num_replicas": 1}));
+    publish(&servers[0], 1..=3);
+    let holder = settled_leader(&servers[0], 1);
+    servers[holder].stop();
+    let other = (holder + 1) % 3;
+    wait_until("the stream to be offline", || {
+        ask(&servers[other], "STREAM.INFO.S", Value::Null)["error"]["err_code"] == 10118
+    });
+    (servers, holder, other)
+}
+
+#[test]
+fn a_server_that_has_missed_a_deletion_acknowledges_nothing_for_that_stream() {
+    let (mut servers, holder, other) = cluster_without_the_holder_of_a_lone_replica();
+    must(&servers[other], "STREAM.DELETE.S", Value::Null);
+    servers
+        .iter_mut()
+        .enumerate()
+        .filter(|&(index, _)| index != holder)
+        .for_each(|(_, server)| _ = server.stop());
+    servers[holder].restart();
+    assert_eq!(code(&api(&mut servers[holder].client(), "STREAM.INFO.S", Value::Null)), 10008);
+    assert_eq!(servers[holder].client().request("s.1", "late").status(), Some("503"));
+}
+
+#[test]
+fn a_deletion_reaches_a_server_that_was_given_up() {
+    let (mut servers, holder, other) = cluster_without_the_holder_of_a_lone_replica();
+    must(&servers[other], "STREAM.PEER.REMOVE.S", json!({"peer": format!("n{holder}")}));
+    assert_ne!(settled_leader(&servers[other], 1), holder);
+    must(&servers[other], "STREAM.DELETE.S", Value::Null);
+    for index in [other, (holder + 2) % 3] {
+        servers[index].stop();
+        servers[index].restart();
+    }
+    servers[holder].restart();
+    wait_until("its files to go", || {
+        copies(&servers[holder], payload(1).as_bytes())
+            .iter()
+            .all(|(path, _)| !path.to_string_lossy().contains("segment-"))
+    });
+    wait_until_healthy(&servers[holder]);
+    assert_eq!(code(&ask(&servers[holder], "STREAM.INFO.S", Value::Null)), 10059);
 }

@@ -117,3 +117,20 @@ fn a_stopped_cluster_of_real_servers_moves_in() {
     assert_has_all(&survey(&mut client), &before, "a cluster");
     assert_eq!(delivery(&pull(&mut client, "S", "C")), (1, 6));
 }
+
+#[test]
+fn a_longer_stream_that_was_deleted_gives_way_to_its_successor() {
+    let stores = [(); 3].map(|()| store_with_replica(9).0);
+    Forged::stream(&stores[1], "$G", "S", json!({"num_replicas": 3}))
+        .consumer("OLD", json!({"durable_name": "OLD", "ack_policy": "explicit"}));
+    for store in [&stores[0], &stores[2]] {
+        let mut stream =
+            Forged::stream(store, "$G", "S", json!({"num_replicas": 3, "Created": "2024-01-01T00:00:00Z"}));
+        stream.time += 100 * 86_400 * SECOND;
+        stream.plain_block(1, 1..=2, 1);
+    }
+    let servers = start(GANNET, &stores);
+    let state = wait_for_three_replicas(&mut servers[1].client(), "S")["state"].take();
+    assert_eq!([&state["messages"], &state["consumer_count"]], [2, 0]);
+    wait_for_health(&servers);
+}

@@ -29,6 +29,8 @@ fn put_meta(folder: &Path, key: &str, config: &Value) {
 pub struct Forged {
     pub folder: PathBuf,
     name: String,
+    /// Of its messages.
+    pub time: i64,
 }
 
 impl Forged {
@@ -40,9 +42,10 @@ impl Forged {
     }
 
     pub fn at(parent: PathBuf, name: &str, mut config: Value) -> Self {
-        (config["name"], config["Created"]) = (json!(name), json!("2023-01-01T00:00:00Z"));
+        let created = config.get("Created").cloned().unwrap_or(json!("2023-01-01T00:00:00Z"));
+        (config["name"], config["Created"]) = (json!(name), created);
         put_meta(&parent.join(name), name, &config);
-        Self { folder: parent.join(name), name: name.to_owned() }
+        Self { folder: parent.join(name), name: name.to_owned(), time: TIME }
     }
 
     pub fn consumer(&self, name: &str, config: Value) {
@@ -60,7 +63,8 @@ impl Forged {
                 length => (1 << 31, length.to_le_bytes().to_vec()),
             };
             let size = (30 + subject.len() + length.len() + headers.len() + payload.len()) as u32;
-            let (stamp, subject) = ([seq.to_le_bytes(), TIME.to_le_bytes()].concat(), subject.as_bytes());
+            let (stamp, subject) =
+                ([seq.to_le_bytes(), self.time.to_le_bytes()].concat(), subject.as_bytes());
             let sum = checksum(&key, &[&stamp, subject, headers.as_bytes(), &payload]);
             let (size, subject_size) = ((size | flag).to_le_bytes(), (subject.len() as u16).to_le_bytes());
             for part in

@@ -1,7 +1,7 @@
 //! Streams that a server has and the catalog does not list: from its time alone, or imported from a cluster of
 //! nats-servers. Their server offers them until the leader has listed them.
 //!
-//! The servers of an imported cluster each offer a copy. The one with the most messages is taken, with each
+//! The servers of an imported cluster each offer a copy. The one with the latest messages is taken, with each
 //! consumer from wherever that had come furthest.
 
 use std::cmp::Reverse;
@@ -30,11 +30,34 @@ const SORTING_TIME: i64 = 15 * SECOND;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Offer {
     pub listing: Listing,
-    pub last_seq: u64,
+    pub extent: Extent,
     /// Only of a stream that other servers may offer too.
     pub consumers: Vec<SavedConsumer>,
     /// It has been given the others' consumers, which fitted to its messages may look less advanced.
     pub has_inherited: bool,
+}
+
+/// How far a copy of a stream goes. It is a stored format.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub created: i64,
+    pub last_seq: u64,
+    pub last_time: i64,
+}
+
+impl Extent {
+    /// Sequences compare only within one stream, and a server that was down may hold a deleted one of the same
+    /// name. Old releases of nats-server also give each replica its own time of creation.
+    fn has_all_of(self, other: Self) -> bool {
+        match self.created == other.created {
+            true => self.last_seq >= other.last_seq,
+            false => (self.last_time, self.last_seq) >= (other.last_time, other.last_seq),
+        }
+    }
+
+    fn is_the_stream_of(self, later: Self) -> bool {
+        self.created == later.created || self.last_time >= later.created
+    }
 }
 
 /// What the leader says to an offer that it does not list. It is a wire format.
@@ -91,9 +114,10 @@ impl Catalog {
     /// Hears from a worker what it has of a group that is not listed.
     pub(super) fn keep_orphan(&mut self, group: GroupId, offer: Option<Box<Offer>>) {
         self.adoptions.unsorted.remove(&group);
-        if let Some(offer) =
-            offer.filter(|_| self.listings.of_group(group).is_none() && !self.listings.was_deleted(group))
-        {
+        if self.listings.of_group(group).is_some() || self.listings.was_deleted(group) {
+            return;
+        }
+        if let Some(offer) = offer {
             self.adoptions.orphans.insert(group, Orphan { offer, refusal: None });
             self.chores.report_soon();
         }
@@ -187,7 +211,7 @@ impl Catalog {
             if let Some(node) = chosen
                 && let Some((_, offer)) = offers.by_server.remove(&node)
             {
-                let Offer { listing, last_seq, .. } = *offer;
+                let Offer { listing, extent, .. } = *offer;
                 log::info!(
                     "JetStream adopts stream '{}' from server {:?}",
                     listing.label(),
@@ -197,7 +221,7 @@ impl Catalog {
                 // The others are told once it is listed.
                 self.adoptions.offers.insert(name.clone(), offers);
                 self.adoptions.fresh.insert(name);
-                let imported_through = (listing.replicas() > 1).then_some(last_seq);
+                let imported_through = (listing.replicas() > 1).then_some(extent);
                 return Some(Change::Put(Box::new(Listing { imported_through, ..listing })));
             } else if self.listings.get(&name.0, &name.1).is_none() && !offers.by_server.is_empty() {
                 self.adoptions.offers.insert(name, offers);
@@ -210,7 +234,7 @@ impl Catalog {
     fn choose(&mut self, Offers { since, by_server }: &Offers) -> Option<Node> {
         let all = || by_server.iter().map(|(&node, (_, offer))| (node, offer));
         let (best_node, best) =
-            all().max_by_key(|&(node, offer)| (offer.listing.replicas() > 1, offer.last_seq, node))?;
+            all().reduce(|best, next| if best.1.extent.has_all_of(next.1.extent) { best } else { next })?;
         let (definition, replicas) = (&best.listing.definition, best.listing.replicas());
         let obstacle = self
             .check_no_clash(definition)
@@ -221,8 +245,8 @@ impl Catalog {
                 .get(&definition.account, &definition.config.name)
                 .and_then(|listed| listed.imported_through);
             for (node, offer) in all() {
-                let is_superseded =
-                    offer.listing.replicas() > 1 && through.is_some_and(|through| offer.last_seq <= through);
+                let is_superseded = offer.listing.replicas() > 1
+                    && through.is_some_and(|through| through.has_all_of(offer.extent));
                 let response =
                     if is_superseded { Response::Superseded } else { Response::Declined(refusal.pack()) };
                 self.respond(node, offer.listing.group, response);
@@ -230,7 +254,9 @@ impl Catalog {
             return None;
         }
         let mut furthest: BTreeMap<&str, (Node, &SavedConsumer)> = BTreeMap::new();
-        let others = all().filter(|&(node, _)| node != best_node && replicas > 1);
+        let others = all().filter(|&(node, offer)| {
+            node != best_node && replicas > 1 && offer.extent.is_the_stream_of(best.extent)
+        });
         for (node, offer) in [(best_node, best)].into_iter().chain(others) {
             for consumer in &offer.consumers {
                 let known = furthest.entry(&consumer.config.name).or_insert((node, consumer));

@@ -56,8 +56,9 @@ impl Catalog {
             None => {
                 let mut listing = self.new_listing(tenant, config)?;
                 if self.is_clustered() {
-                    listing.assignment =
-                        Placer::new(&self.context, &self.listings).place_new(&listing.definition.config)?;
+                    listing.assignment = Placer::new(&self.context, &self.listings)
+                        .within(tenant.name())
+                        .place_new(&listing.definition.config)?;
                 }
                 Ok(put(Box::new(listing), false))
             }
@@ -118,8 +119,8 @@ impl Catalog {
         if !self.is_clustered() {
             return Ok(vec![own]);
         }
-        let (mut placer, mut nodes) = (Placer::new(&self.context, &self.listings), Vec::new());
-        placer.fill(config, &mut nodes, |node, _| node == own);
+        let (mut placer, mut nodes) =
+            (Placer::new(&self.context, &self.listings).within(&listing.definition.account), Vec::new());
         placer.fill(config, &mut nodes, |_, _| true);
         if nodes.len() < listing.replicas() { Err(placer.refusal(config, &nodes)) } else { Ok(nodes) }
     }

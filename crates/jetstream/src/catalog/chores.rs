@@ -94,7 +94,7 @@ impl Catalog {
         if self.chores.saved.is_empty() && self.adoptions.orphans.is_empty() {
             return None;
         }
-        if self.chores.report_at <= self.now && self.replica.is_current() {
+        if self.chores.report_at <= self.now && self.is_admitted {
             let unconfirmed: BTreeSet<_> =
                 self.listings.unconfirmed_by(self.context.cluster.node()).collect();
             self.chores.saved.retain(|group| unconfirmed.contains(group));
@@ -145,6 +145,7 @@ impl Catalog {
             .or_else(|| assign(self.settle_groups()))
             .or_else(|| assign(self.found_groups_again()))
             .or_else(|| assign(self.reassign()))
+            .or_else(|| self.next_departure())
             .or_else(|| self.chores.forgotten.pop_first().map(|(node, groups)| Change::Forget(node, groups)))
             .or_else(|| self.next_adoption())
     }
@@ -182,6 +183,13 @@ impl Catalog {
         }
         self.chores.may_admit = false;
         None
+    }
+
+    fn next_departure(&self) -> Option<Change> {
+        let leaving =
+            self.listings.servers.iter().filter(|(_, enrolment)| enrolment.status == Status::Leaving);
+        let done = leaving.map(|(&node, _)| node).find(|&node| !self.listings.holds_something(node));
+        done.map(|node| Change::Mark(node, Status::Removed))
     }
 
     fn settle_groups(&mut self) -> Vec<(GroupId, Assignment)> {

@@ -127,6 +127,8 @@ impl Catalog {
             self.adoptions.orphans.remove(&group);
         }
         let order = match listing {
+            Some(_) if !self.is_admitted && self.hosted.contains(&group) => Order::Withhold,
+            Some(_) if !self.is_admitted => return,
             Some(listing) if listing.assignment.holders().any(|node| node == own) => {
                 self.hosted.insert(group);
                 Order::Hold(Arc::new(listing.clone()))
@@ -136,7 +138,7 @@ impl Catalog {
             None if self.listings.was_deleted(group) => {
                 // The catalog forgets the deletion once a checkpoint has it.
                 if self.listings.id.is_some() {
-                    self.context.disk.request_checkpoint();
+                    self.context.note_deletion();
                 }
                 self.hosted.remove(&group);
                 Order::Delete
@@ -148,6 +150,24 @@ impl Catalog {
             _ => return,
         };
         self.context.order(group, order);
+    }
+
+    /// A catalog that is out of date may list a stream that has been deleted or moved, and what that acknowledged
+    /// would be lost. The leader enrols a server anew after each of its starts, which ends the doubt.
+    pub(super) fn mind_admission(&mut self) {
+        let own = &self.context.cluster.own;
+        let is_enrolled = || {
+            let enrolment = self.listings.servers.get(&own.node());
+            enrolment.is_some_and(|known| known.server.boot == own.server.boot && known.status.belongs())
+        };
+        let is_admitted = !self.is_clustered() || (is_enrolled() && !self.replica.is_outside());
+        if std::mem::replace(&mut self.is_admitted, is_admitted) != is_admitted {
+            let served = self.context.tenants.iter().filter(|tenant| tenant.limits.is_some());
+            self.context.cluster.announce_accounts(
+                is_admitted.then(|| served.map(|tenant| tenant.name().to_owned()).collect()),
+            );
+            self.give_all_orders();
+        }
     }
 
     /// Follows the replica into and out of the lead.

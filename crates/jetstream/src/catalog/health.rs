@@ -51,7 +51,7 @@ impl Catalog {
             () if self.context.cluster.leader_of(CATALOG).is_none() => {
                 "JetStream has not established contact with a meta leader".to_owned()
             }
-            () if own.is_none() || !self.replica.is_current() => {
+            () if !self.is_admitted || !self.replica.is_current() => {
                 "JetStream is not current with the meta leader".to_owned()
             }
             () => format!(

@@ -12,6 +12,8 @@ use gannet_store::{GroupId, decode};
 use gannet_stream::Definition;
 use serde::{Deserialize, Serialize};
 
+use super::Extent;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Listing {
     pub group: GroupId,
@@ -21,8 +23,10 @@ pub(crate) struct Listing {
     pub origin: Option<Box<Origin>>,
     /// The servers whose replicas an operator has given up, until the members fit again.
     pub written_off: Vec<Node>,
-    /// The last sequence of the copy that it began with, if several servers had imported one.
-    pub imported_through: Option<u64>,
+    /// The copy that it began with, if several servers had imported one.
+    pub imported_through: Option<Extent>,
+    /// The servers that held it once. One that has been down since still does, and must hear of its deletion.
+    pub departed: BTreeSet<Node>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,7 +37,8 @@ pub(crate) struct Origin {
 
 impl Listing {
     pub fn new(group: GroupId, definition: Definition, assignment: Assignment) -> Self {
-        Self { group, definition, assignment, origin: None, written_off: Vec::new(), imported_through: None }
+        let (origin, written_off, imported_through, departed) = Default::default();
+        Self { group, definition, assignment, origin, written_off, imported_through, departed }
     }
 
     /// The change that deletes this stream.
@@ -92,11 +97,13 @@ pub(crate) enum Status {
     Removed,
     /// Another store has come under its name.
     Replaced,
+    /// It was up when an operator took it out. It follows the catalog until its streams have moved.
+    Leaving,
 }
 
 impl Status {
     pub fn belongs(self) -> bool {
-        matches!(self, Self::Active | Self::Evacuated)
+        matches!(self, Self::Active | Self::Evacuated | Self::Leaving)
     }
 }
 
@@ -203,7 +210,10 @@ impl Listings {
         let listing = self.by_account.get_mut(&account).and_then(|streams| streams.remove(&name));
         self.deleted.insert(group);
         if let Some(listing) = listing.filter(|_| self.id.is_some()) {
-            self.tombstones.insert(group, listing.assignment.holders().collect());
+            let mut nodes = listing.departed;
+            nodes.retain(|node| self.servers.contains_key(node));
+            nodes.extend(listing.assignment.holders());
+            self.tombstones.insert(group, nodes.into_iter().collect());
         }
     }
 
@@ -215,6 +225,8 @@ impl Listings {
             if !assignment.is_moving() {
                 (listing.origin, listing.written_off) = Default::default();
             }
+            listing.departed.retain(|node| self.servers.contains_key(node));
+            listing.departed.extend(listing.assignment.former());
             listing.assignment = assignment;
         }
         group
@@ -233,6 +245,10 @@ impl Listings {
     pub fn members(&self) -> impl Iterator<Item = (Node, &Server)> {
         let belonging = self.servers.iter().filter(|(_, enrolment)| enrolment.status.belongs());
         belonging.map(|(&node, enrolment)| (node, &enrolment.server))
+    }
+
+    pub fn holds_something(&self, node: Node) -> bool {
+        self.iter().any(|listing| listing.assignment.holders().any(|holder| holder == node))
     }
 
     pub fn status_of(&self, node: Node) -> Option<Status> {

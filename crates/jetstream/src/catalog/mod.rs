@@ -33,7 +33,7 @@ use crate::context::Context;
 use crate::keeper::Share;
 use crate::tenant::Tenant;
 use crate::{HAND_OVER_PATIENCE, steady};
-pub(crate) use adopting::Offer;
+pub(crate) use adopting::{Extent, Offer};
 pub(crate) use chores::Report;
 use deciding::{Busy, Wish};
 use following::Replicated;
@@ -51,6 +51,8 @@ pub(crate) enum Mail {
     Peers(Arc<Peers>),
     /// A group's leader has changed.
     Leads,
+    /// A server has said which accounts it serves.
+    Accounts,
     Report(Node, Report, Option<Unhandled>),
     /// A stream has checked the update with this number.
     Vetted(u64, Result<(), Refusal>),
@@ -108,6 +110,8 @@ pub(crate) struct Catalog {
     /// What the other servers have been told of its lead.
     reign: Option<Reign>,
     joining: joining::Joining,
+    /// Whether its workers may serve streams. See [`Catalog::mind_admission`].
+    is_admitted: bool,
 
     busy: Option<Busy>,
     wishes: VecDeque<(Asker, Wish, Waiting)>,
@@ -147,6 +151,7 @@ impl Catalog {
             now: steady(),
             reign: None,
             joining: Default::default(),
+            is_admitted: !context.cluster.is_clustered(),
             busy: None,
             wishes: VecDeque::new(),
             last_vetting: 0,
@@ -200,6 +205,10 @@ impl Catalog {
                 self.parked.retry_soon();
             }
             Mail::Leads => self.parked.retry_soon(),
+            Mail::Accounts => {
+                self.chores.look_at_servers();
+                self.parked.retry_soon();
+            }
             Mail::Report(node, report, _unhandled) => self.take_report(node, report),
             Mail::Vetted(number, verdict) => self.take_verdict(number, verdict),
             Mail::Restored(asker, listing) => self.queue(asker, Wish::List(listing)),
@@ -260,6 +269,7 @@ impl Catalog {
         loop {
             self.replica.advance(&self.context.journal, &self.waker);
             let has_applied = self.apply_committed();
+            self.mind_admission();
             self.mind_lead();
             self.run_sequels();
             if !has_applied && !self.decide_next() {

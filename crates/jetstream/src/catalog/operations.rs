@@ -39,6 +39,15 @@ fn in_progress() -> Refusal {
     Code::StreamMoveInProgress.into()
 }
 
+fn check_names_a_peer(PeerRequest { peer, peer_id }: &PeerRequest) -> Result<(), Refusal> {
+    if peer.is_empty() && peer_id.is_empty() {
+        return Err(Refusal::new(Code::BadRequest)
+            .cause("the request names no peer")
+            .fix("set peer to a server's name"));
+    }
+    Ok(())
+}
+
 /// The listing on other servers, from which it can be brought back until it has arrived.
 fn moved(old: &Listing, definition: Definition, nodes: Vec<Node>) -> Listing {
     let origin =
@@ -86,7 +95,11 @@ impl Catalog {
     pub(super) fn operate(&mut self, asker: &Asker, operation: Operation) -> Result<Decision, Refusal> {
         let succeed = Then::Answer(asker.kind.ok(&Success::TRUE));
         let listing = |account: &str, name: &str| {
-            self.listings.get(account, name).ok_or_else(|| stream_not_found(account, name))
+            let missing = || match self.context.any_tenant(account) {
+                Some(_) => stream_not_found(account, name),
+                None => Code::NoAccount.into(),
+            };
+            self.listings.get(account, name).ok_or_else(missing)
         };
         let put = |listing: Listing, then| Decision::Log(Change::Put(Box::new(listing)), then);
         match operation {
@@ -115,8 +128,8 @@ impl Catalog {
             Operation::CancelMove { account, stream } => {
                 let old = listing(&account, &stream)?;
                 let origin = old.origin.as_ref().ok_or_else(|| {
-                    let refusal =
-                        Refusal::new(Code::BadRequest).cause("the stream is neither being moved nor scaled");
+                    let refusal = Refusal::new(Code::StreamReconfigureNotInProgress)
+                        .cause("the stream is neither being moved nor scaled");
                     refusal.fix("move it back with another update")
                 })?;
                 let StreamConfig { num_replicas, placement, .. } = origin.definition.config.clone();
@@ -135,21 +148,24 @@ impl Catalog {
         peer: &PeerRequest,
         is_evacuation: bool,
     ) -> Result<Listing, Refusal> {
-        if peer.peer.is_empty() && peer.peer_id.is_empty() {
-            return Err(Refusal::new(Code::BadRequest)
-                .cause("the request names no peer")
-                .fix("set peer to a server's name"));
-        }
+        check_names_a_peer(peer)?;
         // A server that has lost its disk is there twice, and the one that is down is meant.
         let named = old.assignment.holders().filter(|&node| self.is_named(node, peer));
         let node =
             named.min_by_key(|&node| self.context.cluster.is_up(node)).ok_or(Code::ClusterPeerNotMember)?;
         let mut nodes: Vec<_> =
             old.assignment.wanted().iter().copied().filter(|&other| other != node).collect();
-        Placer::new(&self.context, &self.listings)
-            .fill(&old.definition.config, &mut nodes, |other, _| other != node);
-        if nodes.is_empty() {
-            return Err(Code::PeerRemap.into());
+        Placer::new(&self.context, &self.listings).within(&old.definition.account).fill(
+            &old.definition.config,
+            &mut nodes,
+            |other, _| other != node,
+        );
+        let is_needless = nodes.len() < old.replicas() && !is_evacuation && self.context.cluster.is_up(node);
+        if nodes.is_empty() || is_needless {
+            return Err(Refusal::new(Code::PeerRemap)
+                .cause("no other server can take the replica")
+                .limit("num_replicas", old.replicas() as u64, nodes.len() as u64)
+                .fix("add a server, or lower num_replicas"));
         } else if nodes.len() < old.replicas() {
             log::warn!(
                 "JetStream stream '{}' is short of replicas: {} of {} servers can hold it. Add a server",
@@ -165,18 +181,17 @@ impl Catalog {
     }
 
     fn remove_server(&mut self, peer: &PeerRequest, is_evacuation: bool) -> Result<Change, Refusal> {
+        check_names_a_peer(peer)?;
         // One that has been replaced can still be given up, with what only it had.
         let is_meant = |node| {
             self.listings
                 .status_of(node)
                 .is_some_and(|status| status.belongs() || (status == Status::Replaced && !is_evacuation))
         };
-        let holds_something = |node| {
-            self.listings.iter().any(|listing| listing.assignment.holders().any(|other| other == node))
-        };
         let named =
             self.listings.servers.iter().filter(|&(&node, _)| is_meant(node) && self.is_named(node, peer));
-        let named = named.filter(|&(&node, enrolment)| enrolment.status.belongs() || holds_something(node));
+        let named = named
+            .filter(|&(&node, enrolment)| enrolment.status.belongs() || self.listings.holds_something(node));
         let (&node, enrolment) = named
             .min_by_key(|(_, enrolment)| enrolment.status.belongs())
             .ok_or(Code::ClusterServerNotMember)?;
@@ -195,7 +210,12 @@ impl Catalog {
                 crate::now(),
             );
         }
-        Ok(Change::Mark(node, if is_evacuation { Status::Evacuated } else { Status::Removed }))
+        let status = match () {
+            () if is_evacuation => Status::Evacuated,
+            () if self.context.cluster.is_up(node) && self.listings.holds_something(node) => Status::Leaving,
+            () => Status::Removed,
+        };
+        Ok(Change::Mark(node, status))
     }
 
     fn moved_off(
@@ -212,7 +232,10 @@ impl Catalog {
             |&node: &Node| is_here && (server.is_empty() || self.context.cluster.name_of(node) == *server);
         let from =
             old.assignment.wanted().iter().copied().find(is_meant).ok_or(Code::ClusterPeerNotMember)?;
-        let (config, mut placer) = (&old.definition.config, Placer::new(&self.context, &self.listings));
+        let (config, mut placer) = (
+            &old.definition.config,
+            Placer::new(&self.context, &self.listings).within(&old.definition.account),
+        );
         let mut nodes: Vec<_> =
             old.assignment.wanted().iter().copied().filter(|&node| node != from).collect();
         placer.fill(config, &mut nodes, |node, server| node != from && server.has_tags(tags));
@@ -230,7 +253,10 @@ impl Catalog {
         if !self.is_clustered() || !(is_scaled || is_moved) {
             return Ok(Listing { definition, ..old.clone() });
         }
-        let (mut placer, cluster) = (Placer::new(&self.context, &self.listings), &self.context.cluster);
+        let (mut placer, cluster) = (
+            Placer::new(&self.context, &self.listings).within(&old.definition.account),
+            &self.context.cluster,
+        );
         let mut nodes = old.assignment.wanted().to_vec();
         nodes.retain(|&node| !is_moved || placer.suits(node, after));
         let must_move = nodes.len() < old.assignment.wanted().len();

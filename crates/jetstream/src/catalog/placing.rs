@@ -50,6 +50,7 @@ pub(super) struct Placer<'a> {
     context: &'a Context,
     listings: &'a Listings,
     loads: BTreeMap<Node, Load>,
+    account: Option<&'a str>,
 }
 
 impl<'a> Placer<'a> {
@@ -62,11 +63,22 @@ impl<'a> Placer<'a> {
                 load.firsts += usize::from(place == 0);
             }
         }
-        Self { context, listings, loads }
+        Self { context, listings, loads, account: None }
+    }
+
+    /// Takes a server that lacks the account for one that is down.
+    pub fn within(self, account: &'a str) -> Self {
+        Self { account: Some(account), ..self }
     }
 
     fn load(&self, node: Node) -> Load {
         self.loads.get(&node).copied().unwrap_or_default()
+    }
+
+    /// Whether it is up, and is not known to lack the account.
+    fn serves(&self, node: Node) -> bool {
+        let cluster = &self.context.cluster;
+        cluster.is_up(node) && self.account.is_none_or(|account| cluster.serves(node, account) != Some(false))
     }
 
     fn has_its_fill(&self, node: Node) -> bool {
@@ -106,7 +118,7 @@ impl<'a> Placer<'a> {
             () if needed > server.limit(config.storage) => Some(Obstacle::Storage),
             () if shares_a_zone && config.num_replicas > 1 => Some(Obstacle::NotUnique),
             () if self.has_its_fill(node) && config.num_replicas > 1 => Some(Obstacle::TooManyReplicated),
-            () => (!self.context.cluster.is_up(node)).then_some(Obstacle::Offline),
+            () => (!self.serves(node)).then_some(Obstacle::Offline),
         }
     }
 
@@ -168,7 +180,7 @@ impl<'a> Placer<'a> {
         let mut cause = format!("{} of the cluster's {servers} servers can hold the stream", found.len());
         for (obstacle, names) in by_obstacle {
             let (wire_text, why) = match obstacle {
-                Obstacle::Offline => ("peer offline", None),
+                Obstacle::Offline => ("peer offline", Some("down or without the account")),
                 Obstacle::Evacuated => ("peer evacuated", None),
                 Obstacle::Tags => (&*tags, None),
                 Obstacle::Storage => ("insufficient storage", None),
@@ -187,13 +199,13 @@ impl<'a> Placer<'a> {
 
     pub fn place_new(&mut self, config: &StreamConfig) -> Result<Assignment, Refusal> {
         let (cluster, mut nodes) = (&self.context.cluster, self.complete(config, Vec::new())?);
-        nodes.sort_by_cached_key(|&node| (!cluster.is_up(node), self.load(node).firsts, fastrand::u32(..)));
+        nodes.sort_by_cached_key(|&node| (!self.serves(node), self.load(node).firsts, fastrand::u32(..)));
         let founder = |node| cluster.founder_on(node, config.storage).unwrap_or(MemberId::absent(node));
         Ok(Assignment::founded_by(nodes.into_iter().map(founder).collect()))
     }
 
     /// The servers for a stream that has too few that are active. `None` if nothing is to change.
-    pub fn replace_the_gone(&mut self, listing: &Listing) -> Option<Vec<Node>> {
+    pub fn replace_the_gone(&mut self, listing: &'a Listing) -> Option<Vec<Node>> {
         let (wanted, config) = (listing.assignment.wanted(), &listing.definition.config);
         let (mut nodes, gone): (Vec<_>, Vec<_>) =
             wanted.iter().partition(|&&node| self.listings.status_of(node) == Some(Status::Active));
@@ -203,6 +215,7 @@ impl<'a> Placer<'a> {
         let listings = self.listings;
         let names: Vec<_> =
             gone.iter().filter_map(|node| listings.servers.get(node)).map(|gone| &gone.server.name).collect();
+        self.account = Some(&listing.definition.account);
         self.fill(config, &mut nodes, |_, server| names.contains(&&server.name));
         self.fill(config, &mut nodes, |node, _| !listing.written_off.contains(&node));
         if nodes.len() < listing.replicas() && !gone.is_empty() {

@@ -118,7 +118,7 @@ impl Catalog {
             _ => None,
         };
         // Only the catalog's leader can say that a stream does not exist.
-        match stream.and_then(|name| self.listings.get(tenant.name(), name)) {
+        match stream.filter(|_| self.is_admitted).and_then(|name| self.listings.get(tenant.name(), name)) {
             Some(listing) => self.leader_of(listing),
             None => match self.handler(CATALOG, || self.no_catalog_leader()) {
                 Handler::Here => {
@@ -126,7 +126,13 @@ impl Catalog {
                         StreamCreate { stream } | StreamRestore { stream } => Some(stream),
                         _ => stream,
                     };
-                    let refusal = self.awaits_adoption(tenant.name(), named);
+                    let is_starting = || {
+                        Refusal::new(Code::ClusterNotAvail)
+                            .cause("the catalog's leader has only just started")
+                    };
+                    let refusal = (!self.is_admitted)
+                        .then(is_starting)
+                        .or_else(|| self.awaits_adoption(tenant.name(), named));
                     refusal.map_or(Handler::Here, |refusal| Handler::Nobody { refusal, may_come: true })
                 }
                 elsewhere => elsewhere,
@@ -176,7 +182,7 @@ impl Catalog {
                     .fix("start them; to go on without what only they had, remove them as the stream's peers"),
             };
             // A server that has just started has yet to meet the others.
-            let may_come = 2 * down.len() <= holders || !self.replica.is_current();
+            let may_come = 2 * down.len() <= holders || !self.is_admitted;
             Handler::Nobody { refusal, may_come }
         })
     }
@@ -227,6 +233,16 @@ impl Catalog {
         };
         let (refusal, may_come) = match handler {
             Handler::Here => return self.take_here(tenant, kind, request),
+            Handler::Server(node)
+                if tenant.limits.is_some()
+                    && self.context.cluster.serves(node, tenant.name()) == Some(false) =>
+            {
+                let (server, account) = (self.context.cluster.name_of(node), tenant.name());
+                let refusal = Refusal::new(Code::ClusterNotAvail).cause(format_args!(
+                    "server {server:?} leads the catalog, and has no JetStream for account '{account}'"
+                ));
+                (refusal.fix("give all servers the same accounts"), true)
+            }
             Handler::Server(node) if self.forward(node, &mut request) => return,
             Handler::Server(node) => {
                 let cause = format!(

@@ -35,7 +35,16 @@ impl Cluster {
             // An idle group says nothing, and operators' checks must not take that for a fault.
             let active = state.peers.get(&node).map_or(0, |peer| (now - peer.heard_at).max(1));
             let (offline, peer) = (!state.view.is_up(node), short_hash(&name));
-            PeerInfo { name, current: is_current, offline, active, lag, peer, pending: !is_voter }
+            // A follower knows nothing of how far the other followers are.
+            PeerInfo {
+                name,
+                current: is_current || replica.leader() == Some(node),
+                offline,
+                active,
+                lag,
+                peer,
+                pending: !is_voter,
+            }
         };
         let mut replicas: Vec<_> = replica.seats(&state.view).into_iter().map(peer).collect();
         replicas.sort_by(|a, b| a.name.cmp(&b.name));

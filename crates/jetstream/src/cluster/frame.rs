@@ -3,6 +3,8 @@
 //! These types are a wire format between releases: add variants at the end, and change none. A new
 //! variant may be sent only to a peer whose [`Hello`] has a version that knows it.
 
+use std::collections::BTreeSet;
+
 use gannet_reason::Packed;
 use gannet_replica::{Letter, MemberId, Survivor};
 use gannet_store::{GroupId, encode_onto};
@@ -15,6 +17,11 @@ use crate::catalog::{Report, Server};
 pub(super) const VERSIONS: (u32, u32) = (1, 1);
 /// Far above the largest entry, and above the summary of a stream with ten million ids.
 pub(super) const MOST_FRAME_BYTES: usize = 1 << 30;
+/// From a server that is not up, or not of this catalog. It is above the leads of 300,000 streams.
+pub(super) const MOST_STRANGERS_BYTES: usize = 8 << 20;
+
+/// Those whose streams a server serves, once the catalog has admitted it.
+pub(crate) type Accounts = Option<BTreeSet<String>>;
 
 /// A leader's era and term.
 pub(crate) type Reign = (u64, u64);
@@ -54,6 +61,7 @@ pub(super) enum Frame {
     },
     /// With the account and the stream.
     Loss(String, String, Loss),
+    Accounts(Accounts),
 }
 
 impl Frame {
@@ -85,6 +93,8 @@ pub(crate) struct Profile {
 pub(super) struct Status {
     pub hears_you: bool,
     pub is_stalled: bool,
+    /// Whether it has reached `max_file_store`, and `max_memory_store`.
+    pub is_at_limit: (bool, bool),
     pub catalog: CatalogStatus,
 }
 

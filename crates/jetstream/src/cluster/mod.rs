@@ -11,6 +11,7 @@ mod watching;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use gannet_links::Mesh;
@@ -19,10 +20,10 @@ use gannet_schema::Storage;
 use gannet_store::{GroupId, Ticket};
 use parking_lot::Mutex;
 
-use crate::catalog::Report;
+use crate::catalog::{Report, Server};
 pub(crate) use asking::Asking;
 pub use describe::CatalogInfo;
-use frame::{AccountUsage, Frame, Status};
+use frame::{AccountUsage, Accounts, Frame, Status};
 pub(crate) use frame::{Answer, CatalogStatus, Profile, Question, Reign};
 use link::Link;
 
@@ -31,6 +32,8 @@ pub(crate) struct Cluster {
     mesh: Option<Mesh>,
     pub own: Profile,
     state: Mutex<State>,
+    /// Spares each publish the lock.
+    is_any_at_limit: AtomicBool,
 }
 
 #[derive(Default)]
@@ -41,6 +44,7 @@ struct State {
     catalog: CatalogStatus,
     leads: HashMap<GroupId, Reign>,
     usage: Vec<(String, AccountUsage)>,
+    accounts: Accounts,
     /// The names of servers, also of those that have not been seen since the start.
     names: BTreeMap<Node, String>,
     /// The routes that have not answered. `None` until the routes are known.
@@ -65,6 +69,7 @@ struct Peer {
     heard_at: i64,
     leads: HashMap<GroupId, Reign>,
     usage: Vec<(String, AccountUsage)>,
+    accounts: Accounts,
 }
 
 /// A linked server, as the catalog sees it.
@@ -72,6 +77,13 @@ pub(crate) struct Acquaintance {
     pub node: Node,
     pub profile: Profile,
     pub catalog: CatalogStatus,
+}
+
+impl State {
+    fn broadcast(&self, frame: &Frame) {
+        let bytes = bytes::Bytes::from(frame.to_bytes());
+        self.peers.values().for_each(|peer| peer.link.send(bytes.clone()));
+    }
 }
 
 impl Profile {
@@ -90,7 +102,12 @@ impl Profile {
 impl Cluster {
     pub fn new(own: Profile, mesh: Option<Mesh>) -> Self {
         let names = [(own.node(), own.server.name.clone())].into();
-        Self { mesh, own, state: Mutex::new(State { names, ..State::default() }) }
+        Self {
+            mesh,
+            own,
+            state: Mutex::new(State { names, ..State::default() }),
+            is_any_at_limit: false.into(),
+        }
     }
 
     pub fn is_clustered(&self) -> bool {
@@ -164,8 +181,36 @@ impl Cluster {
     pub fn announce_leads(&self, leads: Vec<(GroupId, Option<Reign>)>) {
         let mut state = self.state.lock();
         note_leads(&mut state.leads, &leads);
-        let frame = bytes::Bytes::from(Frame::Leads(leads).to_bytes());
-        state.peers.values().for_each(|peer| peer.link.send(frame.clone()));
+        state.broadcast(&Frame::Leads(leads));
+    }
+
+    /// Tells every server whose streams this one serves.
+    pub fn announce_accounts(&self, accounts: Accounts) {
+        let mut state = self.state.lock();
+        state.broadcast(&Frame::Accounts(accounts.clone()));
+        state.accounts = accounts;
+    }
+
+    /// `None` unless the catalog has admitted the server.
+    pub fn serves(&self, node: Node, account: &str) -> Option<bool> {
+        let state = self.state.lock();
+        let accounts = if node == self.node() { &state.accounts } else { &state.peers.get(&node)?.accounts };
+        Some(accounts.as_ref()?.contains(account))
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.state.lock().accounts.is_some()
+    }
+
+    /// One of these servers that has reached its limit for the storage.
+    pub fn find_at_limit(&self, nodes: &[Node], storage: Storage) -> Option<Server> {
+        let state = self.is_any_at_limit.load(Relaxed).then(|| self.state.lock())?;
+        let mut peers =
+            nodes.iter().filter(|&&node| state.view.is_up(node)).filter_map(|node| state.peers.get(node));
+        let full = peers.find(|peer| match (peer.status.is_at_limit, storage) {
+            ((is_full, _), Storage::File) | ((_, is_full), Storage::Memory) => is_full,
+        });
+        full.map(|peer| peer.profile.server.clone())
     }
 
     /// The frame is dropped unless the server is up.

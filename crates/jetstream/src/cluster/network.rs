@@ -17,7 +17,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 use super::errands::Guests;
-use super::frame::{Frame, Hello, MOST_FRAME_BYTES, VERSIONS};
+use super::frame::{Frame, Hello, MOST_FRAME_BYTES, MOST_STRANGERS_BYTES, VERSIONS};
 use super::link::Link;
 use crate::catalog::{self, CATALOG};
 use crate::context::Context;
@@ -87,7 +87,7 @@ async fn serve(context: Arc<Context>, server_id: String, socket: TcpStream) {
     let (socket, writer) = socket.into_split();
     let (link, mut reader) = (Arc::new(Link::new(writer)), Reader { socket, buffer: BytesMut::new() });
     link.send(Frame::Hello(Hello { versions: VERSIONS, profile: context.cluster.own.clone() }).to_bytes());
-    let greeted = match reader.next(1 << 20, || {}).await {
+    let greeted = match reader.next(|| 1 << 20, || {}).await {
         Ok((Frame::Hello(hello), _)) => context.open_link(&server_id, hello, &link),
         Ok(_) => Err("it has not greeted".to_owned()),
         Err(error) => return log::debug!("JetStream has no greeting from server {server_id:?}: {error}"),
@@ -129,12 +129,12 @@ struct Reader {
 
 impl Reader {
     /// Gives the frame's length too. Memory is taken as its bytes come, not as it declares them.
-    async fn next(&mut self, most: usize, heard: impl Fn()) -> io::Result<(Frame, usize)> {
+    async fn next(&mut self, most: impl Fn() -> usize, heard: impl Fn()) -> io::Result<(Frame, usize)> {
         loop {
             if let Some(&length) = self.buffer.first_chunk() {
                 let len = u32::from_le_bytes(length) as usize;
-                if len > most {
-                    let text = format!("it has sent a frame of {len} bytes, and the limit is {most}");
+                if len > READ_BYTES && len > most() {
+                    let text = format!("it has sent a frame of {len} bytes, and the limit is {}", most());
                     return Err(io::Error::new(io::ErrorKind::InvalidData, text));
                 }
                 if let Some(bytes) = self.buffer.get(4..4 + len) {
@@ -159,13 +159,15 @@ async fn read(context: &Arc<Context>, node: Node, link: &Arc<Link>, reader: &mut
     let mut guests = Guests::new(context.clone(), node, link.clone());
     let room = Arc::new(Semaphore::new(MOST_UNHANDLED));
     loop {
-        let (frame, len) = reader.next(MOST_FRAME_BYTES, || context.cluster.hear(node)).await?;
+        let most = || if context.cluster.is_up(node) { MOST_FRAME_BYTES } else { MOST_STRANGERS_BYTES };
+        let (frame, len) = reader.next(most, || context.cluster.hear(node)).await?;
         let permit = room.clone().acquire_many_owned((256 + len).min(MOST_UNHANDLED) as u32).await;
         let unhandled = Arc::new(permit.expect("it is never closed"));
         match frame {
             Frame::Hello(_) => {}
             Frame::Status(status) => context.take_status(node, status),
             Frame::Usage(usage) => context.take_usage(node, usage),
+            Frame::Accounts(accounts) => context.take_accounts(node, accounts),
             Frame::Leads(leads) => context.take_leads(node, leads),
             Frame::Told { number, answer } => context.cluster.take_answer(node, number, answer),
             Frame::Ask { number, group, question } => {

@@ -9,7 +9,7 @@ use gannet_replica::Node;
 use gannet_schema::{MILLISECOND, SECOND};
 use gannet_store::GroupId;
 
-use super::frame::{AccountUsage, Frame, Hello, Status, VERSIONS};
+use super::frame::{AccountUsage, Accounts, Frame, Hello, Status, VERSIONS};
 use super::link::Link;
 use super::{CatalogStatus, Cluster, Peer, Reign, State, note_leads};
 use crate::context::Context;
@@ -19,6 +19,7 @@ use crate::{catalog, steady, worker};
 const SILENCE: i64 = 1500 * MILLISECOND;
 /// A server whose journal has written nothing for this long, and has something to write, gives up its leads.
 const STALL: i64 = 3 * SECOND;
+const MOST_LEADS: usize = 300_000;
 
 impl Cluster {
     pub(super) fn hear(&self, node: Node) {
@@ -64,17 +65,19 @@ impl Context {
             earlier.close("a new link has taken its place");
             self.drop_peer(&mut state, node);
         }
+        link.send(Frame::Accounts(state.accounts.clone()).to_bytes());
         link.send(
             Frame::Leads(state.leads.iter().map(|(&group, &reign)| (group, Some(reign))).collect())
                 .to_bytes(),
         );
         link.send(Frame::Usage(state.usage.clone()).to_bytes());
         state.names.insert(node, profile.server.name.clone());
-        let (server_id, link, (status, told, leads, usage)) =
+        let (server_id, link, (status, told, leads, usage, accounts)) =
             (server_id.to_owned(), link.clone(), Default::default());
-        state
-            .peers
-            .insert(node, Peer { server_id, profile, link, status, told, heard_at: steady(), leads, usage });
+        state.peers.insert(
+            node,
+            Peer { server_id, profile, link, status, told, heard_at: steady(), leads, usage, accounts },
+        );
         self.review(&mut state, false);
         Ok(node)
     }
@@ -98,6 +101,8 @@ impl Context {
         let Some(peer) = state.peers.get_mut(&node) else { return };
         let is_news = peer.status != status;
         peer.status = status;
+        let is_any_at_limit = state.peers.values().any(|peer| peer.status.is_at_limit != (false, false));
+        self.cluster.is_any_at_limit.store(is_any_at_limit, Relaxed);
         self.review(&mut state, false);
         if is_news {
             self.catalog.post(catalog::Mail::Peers(state.view.clone()));
@@ -105,8 +110,19 @@ impl Context {
     }
 
     pub(super) fn take_leads(&self, node: Node, leads: Vec<(GroupId, Option<Reign>)>) {
-        self.cluster.state.lock().peers.entry(node).and_modify(|peer| note_leads(&mut peer.leads, &leads));
+        self.cluster.state.lock().peers.entry(node).and_modify(|peer| {
+            note_leads(&mut peer.leads, &leads);
+            if peer.leads.len() > MOST_LEADS {
+                peer.leads.clear();
+                peer.link.close(&format!("it says that it leads over {MOST_LEADS} streams"));
+            }
+        });
         self.catalog.post(catalog::Mail::Leads);
+    }
+
+    pub(super) fn take_accounts(&self, node: Node, accounts: Accounts) {
+        self.cluster.state.lock().peers.entry(node).and_modify(|peer| peer.accounts = accounts);
+        self.catalog.post(catalog::Mail::Accounts);
     }
 
     pub(super) fn take_usage(&self, node: Node, usage: Vec<(String, AccountUsage)>) {
@@ -172,8 +188,7 @@ impl Context {
         });
         let usage: Vec<_> = usage.collect();
         if usage != state.usage {
-            let frame = bytes::Bytes::from(Frame::Usage(usage.clone()).to_bytes());
-            state.peers.values().for_each(|peer| peer.link.send(frame.clone()));
+            state.broadcast(&Frame::Usage(usage.clone()));
             state.usage = usage;
         }
     }
@@ -182,10 +197,15 @@ impl Context {
     /// first, so that a peer takes this server for up before it gets a letter.
     fn review(&self, state: &mut State, is_a_beat: bool) {
         let (now, mut changes) = (steady(), Vec::new());
+        let is_at_limit = (self.file_storage.room() == 0, self.memory_storage.room() == 0);
         for (&node, peer) in &mut state.peers {
             let hears_you = now - peer.heard_at < SILENCE;
-            let status =
-                Status { hears_you, is_stalled: state.view.is_stalled, catalog: state.catalog.clone() };
+            let status = Status {
+                hears_you,
+                is_stalled: state.view.is_stalled,
+                is_at_limit,
+                catalog: state.catalog.clone(),
+            };
             if is_a_beat || peer.told.as_ref() != Some(&status) {
                 peer.link.send(Frame::Status(status.clone()).to_bytes());
                 peer.told = Some(status);

@@ -23,6 +23,8 @@ pub(crate) enum Order {
     Fill(Arc<Listing>),
     /// Other servers hold it.
     Release(Assignment),
+    /// The catalog may be out of date, so it is kept and not served.
+    Withhold,
     /// The catalog does not know it. That is no reason to delete it.
     Shelve,
     /// It is shelved, and is to take these consumers in place of any of their names.
@@ -59,7 +61,7 @@ impl Worker {
             {
                 self.remove(id, false)
             }
-            Order::Release(_) => {
+            Order::Release(_) | Order::Withhold => {
                 self.groups.get_mut(&id).into_iter().for_each(|hosted| hosted.shelve(&mut self.desk))
             }
             Order::Shelve => self.shelve(id),
@@ -105,13 +107,17 @@ impl Worker {
         let context = self.desk.context.clone();
         let offer = self.groups.get_mut(&id).and_then(|hosted| {
             hosted.shelve(&mut self.desk);
-            if !context.cluster.is_clustered() {
-                let label = hosted.group.stream.label();
+            let offer = hosted.offer(&context, false);
+            let (label, may_be_listed) = (
+                hosted.group.stream.label(),
+                context.cluster.is_clustered() && !context.cluster.is_admitted(),
+            );
+            if offer.is_none() && !may_be_listed {
                 log::warn!(
                     "JetStream keeps the files of '{label}' (group {id}), which its catalog does not know"
                 );
             }
-            hosted.offer(&context, false)
+            offer
         });
         context.catalog.post(catalog::Mail::Orphan(id, offer));
     }
@@ -125,7 +131,7 @@ impl Worker {
         if has_files {
             self.deleted.push((id, files));
             self.has_released |= !is_deleted;
-            self.desk.context.disk.request_checkpoint();
+            self.desk.context.note_deletion();
         }
     }
 }

@@ -12,12 +12,15 @@ use gannet_stream::{Call, Outlet, Request, Stream};
 use super::inbox::{Load, Purpose};
 use super::outlet::{Desk, Lines, Part, StreamOutlet};
 use crate::Trouble;
-use crate::catalog::{self, Listing, Offer, Report};
+use crate::catalog::{self, Extent, Listing, Offer, Report};
 use crate::cluster::Reign;
 use crate::context::Context;
 
 /// A report to the catalog is repeated at this pace. A replica has been without a leader as long before it says so.
 const REPORT_EVERY: i64 = 400 * MILLISECOND;
+
+/// Servers that start together are admitted within this, and their leads should stay spread.
+const UNSERVED_PATIENCE: i64 = 1000 * MILLISECOND;
 
 pub(super) struct Hosted {
     pub group: Group,
@@ -28,6 +31,7 @@ pub(super) struct Hosted {
     load: (u64, u64),
     announced: Option<Reign>,
     ailment: Option<Ailment>,
+    passes_at: Option<i64>,
 
     /// It is offered again once it has logged the consumers that it was given.
     pub is_inheriting: bool,
@@ -64,6 +68,7 @@ impl Hosted {
             load,
             announced,
             ailment,
+            passes_at: None,
             is_inheriting: false,
             is_touched: false,
             is_busy: false,
@@ -74,6 +79,7 @@ impl Hosted {
     pub fn follow(&mut self, desk: &Desk, turn: &Turn<'_>, Listing { definition, assignment, .. }: &Listing) {
         let own = &desk.context.cluster.own;
         self.group.follow(definition, assignment, own.founder(definition.config.storage), turn);
+        self.lines.iter_mut().for_each(|lines| lines.holders = assignment.wanted().into());
         self.duty = Duty {
             names: (definition.account.clone(), definition.config.name.clone()),
             is_wanted: assignment.wanted().contains(&own.node()),
@@ -150,6 +156,7 @@ impl Hosted {
 
     /// Returns when the next turn is due at the latest.
     pub fn finish_turn(&mut self, desk: &mut Desk, turn: &Turn<'_>, load: &Load) -> Option<i64> {
+        let passes_at = self.pass_unserved_lead(desk, turn);
         let due = self.group.finish_turn(turn, outlet(desk, &mut self.lines).as_mut());
         let now = self.group.leader().map_or((0, 0), |leader| {
             let (held, held_bytes) = leader.held();
@@ -173,7 +180,27 @@ impl Hosted {
                 .post(catalog::Mail::Orphan(self.group.id(), self.offer(&desk.context, true)));
         }
         self.announce_lead(desk);
-        due.into_iter().chain(self.report(desk, turn)).min()
+        [due, self.report(desk, turn), passes_at].into_iter().flatten().min()
+    }
+
+    /// Raft may elect a server that lacks the account, or that the catalog has not admitted. Gives the time to
+    /// look again.
+    fn pass_unserved_lead(&mut self, desk: &Desk, turn: &Turn<'_>) -> Option<i64> {
+        let (cluster, replica) = (&desk.context.cluster, self.group.replica());
+        if self.lines.is_some() || replica.is_sole_voter() || replica.leader() != Some(cluster.node()) {
+            self.passes_at = None;
+            return None;
+        }
+        let passes_at = self.passes_at.get_or_insert(turn.at.now + UNSERVED_PATIENCE);
+        if *passes_at <= turn.at.now {
+            *passes_at = turn.at.now + UNSERVED_PATIENCE;
+            let logged = Some(&self.group.stream.definition().account).filter(|account| !account.is_empty());
+            let account = logged.unwrap_or(&self.duty.names.0).clone();
+            if cluster.serves(cluster.node(), &account) != Some(true) {
+                self.group.pass_the_lead(turn, |node| cluster.serves(node, &account) == Some(true));
+            }
+        }
+        self.passes_at
     }
 
     fn announce_lead(&mut self, desk: &mut Desk) {
@@ -249,7 +276,9 @@ impl Hosted {
             let assignment = Assignment::held_by(context.cluster.node(), replica);
             let listing = Listing::new(self.group.id(), stream.definition().clone(), assignment);
             let consumers = if listing.replicas() > 1 { stream.export_consumers() } else { Vec::new() };
-            Box::new(Offer { listing, last_seq: stream.messages().last_seq(), consumers, has_inherited })
+            let (created, log) = (listing.definition.created, stream.messages());
+            let extent = Extent { created, last_seq: log.last_seq(), last_time: log.last_time() };
+            Box::new(Offer { listing, extent, consumers, has_inherited })
         })
     }
 

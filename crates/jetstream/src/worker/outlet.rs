@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 use gannet_group::{Group, Host};
 use gannet_reason::Refusal;
-use gannet_replica::{Letter, Replica};
+use gannet_replica::{Letter, Node, Replica};
 use gannet_router::{Delivery, InboxHandle, InterestWatch, InternalSubscription, Message, Publisher};
 use gannet_schema::{
     ClusterInfo, ConsumerConfig, Event, PathTrace, PersistMode, Reply, Storage, StreamConfig,
@@ -121,6 +121,7 @@ pub(super) struct Lines {
     charged: u64,
     /// The leader counts the bytes of all replicas against the account, and a follower none.
     replicas: u64,
+    pub holders: Box<[Node]>,
 }
 
 impl Lines {
@@ -138,6 +139,7 @@ impl Lines {
             storage,
             charged: 0,
             replicas: 0,
+            holders: Box::default(),
         }
     }
 
@@ -265,6 +267,7 @@ impl Outlet for StreamOutlet<'_> {
     }
 
     fn admit(&mut self, len: u64) -> Result<(), Refusal> {
+        self.desk.context.check_followers(&self.lines.holders, self.lines.storage)?;
         self.desk.context.admit(
             &self.lines.tenant,
             self.lines.storage,

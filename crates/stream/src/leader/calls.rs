@@ -255,7 +255,7 @@ impl Leader {
         if definition.revision <= stream.definition.revision {
             return Change::None;
         }
-        if definition.config.retention != Retention::Limits {
+        if super::consumer_calls::logs_every_consumer(&definition.config) {
             self.log_all_consumers(stream);
         }
         self.propose_barrier(Op::Configure(definition));

@@ -7,7 +7,7 @@ use gannet_reason::{Code, Refusal};
 use gannet_schema::{
     AckPolicy, Action, ConsumerAction, ConsumerConfig, ConsumerContext, ConsumerInfo, ConsumerList,
     ConsumerNames, ConsumerRequest, ConsumerReset, DeliverPolicy, Event, LIST_PAGE, NAMES_PAGE, Page, Paused,
-    Reply, Retention, SequenceInfo, Timestamp, UnpinReason,
+    Reply, Retention, SequenceInfo, StreamConfig, Timestamp, UnpinReason,
 };
 use gannet_store::{Fault, Filter, encode};
 
@@ -27,10 +27,16 @@ fn not_found(stream: &Stream, name: &str) -> Refusal {
         .cause(format_args!("stream '{}' has no consumer '{name}'", stream.config().name))
 }
 
-/// A reader whose place nobody will ask for after a restart, as key-value watchers are, costs no sync.
+/// A reader whose place nobody will ask for after a restart, as key-value watchers are, costs no sync. In a
+/// replicated stream it must outlast a change of leader, of which its client would hear nothing.
 fn needs_the_log(stream: &Stream, config: &ConsumerConfig) -> bool {
     let is_fleeting = config.mem_storage && config.ack_policy == AckPolicy::None && !config.is_durable();
-    !(is_fleeting || config.direct) || stream.config().retention != Retention::Limits
+    !(is_fleeting || config.direct) || logs_every_consumer(stream.config())
+}
+
+/// Where acks remove messages, every replica must know every consumer.
+pub(super) fn logs_every_consumer(stream: &StreamConfig) -> bool {
+    stream.retention != Retention::Limits || stream.num_replicas > 1
 }
 
 pub(crate) fn starting_point(stream: &mut Stream, config: &ConsumerConfig) -> io::Result<Progress> {
@@ -285,7 +291,6 @@ impl Leader {
         Change::ConsumerPut { id, name }
     }
 
-    /// Where acks remove messages, every replica must know every consumer.
     pub(super) fn log_all_consumers(&mut self, stream: &mut Stream) {
         for consumer in stream.consumers.by_id.values_mut().filter(|consumer| consumer.logged.is_none()) {
             consumer.logged = consumer.view.as_ref().map(|view| view.progress.clone());
