@@ -250,6 +250,10 @@ impl Publisher {
     }
 
     pub(crate) fn flush_noting(&mut self, laggards: &mut Laggards) {
+        // An inbox may pass a request on over a route, where it must not overtake what its client sent before.
+        if self.has_staged_for_routes() {
+            self.staging.flush(laggards);
+        }
         // What an inbox replies may be for an inbox again.
         while !self.staging.batches.is_empty() {
             let mut batches = std::mem::take(&mut self.staging.batches);
