@@ -5,6 +5,7 @@ mod consumers;
 mod damage;
 mod failover;
 mod forming;
+mod garbling;
 mod memory;
 mod placement;
 mod rescue;
