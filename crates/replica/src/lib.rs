@@ -21,6 +21,7 @@ mod receive;
 mod replay;
 mod reshuffle;
 mod saved;
+mod survivors;
 
 use std::collections::VecDeque;
 use std::task::Waker;
@@ -38,6 +39,7 @@ pub use letter::Letter;
 pub use members::{MemberId, Node};
 pub use replay::Replay;
 pub use saved::SavedReplica;
+pub use survivors::Survivors;
 
 use crate::letter::Note;
 use crate::log::{Log, from_raft, to_raft};

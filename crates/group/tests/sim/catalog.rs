@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gannet_replica::{Assignment, Node, Survivor};
-use gannet_schema::{MILLISECOND, Storage};
+use gannet_replica::{Assignment, Node, Survivor, Survivors};
+use gannet_schema::Storage;
 use gannet_store::GroupId;
 use gannet_stream::Definition;
 
 use crate::server::Server;
-
-const REPORT_LIFE: i64 = 1500 * MILLISECOND;
 
 #[derive(Clone)]
 pub struct Listing {
@@ -34,7 +32,7 @@ pub enum Report {
 pub struct Catalog {
     pub changes: Vec<Listing>,
     pub listings: BTreeMap<GroupId, Listing>,
-    survivors: BTreeMap<GroupId, BTreeMap<Node, (i64, Survivor)>>,
+    survivors: BTreeMap<GroupId, Survivors>,
     /// The servers that have come back with an empty disk.
     replaced: BTreeSet<Node>,
 }
@@ -91,14 +89,13 @@ impl Catalog {
             }
         };
         let survivors = self.survivors.entry(group).or_default();
-        survivors.insert(survivor.node(), (now, survivor));
+        survivors.hear(survivor, now);
         let is_led =
             servers.iter().filter_map(|server| server.group(group)).any(|group| group.reign().is_some());
         if is_led || !(listing.is_in_memory() || gives_it_up) {
             return false;
         }
-        let fresh = survivors.values().filter(|(time, _)| time + REPORT_LIFE > now);
-        let fresh: Vec<_> = fresh.map(|(_, survivor)| survivor.clone()).collect();
+        let Some(fresh) = survivors.confirmed(now) else { return false };
         let worker_on = |node| {
             let running =
                 servers.iter().filter(|server| server.paused_until <= now).flat_map(|server| &server.process);

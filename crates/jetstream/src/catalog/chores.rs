@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gannet_replica::{Assignment, Node, Survivor};
-use gannet_schema::{MILLISECOND, SECOND, Storage};
+use gannet_replica::{Assignment, Node, Survivor, Survivors};
+use gannet_schema::{SECOND, Storage};
 use gannet_store::GroupId;
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +15,6 @@ use super::placing::Placer;
 
 /// One entry changes at most so many groups.
 const MOST_AT_ONCE: usize = 512;
-/// A replica repeats its report well within this, as long as that holds.
-const REPORT_LIFE: i64 = 1500 * MILLISECOND;
 const REPEAT_EVERY: i64 = SECOND;
 
 /// What servers tell the catalog's leader, or that tells them. It is a wire format: add variants at the end.
@@ -48,7 +46,7 @@ pub(super) struct Chores {
     may_admit: bool,
     may_reassign: bool,
     settled: BTreeMap<GroupId, u64>,
-    survivors: BTreeMap<GroupId, Vec<(i64, Survivor)>>,
+    survivors: BTreeMap<GroupId, Survivors>,
     /// The groups of which a survivor has just reported.
     stranded: BTreeSet<GroupId>,
     forgotten: BTreeMap<Node, Vec<GroupId>>,
@@ -123,9 +121,7 @@ impl Catalog {
                 if survivor.node() == from
                     && listing(group).is_some_and(|listing| listing.assignment.era() == era) =>
             {
-                let survivors = self.chores.survivors.entry(group).or_default();
-                survivors.retain(|(time, other)| other.node() != from && time + REPORT_LIFE > self.now);
-                survivors.push((self.now, survivor));
+                self.chores.survivors.entry(group).or_default().hear(survivor, self.now);
                 self.chores.stranded.insert(group);
             }
             Report::Forgot(groups) => _ = self.chores.forgotten.insert(from, groups),
@@ -222,9 +218,7 @@ impl Catalog {
         if !is_allowed || cluster.leader_of(group).is_some() {
             return None;
         }
-        let fresh =
-            self.chores.survivors.get(&group)?.iter().filter(|(time, _)| time + REPORT_LIFE > self.now);
-        let survivors: Vec<_> = fresh.map(|(_, survivor)| survivor.clone()).collect();
+        let survivors = self.chores.survivors.get(&group)?.confirmed(self.now)?;
         let is_gone = |node| {
             is_written_off(node)
                 || (storage == Storage::Memory && self.listings.status_of(node) == Some(Status::Replaced))
