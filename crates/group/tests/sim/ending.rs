@@ -3,8 +3,8 @@
 use gannet_schema::{MILLISECOND, SECOND};
 use gannet_store::{GroupId, encode};
 
-use crate::clients::Contents;
-use crate::faults::MOST_SKEW;
+use crate::clients::{Contents, Used};
+use crate::faults::{Fault, MOST_SKEW};
 use crate::plan::DUPLICATE_WINDOW;
 use crate::worker::Mail;
 use crate::world::World;
@@ -70,7 +70,7 @@ impl World {
     }
 
     fn compare_replicas(&mut self, group: GroupId) {
-        let mut copies = Vec::new();
+        let (mut copies, mut forgone) = (Vec::new(), Vec::new());
         for process in self.servers.iter_mut().flat_map(|server| &mut server.process) {
             let Some(stream) = process.worker.groups.get_mut(&group).map(|hosted| &mut hosted.group.stream)
             else {
@@ -87,13 +87,18 @@ impl World {
             let messages = stream.messages();
             let state = summary.strip_suffix(&encode(&messages.outline())[..]).unwrap().to_vec();
             copies.push((contents, (state, messages.last_seq(), messages.last_time())));
+            forgone = stream.info("", 0).state.lost.map_or(Vec::new(), |lost| lost.msgs);
         }
         let (contents, state @ (_, last_seq, _)) = &copies[0];
         assert!(copies.iter().all(|copy| copy.0 == *contents), "replicas of {group} have different messages");
         for (_, other) in &copies {
             assert!(other == state, "replicas of {group} have different states\n{state:?}\n{other:?}");
         }
-        self.clients.check(group, self.era(group), contents, *last_seq);
+        assert!(
+            forgone.is_empty() || self.plan.faults.contains(&Fault::JournalDamage),
+            "{forgone:?} are lost"
+        );
+        self.clients.check(group, self.era(group), contents, &Used { last_seq: *last_seq, forgone });
     }
 
     /// A leader's last timer is for the end of the duplicate window.

@@ -10,7 +10,7 @@ use base64::Engine;
 use gannet_schema::{MessageGetRequest, Reply};
 use gannet_stream::Call;
 
-use super::{Ask, Asking, Contents, Workload, json_of};
+use super::{Ask, Asking, Contents, Used, Workload, json_of};
 use crate::host::Answer;
 
 const KEYS: usize = 3;
@@ -147,7 +147,7 @@ impl Workload for Bucket {
         self.has_read_since_faults && self.has_written_since_faults
     }
 
-    fn check(&self, contents: &Contents, _: u64) {
+    fn check(&self, contents: &Contents, _: &Used) {
         let (mut revisions, mut written) = (self.revisions.clone(), self.written.clone());
         let mut kept = [0; KEYS];
         for (&revision, value) in contents.iter().map(|(revision, payload)| (revision, value_of(payload))) {

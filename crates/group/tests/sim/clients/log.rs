@@ -6,7 +6,7 @@ use gannet_schema::{MessageDeleteRequest, PurgeRequest, Reply, StreamConfig};
 use gannet_stream::Call;
 
 use super::publisher::{Publisher, Sent};
-use super::{Ask, Asking, Contents, Workload};
+use super::{Ask, Asking, Contents, Used, Workload};
 use crate::host::Answer;
 
 /// It names only sequences that were in use when it was made, so it means the same whenever it is carried out.
@@ -84,11 +84,11 @@ impl Workload for Log {
         self.publisher.is_done()
     }
 
-    fn check(&self, contents: &Contents, last_seq: u64) {
+    fn check(&self, contents: &Contents, used: &Used) {
         let stored = &self.publisher.stored;
         let removals_of =
             |seq| self.removals.values().filter(move |(removal, _)| removal.covers(seq, stored[&seq]));
-        self.publisher.check(contents, last_seq, |seq| {
+        self.publisher.check(contents, used, |seq| {
             removals_of(seq).next().is_some() || self.is_beyond_a_limit(seq) || stored[&seq].expires
         });
         for &seq in contents.keys().filter(|seq| stored.contains_key(seq)) {

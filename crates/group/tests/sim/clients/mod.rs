@@ -19,6 +19,13 @@ use crate::worker::Reign;
 /// A stream's payloads, by sequence.
 pub type Contents = BTreeMap<u64, Vec<u8>>;
 
+/// The sequences that a stream has used.
+pub struct Used {
+    pub last_seq: u64,
+    /// Damage has hit these while the leader's journal had the only copy. None may have been acknowledged.
+    pub forgone: Vec<u64>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
     Log,
@@ -49,7 +56,7 @@ trait Workload {
     fn hear(&mut self, answer: &Answer, term: u64, next_number: u64);
     fn overhear(&mut self, _answer: &Answer) {}
     fn is_done(&self) -> bool;
-    fn check(&self, contents: &Contents, last_seq: u64);
+    fn check(&self, contents: &Contents, used: &Used);
 }
 
 /// A stream that is founded again may have lost anything, so each era has clients of its own.
@@ -105,8 +112,8 @@ impl Clients {
         self.workloads.get(&(group, era)).is_some_and(|workload| workload.is_done())
     }
 
-    pub fn check(&self, group: GroupId, era: u64, contents: &Contents, last_seq: u64) {
-        self.workloads[&(group, era)].check(contents, last_seq);
+    pub fn check(&self, group: GroupId, era: u64, contents: &Contents, used: &Used) {
+        self.workloads[&(group, era)].check(contents, used);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gannet_store::record::stored_len;
 
-use super::{Ask, Asking, Contents, json_of};
+use super::{Ask, Asking, Contents, Used, json_of};
 use crate::host::Answer;
 
 /// Its id is the number of the request that first sent it.
@@ -96,7 +96,12 @@ impl Publisher {
     }
 
     /// Each message is there as it was sent unless it `may_be_gone`, and none is there twice.
-    pub fn check(&self, contents: &Contents, last_seq: u64, may_be_gone: impl Fn(u64) -> bool) {
+    pub fn check(
+        &self,
+        contents: &Contents,
+        &Used { last_seq, ref forgone }: &Used,
+        may_be_gone: impl Fn(u64) -> bool,
+    ) {
         for (&seq, sent) in &self.stored {
             match contents.get(&seq) {
                 Some(payload) => {
@@ -106,6 +111,7 @@ impl Publisher {
             }
         }
         let first = if self.inherits { *self.stored.keys().next().unwrap() } else { 1 };
-        assert!(self.stored.keys().copied().eq(first..=last_seq), "a message was stored twice, or invented");
+        let seqs = (first..=last_seq).filter(|seq| !forgone.contains(seq));
+        assert!(self.stored.keys().copied().eq(seqs), "a message was stored twice, or invented");
     }
 }

@@ -7,7 +7,7 @@ use gannet_stream::Call;
 use serde_json::json;
 
 use super::publisher::Publisher;
-use super::{Ask, Asking, Contents, Workload};
+use super::{Ask, Asking, Contents, Used, Workload};
 use crate::host::Answer;
 
 const ACK_WAIT: i64 = 150 * MILLISECOND;
@@ -122,8 +122,8 @@ impl Workload for Queue {
             && self.publisher.stored.keys().all(|seq| self.confirmed.contains_key(seq))
     }
 
-    fn check(&self, contents: &Contents, last_seq: u64) {
-        self.publisher.check(&self.delivered, last_seq, |_| false);
+    fn check(&self, contents: &Contents, used: &Used) {
+        self.publisher.check(&self.delivered, used, |_| false);
         assert!(
             self.confirmed.keys().all(|seq| !contents.contains_key(seq)),
             "a message outlives its confirmed ack"
