@@ -57,6 +57,11 @@ impl Failure {
         if refusal.code() == NO_PASS { Self::Deposed } else { Self::Refused(store, refusal) }
     }
 
+    /// Whether the same may work once the cluster has a majority again.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Leaderless(_) | Self::Silent(..))
+    }
+
     pub fn is_refusal(&self, code: Code) -> bool {
         matches!(self, Self::Refused(_, why) if why.code() == code)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{Stream, StreamExt};
@@ -59,8 +60,7 @@ pub(crate) fn answer(tenants: &BTreeMap<String, Arc<Tenant>>, request: &[u8]) ->
         let mut presence = Presence {
             tenure: tenant.pass().ok().flatten(),
             leads_sessions: tenant.leads(Store::Sessions),
-            runs_migration: tenant.runs_migration.load(std::sync::atomic::Ordering::Relaxed)
-                && *tenant.is_migrating.borrow(),
+            runs_migration: tenant.runs_migration.load(Relaxed) && *tenant.is_migrating.borrow(),
             seated: Vec::new(),
         };
         match wish {

@@ -4,6 +4,8 @@
 //! its pass. Whoever wants the sessions of a server that does not answer removes those claims first. So a server
 //! that was only paused or cut off can change nothing more, and no clock is trusted.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use futures_util::future::try_join_all;
 use gannet_stream::errand::{Edit, Edits};
 use tokio::sync::watch;
@@ -30,35 +32,45 @@ pub(crate) fn is_passing(claim: u64) -> bool {
 }
 
 /// It has none from the end of one until the connections of that have gone.
-pub(crate) struct Tenure(watch::Sender<Option<u64>>);
+pub(crate) struct Tenure {
+    own: watch::Sender<Option<u64>>,
+    /// All the clients of a server that has gone may come at once, and one line in the log is enough.
+    last_revoked: AtomicU64,
+}
 
 impl Tenure {
     pub fn new() -> Self {
-        let tenure = Self(watch::Sender::new(None));
+        let tenure = Self { own: watch::Sender::new(None), last_revoked: AtomicU64::new(0) };
         tenure.renew();
         tenure
     }
 
     pub fn get(&self) -> Option<u64> {
-        *self.0.borrow()
+        *self.own.borrow()
     }
 
     pub async fn wait(&self) -> Option<u64> {
-        *self.0.subscribe().wait_for(Option::is_some).await.ok()?
+        *self.own.subscribe().wait_for(Option::is_some).await.ok()?
     }
 
     /// False if that one has ended before.
     pub fn end(&self, pass: Option<u64>) -> bool {
-        self.0.send_if_modified(|own| own.take_if(|own| Some(*own) == pass).is_some())
+        self.own.send_if_modified(|own| own.take_if(|own| Some(*own) == pass).is_some())
     }
 
     pub fn renew(&self) {
-        self.0.send_replace(Some(fastrand::u64(TENURES..)));
+        self.own.send_replace(Some(fastrand::u64(TENURES..)));
     }
 }
 
 /// Ends another tenure. The sessions' stream is last, so one that it does not list has ended everywhere.
 pub(crate) async fn revoke(tenant: &Tenant, tenure: u64) -> Result<(), Failure> {
+    if tenant.tenure.as_ref().is_some_and(|own| own.last_revoked.swap(tenure, Relaxed) != tenure) {
+        log::info!(
+            "MQTT frees the sessions in account '{}' of a server that has gone or does not answer",
+            tenant.name()
+        );
+    }
     let unclaim = |store| async move {
         let mut edits = Edits::default();
         edits.push(Edit::Unclaim(tenure), &[], b"", b"");

@@ -92,13 +92,14 @@ async fn leave(
 ) {
     if tenant.is_clustered() {
         // Only this server knows how the connection has ended, so it waits for a majority to tell.
-        while matches!(tenant.probe().await, Err(Failure::Leaderless(_) | Failure::Silent(..))) {}
+        while tenant.probe().await.is_err_and(|failure| failure.may_pass()) {}
         // The session's next holder publishes the will, and has all come again that was not acknowledged.
         if session.is_deposed() || tenant.pass().is_err() {
             return;
         }
-        for failure in join_all(partings).await.into_iter().filter_map(Result::err) {
+        if let Some(failure) = join_all(partings).await.into_iter().find_map(Result::err) {
             report(tenant, &session, failure);
+            while session.rewind_shares().await.is_err_and(|failure| failure.may_pass()) {}
         }
     }
     match will {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Key, Record, Seat, Session, push_record};
 use crate::cluster::{self, Wish};
-use crate::fault::{Failure, Fault};
+use crate::fault::{Failure, Fault, Shown};
 use crate::stores::Store;
 use crate::tenant::Tenant;
 
@@ -45,7 +45,7 @@ impl Session {
                 continue;
             }
             if !old.id.is_empty() && old.id != id && evicts {
-                return Err(Fault::ClientIdClash(crate::fault::Shown::new(&old.id)));
+                return Err(Fault::ClientIdClash(Shown::new(&old.id)));
             }
             let was_abandoned = old.holder.is_some();
             let (record, mut edits) = (Arc::new(inherit(old, id, tenure)), Edits::default());
@@ -72,20 +72,10 @@ impl Session {
 
     /// Finishes what an earlier holder may have left half done.
     async fn refit(&self, was_abandoned: bool) -> Result<(), Failure> {
-        let (tenant, shares) = (&self.seat.tenant, self.record.shares());
         if was_abandoned {
-            // Nobody knows which of the group's deliveries were this member's.
-            let rewind = |name: &String| {
-                let consumer = Arc::<str>::from(&**name);
-                tenant.ask(Store::Messages, move |_, done| Errand::Settle {
-                    consumer: consumer.clone(),
-                    acked: Vec::new(),
-                    returned: Returned::All,
-                    done,
-                })
-            };
-            try_join_all(shares.keys().map(rewind)).await?;
+            self.rewind_shares().await?;
         }
+        let shares = self.record.shares();
         if !self.record.is_stored() {
             return Ok(());
         }
@@ -97,6 +87,20 @@ impl Session {
             .chain([own])
             .filter(|outcome| !matches!(outcome, Err(Failure::Refused(..))))
             .collect()
+    }
+
+    /// Has its groups' unacknowledged deliveries come again: all, since nobody knows which were this member's.
+    pub async fn rewind_shares(&self) -> Result<(), Failure> {
+        let rewind = |name: String| {
+            let consumer = Arc::<str>::from(name);
+            self.seat.tenant.ask(Store::Messages, move |_, done| Errand::Settle {
+                consumer: consumer.clone(),
+                acked: Vec::new(),
+                returned: Returned::All,
+                done,
+            })
+        };
+        try_join_all(self.record.shares().into_keys().map(rewind)).await.map(drop)
     }
 
     /// Leaves those of these shared subscriptions that it is not in.
@@ -156,10 +160,6 @@ async fn evict(tenant: &Tenant, key: Key, holder: u64) -> Result<(), Failure> {
         if has_answered || !is_in_office(tenant, holder).await? {
             return Ok(());
         } else if Instant::now() >= until {
-            log::warn!(
-                "MQTT takes over the sessions that a server which does not answer has in account '{}'",
-                tenant.name()
-            );
             return cluster::revoke(tenant, holder).await;
         }
         sleep(SEARCH_PAUSE).await;

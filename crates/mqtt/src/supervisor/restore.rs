@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use gannet_stream::errand::{CONFLICT, Edit, Errand};
+use gannet_stream::errand::{CONFLICT, Edit, Errand, Returned};
 
 use super::api::Stream;
 use super::reconcile::{self, Plan, Wanted};
@@ -49,6 +49,11 @@ pub(super) async fn run(tenant: &Tenant, sessions: &Stream, messages: &Stream) -
                 .for_each(|key| _ = members.remove(&key));
             !members.is_empty()
         });
+        if lacks_members && found.members.is_empty() {
+            // It is a lone server's, whose members with these deliveries are gone.
+            let (consumer, acked) = (Arc::from(&*found.name), Vec::new());
+            messages.ask(|done| Errand::Settle { consumer, acked, returned: Returned::All, done }).await?;
+        }
         let is_whole = |wanted: &Wanted| !wanted.filters.is_empty() && wanted.theirs.is_empty();
         if !lacks_members && consumers.get(&found.name).is_some_and(is_whole) {
             consumers.remove(&found.name);

@@ -78,10 +78,6 @@ impl Steward {
         for (&tenure, _) in
             self.tenures.iter().filter(|(_, since)| since.is_some_and(|since| since.elapsed() >= ABSENCE))
         {
-            log::info!(
-                "MQTT frees the sessions that a server which has gone had in account '{}'",
-                tenant.name()
-            );
             cluster::revoke(tenant, tenure).await?;
             tenant.alarm.notify_one();
         }

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use gannet_reason::{Packed, Refusal};
-use gannet_subject::{is_valid_filter, is_valid_subject};
+use gannet_subject::{has_wildcards, is_valid_filter, is_valid_subject};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tokio::sync::oneshot;
 
@@ -13,6 +13,9 @@ use super::{
     Done, Edit, Edited, Edits, Epoch, Errand, Following, Page, Parcels, Returned, Selection, Survey,
 };
 use crate::MAX_SEQ;
+
+/// A filter that clears goes into the log, whose entries must stay small.
+const LONGEST_PURGE: usize = 512;
 
 /// An errand without its channel.
 #[derive(Serialize, Deserialize)]
@@ -23,7 +26,7 @@ pub enum Wish {
     Join { following: Box<Following>, members: Vec<String> },
     Leave { consumer: String, members: Vec<String> },
     Unfollow(String),
-    Fetch { consumer: String, most: u32 },
+    Fetch { consumer: String, most: u16 },
     Settle { consumer: String, acked: Vec<u64>, returned: Returned },
     Survey,
 }
@@ -62,7 +65,7 @@ impl Errand {
             }
             Self::Unfollow { consumer, done } => (Wish::Unfollow(consumer), Channel::Plain(done)),
             Self::Fetch { consumer, most, done } => {
-                let most = most.try_into().unwrap_or(u32::MAX);
+                let most = most.try_into().unwrap_or(u16::MAX);
                 (Wish::Fetch { consumer: (*consumer).into(), most }, Channel::Page(done))
             }
             Self::Settle { consumer, acked, returned, done } => {
@@ -126,10 +129,16 @@ impl Wish {
                 Edit::Put | Edit::PutOnce(_) | Edit::Move(_) | Edit::Ensure | Edit::Swap(_) => {
                     is_valid_subject(message.subject)
                 }
+                // One without wildcards is logged only if a message has it.
+                Edit::Clear if has_wildcards(message.subject) && message.subject.len() > LONGEST_PURGE => {
+                    false
+                }
                 Edit::Clear => is_valid_filter(message.subject),
                 Edit::Claim(_) | Edit::Unclaim(_) | Edit::Remove(_) => true,
             }),
-            Self::Scan(Selection::Oldest { filters, .. }) => are_filters(filters),
+            Self::Scan(Selection::Oldest { filters, from, .. }) => {
+                are_filters(filters) && *from <= MAX_SEQ + 1
+            }
             Self::Scan(Selection::Newest { filter, .. }) => is_valid_filter(filter.as_bytes()),
             Self::Follow(following) => following.is_sound(),
             Self::Join { following, members } => {
@@ -169,7 +178,7 @@ impl Wish {
             }
             Self::Unfollow(consumer) => with(|done| Errand::Unfollow { consumer, done }, plain),
             Self::Fetch { consumer, most } => with(
-                |done| Errand::Fetch { consumer: consumer.into(), most: most as usize, done },
+                |done| Errand::Fetch { consumer: consumer.into(), most: most.into(), done },
                 Outcome::Page,
             ),
             Self::Settle { consumer, acked, returned } => {
@@ -256,6 +265,7 @@ mod tests {
         for wish in [
             Wish::Edit(edits(Edit::Put, "a b")),
             Wish::Edit(edits(Edit::Clear, "")),
+            Wish::Edit(edits(Edit::Clear, &("a.".repeat(LONGEST_PURGE) + "*"))),
             Wish::Fetch { consumer: "a".into(), most: 0 },
             following("a.b", "b", &[]),
             following("a", ">.b", &[]),

@@ -143,3 +143,27 @@ fn a_nats_client_of_any_server_queues_a_message_once() {
     }
     assert_eq!(until_end(&mut connect(&servers[1], Hello::kept(4, "device"))), ["0", "1"]);
 }
+
+#[test]
+fn a_full_account_does_not_keep_a_client_from_emptying_its_queue() {
+    let account = "accounts { A { jetstream: { max_file: 300000 }, users: [{ user: a, password: a }] } }, no_auth_user: a";
+    let servers = Cluster::start(3, |_| builder("", account));
+    servers.iter().for_each(await_health);
+    let mut device = insist(&servers[0], Hello::kept(5, "device"));
+    device.subscribe("t", 1);
+    device.disconnect();
+    let (mut publisher, mut stored) = (insist(&servers[1], Hello::clean(5, "")), 0);
+    for size in [10_000, 100, 1] {
+        let is_taken = |_: &u32| {
+            publisher.send(&message("t", "x".repeat(size), 1));
+            let answer = publisher.expect(PUBACK);
+            assert!(answer.code == 0 || answer.reason().contains("max_file"), "{}", answer.reason());
+            answer.code == 0
+        };
+        stored += (0..1000).take_while(is_taken).count();
+    }
+    assert!((1..1000).contains(&stored));
+    let mut device = connect(&servers[2], with_will(Hello::kept(5, "device"), "gone"));
+    (0..stored).for_each(|_| _ = device.receive());
+    await_contents(&servers[0], "$MQTT_msgs", 0, 1);
+}
