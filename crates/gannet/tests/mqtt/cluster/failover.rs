@@ -72,6 +72,26 @@ fn qos_1_loses_nothing_through_changes_of_leader() {
 }
 
 #[test]
+fn a_dead_leader_neither_repeats_what_is_in_flight_nor_keeps_an_acknowledgement() {
+    let mut servers = cluster_with(3, r#"js_api_timeout: "15s""#);
+    make_leader_of_all(&servers[0], 2);
+    let mut device = subscriber(&servers[0], Hello::kept(5, "device"), "t", 1);
+    let mut publisher = guest(&servers[1]);
+    ["answered", "open"].into_iter().for_each(|text| publisher.publish(message("t", text, 1)));
+    let (answered, open) = (device.expect(PUBLISH), device.expect(PUBLISH));
+    pause(&mut servers[2]);
+    device.ack(PUBACK, answered.id);
+    device.ping();
+    servers[2].kill();
+
+    await_contents(&servers[0], "$MQTT_msgs", 1, 1);
+    publisher.publish(message("t", "end", 1));
+    assert_eq!(until_end(&mut device), [""; 0]);
+    device.ack(PUBACK, open.id);
+    await_contents(&servers[0], "$MQTT_msgs", 0, 1);
+}
+
+#[test]
 fn a_session_resumes_elsewhere_when_its_server_and_leader_is_killed() {
     let mut servers = cluster();
     make_leader_of_all(&servers[0], 0);
