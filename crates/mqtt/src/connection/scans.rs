@@ -65,6 +65,25 @@ impl Scans {
         self.waiting.retain(|scan| scan.tag != tag);
     }
 
+    /// Has the scans that have not begun end where the stream does now. A scan that has to go to another server
+    /// could otherwise find what is published after the SUBACK, which would then come twice.
+    pub async fn end_here(&mut self, tenant: &Tenant) -> Result<(), Failure> {
+        while self.waiting.iter().any(|scan| scan.owed.through.is_none()) {
+            let was_migrating = *tenant.is_migrating.borrow();
+            match tenant.scan(Store::Retained, Selection::These(Vec::new())).await {
+                Ok(page) if !was_migrating => self
+                    .waiting
+                    .iter_mut()
+                    .for_each(|scan| _ = scan.owed.through.get_or_insert(page.last_seq)),
+                // The supervisor had only yet to look at the stream.
+                Ok(_) if !*tenant.is_migrating.borrow() => {}
+                Ok(_) | Err(Failure::Missing(..)) => break,
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Scan> {
         self.waiting.iter()
     }

@@ -85,8 +85,9 @@ impl Connection {
         try_join_all(partings).await?;
         answered?;
         // The answers are not sent before this.
-        if subscribes {
+        if subscribes && self.tenant.is_clustered() {
             self.tenant.spread_interest().await;
+            self.scans.end_here(&self.tenant).await?;
         }
         Ok(())
     }
