@@ -18,6 +18,10 @@ impl Replica {
         if era > self.saved().era && self.saved().standing != Standing::Outside {
             self.leave(at.random);
         }
+        // A leader that steps down tells only its members, and this one may have been removed unawares.
+        if matches!(note, Note::Here { .. }) && self.leader() == Some(from.node()) {
+            self.forget_leader();
+        }
         match note {
             Note::Here { is_outside: true } if era <= self.saved().era => return self.hear_claim(from),
             Note::Here { is_outside: false } if era == self.saved().era => return self.hear_stray(from),
