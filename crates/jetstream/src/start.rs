@@ -109,8 +109,11 @@ impl JetStream {
         let (name, tags) = (router.server_name().to_owned(), options.server_tags.clone());
         let boot = founder.another(disk.random()?);
         let server = Server { name, tags, max_file: max_storage, max_memory, boot };
-        let cluster =
-            Cluster::new(Profile { server, file_founder: founder, memory_founder: boot }, mesh.clone());
+        let cluster = Cluster::new(
+            Profile { server, file_founder: founder, memory_founder: boot },
+            options.system_account_name().unwrap_or_default().to_owned(),
+            mesh.clone(),
+        );
         let context = Arc::new(Context {
             options: jetstream.clone(),
             system: tenants

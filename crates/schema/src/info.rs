@@ -226,6 +226,12 @@ pub struct ClusterInfo {
     /// When it took the lead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leader_since: Option<Timestamp>,
+    /// Whether the replicas' traffic counts to the system account, as it does wherever there is any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub system_account: bool,
+    /// That account's name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub traffic_account: String,
     /// The other servers, in the order of their names.
     #[serde(skip_serializing_if = "is_default")]
     pub replicas: Vec<PeerInfo>,

@@ -50,6 +50,7 @@ fn info_names_the_leader_and_the_replicas() {
     for group in [&consumer["cluster"], &listed["cluster"]] {
         assert_eq!(json!([group["name"], group["leader"]]), json!(["C", format!("n{leader}")]));
         assert!(group["leader_since"].is_string());
+        assert_eq!(json!([group["system_account"], group["traffic_account"]]), json!([true, "$SYS"]));
         let others: Vec<_> = (0..3).filter(|&index| index != leader).collect();
         for (peer, index) in group["replicas"].as_array().unwrap().iter().zip(others) {
             assert_eq!(json!([peer["name"], peer["current"]]), json!([format!("n{index}"), true]));

@@ -6,6 +6,7 @@ use gannet_store::GroupId;
 use gannet_subject::short_hash;
 
 use super::Cluster;
+use crate::catalog::CATALOG;
 
 /// The catalog's group, which nats-server calls the meta cluster.
 #[derive(Clone, Debug)]
@@ -49,6 +50,16 @@ impl Cluster {
         let mut replicas: Vec<_> = replica.seats(&state.view).into_iter().map(peer).collect();
         replicas.sort_by(|a, b| a.name.cmp(&b.name));
         let (raft_group, leader_since) = (format!("S-{group}"), leader_since.map(Timestamp));
-        Some(ClusterInfo { name, raft_group, leader, leader_since, replicas })
+        let system_account = group != CATALOG && !replicas.is_empty();
+        let traffic_account = if system_account { self.system_account.clone() } else { String::new() };
+        Some(ClusterInfo {
+            name,
+            raft_group,
+            leader,
+            leader_since,
+            system_account,
+            traffic_account,
+            replicas,
+        })
     }
 }

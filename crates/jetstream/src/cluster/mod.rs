@@ -31,6 +31,7 @@ pub(crate) struct Cluster {
     /// `None` for a lone server.
     mesh: Option<Mesh>,
     pub own: Profile,
+    system_account: String,
     state: Mutex<State>,
     /// Spares each publish the lock.
     is_any_at_limit: AtomicBool,
@@ -100,11 +101,12 @@ impl Profile {
 }
 
 impl Cluster {
-    pub fn new(own: Profile, mesh: Option<Mesh>) -> Self {
+    pub fn new(own: Profile, system_account: String, mesh: Option<Mesh>) -> Self {
         let names = [(own.node(), own.server.name.clone())].into();
         Self {
             mesh,
             own,
+            system_account,
             state: Mutex::new(State { names, ..State::default() }),
             is_any_at_limit: false.into(),
         }
