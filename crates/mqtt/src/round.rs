@@ -165,11 +165,13 @@ impl<T> Round<T> {
             };
             tenant.ask(Store::Messages, errand).await
         };
+        // In a cluster an edit may be lost and sent again, and a later subscriber's scan would overtake it.
+        let may_be_early = !tenant.is_clustered() || self.edits[Store::Retained as usize].is_empty();
         let parts = Store::ALL.into_iter().zip(self.edits).filter(|(_, edits)| !edits.is_empty());
         let parts = join_all(parts.map(|(store, edits)| edit(store, edits)));
         // Messages at QoS 0 wait only until the edits are posted, which the first poll of `parts` does. Whoever
         // subscribes too late for one then finds its retained value.
-        let early = self.live.iter().take_while(|&(step, _)| step == REGARDLESS).count();
+        let early = self.live.iter().take_while(|&(step, _)| may_be_early && step == REGARDLESS).count();
         let passed_on = async { pass_on(&tenant, self.live.iter().take(early), false).await };
         let (parts, settled, _) = join3(parts, OptionFuture::from(self.settles.map(settle)), passed_on).await;
         if !self.unclaims.is_empty() {
@@ -244,15 +246,19 @@ fn finish_headers(block: &mut Block<'_>, message: Message<'_>, marks: &Marks<'_>
     block.finish();
 }
 
-/// Publishes a will. Nobody waits for the outcome, so a failure goes to the log.
-pub(crate) async fn publish_will(tenant: &Arc<Tenant>, will: &Kept) {
+/// Publishes a will. An error means that it is still owed, as while a stream has no leader. Any other failure
+/// only goes to the log.
+pub(crate) async fn publish_will(tenant: &Arc<Tenant>, will: &Kept) -> Result<(), Failure> {
     let (mut round, message) = (Round::default(), will.message());
     round.publish(tenant, message, &Marks::read(message.headers), None);
     round.then(());
-    if let Some(((), Err(failure))) = round.commit(tenant.clone()).await.pop() {
-        tenant
-            .broker
-            .faults
-            .report(format_args!("A will in account {:?}", tenant.name()), &Fault::Store(failure));
+    let Some(((), Err(failure))) = round.commit(tenant.clone()).await.pop() else { return Ok(()) };
+    if tenant.is_clustered() && (failure.may_pass() || matches!(failure, Failure::Deposed)) {
+        return Err(failure);
     }
+    tenant
+        .broker
+        .faults
+        .report(format_args!("A will in account {:?}", tenant.name()), &Fault::Store(failure));
+    Ok(())
 }

@@ -22,7 +22,8 @@ use crate::worker;
 /// Edits and answers wait while a link has this much to write, which leaves it room for the replicas' letters.
 const BUSY_LINK: usize = 16 << 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
-/// The bytes of one peer's errands and calls that await their answers. More are dropped. A link cannot wait
+/// The bytes of one peer's errands and calls, and of their answers until those are sent. More are dropped.
+/// A link cannot wait
 /// instead, since the letters behind them are what they wait for.
 const MOST_OPEN: usize = 512 << 20;
 /// What each counts as at least.
@@ -131,13 +132,17 @@ impl Guests {
         let Some((room, answer)) = room.and_then(|room| Some((room, begin(&self.context)?))) else {
             return self.link.send(Frame::Told { number, answer: None }.to_bytes());
         };
-        let link = self.link.clone();
+        let (link, rooms) = (self.link.clone(), self.room.clone());
         self.open.spawn(async move {
-            let answer = answer.await;
+            // An answer may be far larger than its errand.
+            let told = Frame::Told { number, answer: answer.await }.to_bytes();
+            let Ok(_more_room) = rooms.try_acquire_many(told.len().min(MOST_OPEN) as u32) else {
+                return link.send(Frame::Told { number, answer: None }.to_bytes());
+            };
             while link.queued_bytes() > BUSY_LINK {
                 tokio::time::sleep(BUSY_PAUSE).await;
             }
-            link.send(Frame::Told { number, answer }.to_bytes());
+            link.send(told);
             drop(room);
         });
     }

@@ -106,7 +106,14 @@ async fn leave(
         Some((will, delay)) if delay > 0 && record.is_stored() => {
             record.will = Some((will, crate::now() + i64::from(delay) * SECOND))
         }
-        Some((will, _)) => publish_will(tenant, &will).await,
+        Some((will, _)) => {
+            while let Err(failure) = publish_will(tenant, &will).await {
+                // It stays in the record, for the session's next holder.
+                if !failure.may_pass() {
+                    return;
+                }
+            }
+        }
         None => {}
     }
     if record.is_stored() {
@@ -115,8 +122,10 @@ async fn leave(
     let outcome = session.finish(Record { ends_at: end_from_now(tenant, record.expiry), ..record }).await;
     let Err(failure) = outcome else { return };
     // Early is better than never.
-    if let (Some((will, _)), Failure::Refused(..)) = (&session.record().will, &failure) {
-        publish_will(tenant, will).await;
+    if let (Some((will, _)), Failure::Refused(..)) = (&session.record().will, &failure)
+        && let Err(failure) = publish_will(tenant, will).await
+    {
+        report(tenant, &session, failure);
     }
     report(tenant, &session, failure);
 }

@@ -223,7 +223,7 @@ async fn open_session(
     }
     let resumes = old.is_stored() && !clean_start && old.ends_at.is_none_or(|end| end > now);
     if let Some((will, _)) = old.will.as_ref().filter(|&&(_, due)| due <= now || !resumes) {
-        publish_will(tenant, will).await;
+        publish_will(tenant, will).await?;
     }
     if !resumes && (old.is_written() || expiry > 0) {
         session.end().await?;

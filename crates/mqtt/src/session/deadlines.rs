@@ -97,7 +97,7 @@ async fn tend(tenant: &Arc<Tenant>, key: Key, strays: &[String]) -> Result<(), F
     let now = crate::now();
     let is_over = record.ends_at.is_some_and(|end| end <= now);
     if let Some((will, _)) = record.will.take_if(|&mut (_, due)| due <= now || is_over) {
-        publish_will(tenant, &will).await;
+        publish_will(tenant, &will).await?;
     }
     Ok(session.finish(if is_over { Record::none(&record.id) } else { record }).await?)
 }

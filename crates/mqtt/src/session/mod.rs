@@ -121,8 +121,11 @@ impl Session {
         self.seat.announce(self.record.clone());
         let (tenant, next) = (&self.seat.tenant, &*self.record);
         let is_written = (before.is_written() || next.is_written()) && *before != *next;
-        // What a lone server would not store at all must not be refused for want of room.
-        let put = if next.is_stored() { Edit::Put } else { Edit::Swap(None) };
+        // What a lone server would not store at all must not be refused for want of room. Nor may a resumed
+        // session's record be, whose old end the other servers would act on.
+        let needs_room = next.is_stored()
+            && !(tenant.is_clustered() && before.is_stored() && before.filters == next.filters);
+        let put = if needs_room { Edit::Put } else { Edit::Swap(None) };
         let written = OptionFuture::from(is_written.then(|| self.write(put)));
         let followed =
             OptionFuture::from((before.filters != next.filters).then(|| self.follow_changes(&before)));

@@ -219,3 +219,50 @@ fn five_servers_serve_on_without_two() {
     publisher.publish(message("t", "on", 2));
     assert_eq!(insist(&servers[1], Hello::kept(5, "device")).receive().text(), "on");
 }
+
+#[test]
+fn a_will_waits_for_the_stream_of_messages() {
+    let mut servers = cluster_with(3, "stream_replicas: 1, js_api_timeout: 1s");
+    let holder = |stream| {
+        info(&servers[0], stream)["cluster"]["leader"].as_str().unwrap()[1..].parse::<usize>().unwrap()
+    };
+    let sessions = holder("$MQTT_sess");
+    if holder("$MQTT_msgs") == sessions {
+        ask(&servers[0], "STREAM.PEER.EVACUATE.$MQTT_msgs", json!({"peer": format!("n{sessions}")}));
+    }
+    let messages =
+        wait_for("another server", || Some(holder("$MQTT_msgs")).filter(|&index| index != sessions));
+    await_replicas(&servers[0], "$MQTT_msgs", 1);
+    subscriber(&servers[sessions], Hello::kept(5, "mourner"), "wills", 1).disconnect();
+    let device = insist(&servers[sessions], with_will(Hello::kept(5, "device"), "gone"));
+    let mut witness = insist(&servers[sessions], Hello::clean(5, "witness"));
+    servers[messages].kill();
+    drop(device);
+    // By the time that this has been given up, so has a first try of the will.
+    witness.send(&message("wills", "lost", 1));
+    witness.expect(DISCONNECT);
+    servers[messages].restart();
+    let mut mourner = insist(&servers[sessions], Hello::kept(5, "mourner"));
+    while mourner.receive().text() != "gone" {}
+}
+
+#[test]
+fn a_subscriber_ends_with_the_newest_retained_value_across_a_change_of_leader() {
+    let mut servers = cluster();
+    await_replicas(&servers[0], "$MQTT_rmsgs", 3);
+    let mut publisher = insist(&servers[0], Hello::clean(5, "publisher"));
+    let mut late = insist(&servers[1], Hello::clean(5, "late"));
+    let mut early = subscriber(&servers[1], Hello::clean(5, "early"), "t", 0);
+    make_leader_of_all(&servers[0], 0);
+    make_leader(&servers[0], "$MQTT_rmsgs", 2);
+    pause(&mut servers[2]);
+    publisher.send(&message("t", "new", 0).retained());
+    // Whoever has seen it live may count on its being retained.
+    assert_eq!(early.receive().text(), "new");
+    assert_eq!(
+        servers[0].client().request("$JS.API.STREAM.INFO.$MQTT_rmsgs", "").json()["state"]["messages"],
+        1
+    );
+    late.subscribe("t", 0);
+    assert_eq!(late.receive().text(), "new");
+}

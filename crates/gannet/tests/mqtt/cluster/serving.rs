@@ -164,6 +164,12 @@ fn a_full_account_does_not_keep_a_client_from_emptying_its_queue() {
     }
     assert!((1..1000).contains(&stored));
     let mut device = connect(&servers[2], with_will(Hello::kept(5, "device"), "gone"));
+    let record = ask(&servers[0], "STREAM.MSG.GET.$MQTT_sess", json!({"last_by_subj": "$MQTT.sess.>"}));
+    let record = base64::Engine::decode(
+        &base64::prelude::BASE64_STANDARD,
+        record["message"]["data"].as_str().unwrap(),
+    );
+    assert!(String::from_utf8_lossy(&record.unwrap()).contains("last_will"));
     (0..stored).for_each(|_| _ = device.receive());
     await_contents(&servers[0], "$MQTT_msgs", 0, 1);
 }
