@@ -65,7 +65,7 @@ impl Scans {
         self.waiting.retain(|scan| scan.tag != tag);
     }
 
-    /// Has the scans that have not begun end where the stream does now. A scan that has to go to another server
+    /// Has the scans that have not begun end where the stream does now. A scan that begins late
     /// could otherwise find what is published after the SUBACK, which would then come twice.
     pub async fn end_here(&mut self, tenant: &Tenant) -> Result<(), Failure> {
         while self.waiting.iter().any(|scan| scan.owed.through.is_none()) {

@@ -85,7 +85,7 @@ impl Connection {
         try_join_all(partings).await?;
         answered?;
         // The answers are not sent before this.
-        if subscribes && self.tenant.is_clustered() {
+        if subscribes {
             self.tenant.spread_interest().await;
             self.scans.end_here(&self.tenant).await?;
         }
