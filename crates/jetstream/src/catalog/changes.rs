@@ -10,7 +10,6 @@ use gannet_subject::Trie;
 use super::Catalog;
 use super::deciding::{Decision, Then, configured, put};
 use super::listings::{Change, Listing};
-use super::placing::Placer;
 use super::requests::stream_not_found;
 use super::routing::Configure;
 use crate::Trouble;
@@ -56,9 +55,8 @@ impl Catalog {
             None => {
                 let mut listing = self.new_listing(tenant, config)?;
                 if self.is_clustered() {
-                    listing.assignment = Placer::new(&self.context, &self.listings)
-                        .within(tenant.name())
-                        .place_new(&listing.definition.config)?;
+                    listing.assignment =
+                        self.placer_for(tenant.name()).place_new(&listing.definition.config)?;
                 }
                 Ok(put(Box::new(listing), false))
             }
@@ -119,8 +117,7 @@ impl Catalog {
         if !self.is_clustered() {
             return Ok(vec![own]);
         }
-        let (mut placer, mut nodes) =
-            (Placer::new(&self.context, &self.listings).within(&listing.definition.account), Vec::new());
+        let (mut placer, mut nodes) = (self.placer_for(&listing.definition.account), Vec::new());
         placer.fill(config, &mut nodes, |_, _| true);
         if nodes.len() < listing.replicas() { Err(placer.refusal(config, &nodes)) } else { Ok(nodes) }
     }

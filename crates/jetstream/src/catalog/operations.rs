@@ -8,7 +8,6 @@ use gannet_subject::short_hash;
 
 use super::deciding::{Decision, Then};
 use super::listings::{Change, Origin, Status};
-use super::placing::Placer;
 use super::requests::stream_not_found;
 use super::{Asker, Catalog, Listing};
 
@@ -155,11 +154,8 @@ impl Catalog {
             named.min_by_key(|&node| self.context.cluster.is_up(node)).ok_or(Code::ClusterPeerNotMember)?;
         let mut nodes: Vec<_> =
             old.assignment.wanted().iter().copied().filter(|&other| other != node).collect();
-        Placer::new(&self.context, &self.listings).within(&old.definition.account).fill(
-            &old.definition.config,
-            &mut nodes,
-            |other, _| other != node,
-        );
+        self.placer_for(&old.definition.account)
+            .fill(&old.definition.config, &mut nodes, |other, _| other != node);
         let is_needless = nodes.len() < old.replicas() && !is_evacuation && self.context.cluster.is_up(node);
         if nodes.is_empty() || is_needless {
             return Err(Refusal::new(Code::PeerRemap)
@@ -232,10 +228,7 @@ impl Catalog {
             |&node: &Node| is_here && (server.is_empty() || self.context.cluster.name_of(node) == *server);
         let from =
             old.assignment.wanted().iter().copied().find(is_meant).ok_or(Code::ClusterPeerNotMember)?;
-        let (config, mut placer) = (
-            &old.definition.config,
-            Placer::new(&self.context, &self.listings).within(&old.definition.account),
-        );
+        let (config, mut placer) = (&old.definition.config, self.placer_for(&old.definition.account));
         let mut nodes: Vec<_> =
             old.assignment.wanted().iter().copied().filter(|&node| node != from).collect();
         placer.fill(config, &mut nodes, |node, server| node != from && server.has_tags(tags));
@@ -253,10 +246,7 @@ impl Catalog {
         if !self.is_clustered() || !(is_scaled || is_moved) {
             return Ok(Listing { definition, ..old.clone() });
         }
-        let (mut placer, cluster) = (
-            Placer::new(&self.context, &self.listings).within(&old.definition.account),
-            &self.context.cluster,
-        );
+        let (mut placer, cluster) = (self.placer_for(&old.definition.account), &self.context.cluster);
         let mut nodes = old.assignment.wanted().to_vec();
         nodes.retain(|&node| !is_moved || placer.suits(node, after));
         let must_move = nodes.len() < old.assignment.wanted().len();

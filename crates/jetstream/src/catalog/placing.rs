@@ -7,7 +7,7 @@ use gannet_replica::{Assignment, MemberId, Node};
 use gannet_schema::{Storage, StreamConfig};
 
 use super::listings::Status;
-use super::{Listing, Listings, Server};
+use super::{Catalog, Listing, Listings, Server};
 use crate::context::Context;
 
 /// What is wanted of one server.
@@ -53,6 +53,13 @@ pub(super) struct Placer<'a> {
     account: Option<&'a str>,
 }
 
+impl Catalog {
+    /// It takes a server that lacks the account for one that is down.
+    pub(super) fn placer_for<'a>(&'a self, account: &'a str) -> Placer<'a> {
+        Placer { account: Some(account), ..Placer::new(&self.context, &self.listings) }
+    }
+}
+
 impl<'a> Placer<'a> {
     pub fn new(context: &'a Context, listings: &'a Listings) -> Self {
         let mut loads: BTreeMap<Node, Load> = BTreeMap::new();
@@ -64,11 +71,6 @@ impl<'a> Placer<'a> {
             }
         }
         Self { context, listings, loads, account: None }
-    }
-
-    /// Takes a server that lacks the account for one that is down.
-    pub fn within(self, account: &'a str) -> Self {
-        Self { account: Some(account), ..self }
     }
 
     fn load(&self, node: Node) -> Load {

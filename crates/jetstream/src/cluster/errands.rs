@@ -23,18 +23,12 @@ use crate::worker;
 const BUSY_LINK: usize = 16 << 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 /// The bytes of one peer's errands and calls, and of their answers until those are sent. More are dropped.
-/// A link cannot wait
-/// instead, since the letters behind them are what they wait for.
+/// A link cannot wait instead, since the letters behind them are what they wait for.
 const MOST_OPEN: usize = 512 << 20;
 /// What each counts as at least.
 const LEAST_OPEN: usize = 512;
 
 impl Cluster {
-    fn link_to(&self, node: Node) -> Option<Arc<Link>> {
-        let state = self.state.lock();
-        state.peers.get(&node).filter(|_| state.view.is_up(node)).map(|peer| peer.link.clone())
-    }
-
     /// The other servers that are up.
     pub fn others(&self) -> Vec<Node> {
         let state = self.state.lock();

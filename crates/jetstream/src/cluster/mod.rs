@@ -215,12 +215,14 @@ impl Cluster {
         full.map(|peer| peer.profile.server.clone())
     }
 
+    fn link_to(&self, node: Node) -> Option<Arc<Link>> {
+        let state = self.state.lock();
+        state.peers.get(&node).filter(|_| state.view.is_up(node)).map(|peer| peer.link.clone())
+    }
+
     /// The frame is dropped unless the server is up.
     fn send(&self, to: Node, frame: &Frame) {
-        let state = self.state.lock();
-        let link = state.peers.get(&to).filter(|_| state.view.is_up(to)).map(|peer| peer.link.clone());
-        drop(state);
-        link.inspect(|link| link.send(frame.to_bytes()));
+        self.link_to(to).inspect(|link| link.send(frame.to_bytes()));
     }
 
     /// Sends each server its letters in one frame, and leaves the vector empty.
