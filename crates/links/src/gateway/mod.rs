@@ -1,0 +1,1 @@
+//! Gateways: links between the clusters of a supercluster.
