@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::breaks::BreakLog;
 use crate::refusal::printable;
-use crate::{Explanation, Notice, Refusal, Topic};
+use crate::{Breaks, Explanation, Notice, Refusal, Topic};
 
 /// For each reason. A new place pushes out the one that has been quiet longest.
 const MOST_PLACES: usize = 8;
@@ -52,7 +53,10 @@ struct Tally {
 
 /// One server's refusals. Its size is bounded by the table's.
 #[derive(Default)]
-pub struct Ledger(Mutex<BTreeMap<(Topic, u16, &'static str), Tally>>);
+pub struct Ledger {
+    tallies: Mutex<BTreeMap<(Topic, u16, &'static str), Tally>>,
+    breaks: Mutex<BreakLog>,
+}
 
 impl Ledger {
     /// Notes a refusal of JetStream's. `who` is seldom called.
@@ -82,6 +86,22 @@ impl Ledger {
         });
     }
 
+    /// Notes that a link has ended which had been established. `peer` stays the same when it connects again.
+    #[cold]
+    pub fn note_break(&self, topic: Topic, peer: &dyn Display, fault: &dyn Display) {
+        self.breaks.lock().note(topic, peer, fault);
+    }
+
+    /// The breaks that are at most this old, by peer.
+    pub fn breaks(&self, window: Duration) -> Vec<Breaks> {
+        self.breaks.lock().within(window)
+    }
+
+    /// How many links of a kind have ever ended.
+    pub fn total_breaks(&self, topic: Topic) -> u64 {
+        self.breaks.lock().totals.get(&topic).copied().unwrap_or(0)
+    }
+
     fn note(
         &self,
         reason: Explanation,
@@ -94,7 +114,7 @@ impl Ledger {
         };
         let (now, is_there) = (Instant::now(), |case: &Case| (&*case.account, &*case.stream) == place);
         {
-            let mut tallies = self.0.lock();
+            let mut tallies = self.tallies.lock();
             let tally = tallies.entry(key).or_insert(Tally { reason, total: 0, cases: Vec::new() });
             tally.total += 1;
             if let Some(case) = tally.cases.iter_mut().find(|case| is_there(case)) {
@@ -106,7 +126,7 @@ impl Ledger {
         }
         // Without the lock, since finding the culprit takes others.
         let (cause, fix, who) = describe();
-        let mut tallies = self.0.lock();
+        let mut tallies = self.tallies.lock();
         let cases = &mut tallies.get_mut(&key).expect("none is ever removed").cases;
         let index = cases.iter().position(is_there).unwrap_or_else(|| {
             cases.sort_by_key(|case| std::cmp::Reverse(case.last));
@@ -137,12 +157,12 @@ impl Ledger {
 
     /// How often each reason has occurred.
     pub fn totals(&self) -> Vec<(Explanation, u64)> {
-        self.0.lock().values().map(|tally| (tally.reason, tally.total)).collect()
+        self.tallies.lock().values().map(|tally| (tally.reason, tally.total)).collect()
     }
 
     /// The cases whose last refusal is at most this old.
     pub fn recent(&self, window: Duration) -> Vec<Case> {
-        let tallies = self.0.lock();
+        let tallies = self.tallies.lock();
         tallies
             .values()
             .flat_map(|tally| &tally.cases)

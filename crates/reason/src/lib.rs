@@ -16,6 +16,7 @@
 //! );
 //! ```
 
+mod breaks;
 mod code;
 mod explain;
 mod ledger;
@@ -23,6 +24,7 @@ mod notice;
 mod refusal;
 mod throttle;
 
+pub use breaks::Breaks;
 pub use code::Code;
 pub use explain::{Explanation, errors_page, explain};
 pub use ledger::{Case, Ledger};

@@ -64,6 +64,8 @@ fn refusals(
         Topic::Client => format!("{id}, for NATS clients"),
         Topic::Mqtt => format!("{id}, for MQTT clients"),
         Topic::Route => format!("{id}, for routes"),
+        Topic::Leaf => format!("{id}, for leaf nodes"),
+        Topic::Gateway => format!("{id}, for gateways"),
         _ if stream.is_empty() => format!("error {id} in account {account}"),
         _ => format!("error {id} on stream {account} > {stream}"),
     };

@@ -1,6 +1,8 @@
 //! The table of errors and warnings that have no number, and are known by their words.
 
 mod clients;
+mod gateways;
+mod leaves;
 mod mqtt;
 mod peers;
 mod security;
@@ -47,6 +49,8 @@ pub enum Topic {
     Client,
     Mqtt,
     Route,
+    Leaf,
+    Gateway,
     Status,
     JetStream,
     Storage,
@@ -56,10 +60,12 @@ pub enum Topic {
 }
 
 impl Topic {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Client,
         Self::Mqtt,
         Self::Route,
+        Self::Leaf,
+        Self::Gateway,
         Self::Status,
         Self::JetStream,
         Self::Storage,
@@ -86,6 +92,8 @@ impl Topic {
             Self::Client => ("client", "Client connections", clients::CONNECTIONS),
             Self::Mqtt => ("mqtt", "MQTT", mqtt::MQTT),
             Self::Route => ("route", "Routes", peers::ROUTES),
+            Self::Leaf => ("leaf", "Leaf nodes", leaves::LEAVES),
+            Self::Gateway => ("gateway", "Gateways", gateways::GATEWAYS),
             Self::Status => ("status", "Statuses of requests, pulls and direct gets", clients::STATUSES),
             Self::JetStream => ("jetstream", "JetStream's warnings", storage::JETSTREAM),
             Self::Storage => ("storage", "Storage", storage::STORAGE),
@@ -93,6 +101,11 @@ impl Topic {
             Self::Security => ("security", "Certificates, accounts and operators", security::SECURITY),
             Self::Server => ("server", "The server", server::SERVER),
         }
+    }
+
+    /// The line, or its notice's cause if it repeats what was on the wire.
+    pub fn without_input(self, line: &str) -> &str {
+        self.recognize(line).filter(|notice| notice.quotes_input).map_or(line, |notice| notice.cause)
     }
 
     /// The notice that a line is. The earliest words decide, since a client's own text comes later.
