@@ -18,6 +18,7 @@ mod cluster;
 mod dial;
 mod http;
 pub mod jwt;
+pub mod links;
 pub mod mqtt;
 mod reload;
 mod server;

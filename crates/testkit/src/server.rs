@@ -67,6 +67,10 @@ impl Builder {
         self
     }
 
+    pub(crate) fn config_text(&self) -> &str {
+        self.config.as_deref().unwrap_or_default()
+    }
+
     /// Puts a file beside the configuration.
     pub fn file(mut self, name: &str, content: impl Into<Vec<u8>>) -> Self {
         self.files.push((name.to_owned(), content.into()));
