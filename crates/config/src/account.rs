@@ -55,4 +55,6 @@ pub struct AccountLimits {
     pub max_subscriptions: Option<usize>,
     /// The largest message, in bytes.
     pub max_payload: Option<usize>,
+    /// The most leaf nodes at once.
+    pub max_leafnodes: Option<usize>,
 }

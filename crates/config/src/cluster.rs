@@ -6,7 +6,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 
 use crate::draft::{port_number, split_host_port};
-use crate::{SubjectRule, TlsOptions, User};
+use crate::{Compression, SubjectRule, TlsOptions, Upkeep, User};
 
 /// The port of a route URL that names none.
 const DEFAULT_ROUTE_PORT: u16 = 6222;
@@ -44,6 +44,8 @@ pub struct ClusterOptions {
     pub ping_max: Option<u32>,
     /// In place of the server's. Never zero.
     pub write_deadline: Option<Duration>,
+    pub upkeep: Upkeep,
+    pub compression: Compression,
 }
 
 impl Default for ClusterOptions {
@@ -64,6 +66,8 @@ impl Default for ClusterOptions {
             ping_interval: None,
             ping_max: None,
             write_deadline: None,
+            upkeep: Upkeep::default(),
+            compression: Compression::Accept,
         }
     }
 }
@@ -97,6 +101,11 @@ impl Address {
         let is_host = host.chars().all(|c| c.is_alphanumeric() || ".-_:%".contains(c));
         is_host.then(|| Self { host: host.into(), port })
     }
+
+    /// Whether it has both a host and a port.
+    pub fn can_be_dialled(&self) -> bool {
+        !self.host.is_empty() && self.port != 0
+    }
 }
 
 impl fmt::Display for Address {
@@ -120,20 +129,31 @@ impl RouteUrl {
 
     /// Reads the URL of a peer. As in nats-server, the scheme means nothing.
     pub fn parse(text: &str) -> Option<Self> {
-        Self::parse_listener(text).filter(|url| !url.address.host.is_empty() && url.address.port != 0)
+        Self::parse_with_port(text, DEFAULT_ROUTE_PORT)
+    }
+
+    pub(crate) fn parse_with_port(text: &str, default_port: u16) -> Option<Self> {
+        Self::parse_any(text, default_port).filter(|url| url.address.can_be_dialled())
     }
 
     /// Like [`RouteUrl::parse`], but the host may be empty and the port -1.
     pub(crate) fn parse_listener(text: &str) -> Option<Self> {
-        let (_, rest) = text.trim().split_once("://")?;
-        let (credentials, address) = rest.rsplit_once('@').unwrap_or(("", rest));
-        let (name, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-        let decode = |part| percent_decode_str(part).decode_utf8().ok();
-        Some(Self {
-            address: Address::parse(address.trim_end_matches('/'), DEFAULT_ROUTE_PORT)?,
-            login: User::new(decode(name)?, decode(password)?),
-        })
+        Self::parse_any(text, DEFAULT_ROUTE_PORT)
     }
+
+    fn parse_any(text: &str, default_port: u16) -> Option<Self> {
+        let (_, login, address) = split_url(text)?;
+        Some(Self { address: Address::parse(address.trim_end_matches('/'), default_port)?, login })
+    }
+}
+
+/// A URL's scheme, its credentials, and what follows them.
+pub(crate) fn split_url(text: &str) -> Option<(&str, User, &str)> {
+    let (scheme, rest) = text.trim().split_once("://")?;
+    let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+    let (name, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let decode = |part| percent_decode_str(part).decode_utf8().ok();
+    Some((scheme, User::new(decode(name)?, decode(password)?), rest))
 }
 
 impl fmt::Display for RouteUrl {

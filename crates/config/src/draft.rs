@@ -46,6 +46,8 @@ pub struct Draft {
     pub(crate) jetstream: JetStreamOptions,
     pub(crate) transport: keys::transport::TransportDraft,
     pub(crate) trust: keys::trust::TrustDraft,
+    pub(crate) gateway: keys::gateway::GatewayDraft,
+    pub(crate) leafnodes: keys::leafnodes::LeafDraft,
     pub(crate) mqtt: keys::MqttDraft,
     pub(crate) info_queue_limit: Option<usize>,
     pub(crate) key: Option<Secret>,
@@ -95,7 +97,10 @@ impl Draft {
         report.record(keys::accounts::finish(&mut self));
         report.record(keys::transport::finish(&mut self));
         report.record(self.check_encryption());
+        report.record(keys::gateway::finish(&mut self));
         report.record(self.cluster.finish().map(|cluster| self.options.cluster = cluster));
+        self.options.cluster_name = self.cluster.options.name.clone();
+        report.record(keys::leafnodes::finish(&mut self));
         report.record(self.mqtt.finish(&self).map(|mqtt| self.options.mqtt = mqtt));
         report.record(self.check_stream_threads());
         self.default_domains.drain(..).for_each(|domain| report.record(domain.apply(&mut self.options)));

@@ -97,6 +97,12 @@ pub struct Options {
 
     /// The route listener and its peers, if the server is in a cluster.
     pub cluster: Option<crate::ClusterOptions>,
+    /// The name that the `cluster` or `gateway` block gives the cluster, even without a route listener.
+    pub cluster_name: Option<String>,
+    /// The links to other clusters, if any.
+    pub gateway: Option<crate::GatewayOptions>,
+    /// The listener for leaf nodes, and the servers of which this is one.
+    pub leafnodes: crate::LeafOptions,
     /// JetStream's settings, if it is on.
     pub jetstream: Option<JetStreamOptions>,
     /// The MQTT listener, if any. It needs JetStream.
@@ -150,6 +156,9 @@ impl Default for Options {
             no_system_account: false,
             mappings: Vec::new(),
             cluster: None,
+            cluster_name: None,
+            gateway: None,
+            leafnodes: crate::LeafOptions::default(),
             jetstream: None,
             mqtt: None,
             feature_flags: FeatureFlags::default(),
@@ -167,10 +176,11 @@ impl Options {
     }
 }
 
-/// What happens to a client whose write deadline has passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What happens to a connection whose write deadline has passed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum WriteTimeout {
-    /// Not configured: clients are closed.
+    /// Not configured: clients are closed, and links between servers keep trying.
+    #[default]
     Default,
     /// Close the connection.
     Close,

@@ -48,8 +48,9 @@ const LIMITS: Block<AccountLimits> = Block {
         ("max_connections max_conn", |l, f| set(&mut l.max_connections, f.limit()?)),
         ("max_subscriptions max_subs", |l, f| set(&mut l.max_subscriptions, f.limit()?)),
         ("max_payload max_pay", |l, f| set(&mut l.max_payload, f.limit()?)),
+        ("max_leafnodes max_leafs", |l, f| set(&mut l.max_leafnodes, f.limit()?)),
     ],
-    not_built: "max_leafnodes max_leafs",
+    not_built: "",
 };
 
 /// As in nats-server, the key is checked and has no further effect. A seed given by mistake is not shown.

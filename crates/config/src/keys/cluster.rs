@@ -1,9 +1,9 @@
 //! The `cluster` block.
 
+use super::link::{self, UPKEEP_KEYS};
 use super::server::{address, port};
 use super::{Block, Checked, Field, set, set_some};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::syntax::Value;
 use crate::{Address, ClusterOptions, Draft, Permissions, RoutePermissions, RouteUrl};
 
 /// The block as it is read, for flags to change. It has no effect without a port.
@@ -39,11 +39,8 @@ pub(super) const CLUSTER: Block<ClusterDraft> = Block {
         ("tls", |c, f| set(&mut c.options.tls, Some(super::tls::route_block(f)?))),
         ("connect_retries", |c, f| set(&mut c.options.connect_retries, f.limit()?.unwrap_or(0))),
         ("connect_backoff", |c, f| set(&mut c.options.connect_backoff, f.bool()?)),
-        ("ping_interval", |c, f| set(&mut c.options.ping_interval, f.interval()?)),
-        ("ping_max", |c, f| set(&mut c.options.ping_max, f.positive_limit()?)),
-        ("write_deadline", |c, f| set(&mut c.options.write_deadline, f.interval()?)),
-        ("write_timeout", |_, f| only(f, "default retry")),
-        ("compression", |_, f| only(f, "off disabled")),
+        (UPKEEP_KEYS, |c, f| link::upkeep(&mut c.options.upkeep, f)),
+        ("compression", |c, f| set_some(&mut c.options.compression, link::compression(f, "s2_fast")?)),
         ("pool_size", |_, f| if f.integer()? < 0 { Ok(()) } else { Err(f.not_built()) }),
     ],
     not_built: "accounts",
@@ -73,14 +70,6 @@ fn permissions(field: Field) -> Checked<RoutePermissions> {
     }
 }
 
-/// For a choice of which only what routes do anyway is built.
-fn only(field: Field, built: &str) -> Checked<()> {
-    match field.value() {
-        Value::Text(text) if super::lists(built, text) => Ok(()),
-        _ => field.only_off(),
-    }
-}
-
 pub(super) fn read(draft: &mut Draft, field: Field) -> Checked<()> {
     draft.cluster.at = Some(field.at());
     CLUSTER.read(&mut draft.cluster, field)
@@ -99,11 +88,10 @@ impl ClusterDraft {
     pub(crate) fn finish(&self) -> Checked<Option<ClusterOptions>> {
         let ClusterOptions { name, login, routes, .. } = &self.options;
         let advertise = self.advertise.as_deref().map(|text| Address::parse(text.trim(), 0));
-        let is_blank = |c: char| c.is_whitespace() || c.is_control();
+        if let Some(flaw) = name.as_deref().and_then(link::name_flaw) {
+            return Err(Diagnostic::new(self.at.as_ref(), format!("cluster {flaw}")));
+        }
         let message = match () {
-            () if name.as_ref().is_some_and(|name| name.contains(is_blank)) => {
-                "cluster name cannot contain spaces or control characters"
-            }
             () if self.port.is_none() && !routes.is_empty() => {
                 "solicited routes require cluster capabilities: give the cluster a port, or pass --cluster"
             }
@@ -120,7 +108,14 @@ impl ClusterDraft {
                 let permissions = self.permissions.as_ref().unwrap_or(&self.options.permissions).clone();
                 let options =
                     ClusterOptions { advertise: advertise.flatten(), permissions, ..self.options.clone() };
-                return Ok(self.port.map(|port| ClusterOptions { port, ..options }));
+                let crate::Upkeep { ping_interval, ping_max, write_deadline, .. } = options.upkeep;
+                return Ok(self.port.map(|port| ClusterOptions {
+                    port,
+                    ping_interval,
+                    ping_max,
+                    write_deadline,
+                    ..options
+                }));
             }
         };
         Err(Diagnostic::new(self.at.as_ref(), message))

@@ -182,6 +182,11 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// An array's items, or the value itself.
+    pub fn one_or_many(self) -> Vec<Field<'a>> {
+        self.items().map_or_else(|_| vec![self], Iterator::collect)
+    }
+
     /// An array's items, each under this field's key.
     pub fn items(self) -> Checked<impl Iterator<Item = Field<'a>>> {
         match self.value() {

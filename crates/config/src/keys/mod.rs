@@ -4,7 +4,10 @@ pub(crate) mod accounts;
 mod cluster;
 mod domains;
 mod field;
+pub(crate) mod gateway;
 mod jetstream;
+pub(crate) mod leafnodes;
+mod link;
 mod mappings;
 mod mqtt;
 mod reporting;
@@ -71,6 +74,22 @@ fn lists(names: &str, key: &str) -> bool {
 impl<T> Block<T> {
     fn read(&self, target: &mut T, block: Field) -> Checked<()> {
         Blocks(&[self]).read(target, block)
+    }
+
+    /// Reads a block of its own. `None` if something in it was reported, which further checks would only echo.
+    fn read_whole(&self, block: Field) -> Checked<Option<T>>
+    where
+        T: Default,
+    {
+        let (mut target, earlier_errors) = (T::default(), block.report.errors.borrow().len());
+        self.read(&mut target, block)?;
+        Ok((block.report.errors.borrow().len() == earlier_errors).then_some(target))
+    }
+
+    /// Reads one key, for a block that shares this table with others.
+    fn read_key(&self, target: &mut T, field: Field) -> Checked<()> {
+        self.find(field.key)
+            .map_or_else(|| Err(Blocks(&[self]).unknown(field)), |(_, apply)| apply(target, field))
     }
 
     fn find(&self, key: &str) -> Option<&Key<T>> {
@@ -140,6 +159,8 @@ fn home_of(key: &str) -> Option<&'static str> {
         (jetstream::ACCOUNT.find(key).is_some(), "in an account's jetstream { }"),
         (mqtt::MQTT.find(key).is_some(), "in mqtt { }"),
         (cluster::CLUSTER.find(key).is_some(), "in cluster { }"),
+        (gateway::GATEWAY.find(key).is_some(), "in gateway { }"),
+        (leafnodes::LEAFNODES.find(key).is_some(), "in leafnodes { }"),
     ];
     homes.into_iter().find_map(|(is_home, home)| is_home.then_some(home))
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Block, Checked, Field, accounts, cluster, domains, jetstream, mappings, mqtt, set, set_some};
+use super::{
+    Block, Checked, Field, accounts, cluster, domains, gateway, jetstream, leafnodes, mappings, mqtt, set,
+    set_some,
+};
 use crate::draft::{Draft, Setting, port_number, split_host_port};
 use crate::syntax::Value;
 use crate::{GLOBAL_ACCOUNT, Options, WriteTimeout};
@@ -49,7 +52,7 @@ pub(super) const SERVER: Block<Draft> = Block {
             set(&mut d.options.ping_max, f.count_or(Options::default().ping_max, i32::MAX.into())?)
         }),
         ("write_deadline", |d, f| set_some(&mut d.options.write_deadline, f.interval()?)),
-        ("write_timeout", write_timeout),
+        ("write_timeout", |d, f| set(&mut d.options.write_timeout, write_timeout(f)?)),
         ("lame_duck_duration", |d, f| {
             let duration = f.duration()?.filter(|duration| *duration >= MIN_LAME_DUCK);
             set(&mut d.options.lame_duck_duration, duration.ok_or_else(|| f.must_be("at least 30 seconds"))?)
@@ -90,6 +93,8 @@ pub(super) const SERVER: Block<Draft> = Block {
         ("no_system_account no_system no_sys_acc", |d, f| set(&mut d.options.no_system_account, f.bool()?)),
         ("mappings maps", |d, f| mappings::read(&mut d.options.mappings, GLOBAL_ACCOUNT, f)),
         ("cluster", cluster::read),
+        ("gateway", gateway::read),
+        ("leafnodes leaf", leafnodes::read),
         // JetStream
         ("feature_flags", feature_flags),
         ("jetstream", jetstream::server),
@@ -98,7 +103,7 @@ pub(super) const SERVER: Block<Draft> = Block {
         ("store_dir storedir", jetstream::store_dir),
         ("disable_sublist_cache no_sublist_cache", |_, f| f.only_off()),
     ],
-    not_built: "gateway leaf leafnodes prof_port prof_block_rate",
+    not_built: "prof_port prof_block_rate",
 };
 
 pub(super) fn port(field: Field, number: i64) -> Checked<Option<u16>> {
@@ -123,9 +128,8 @@ fn listen(draft: &mut Draft, field: Field) -> Checked<()> {
 }
 
 fn tags(draft: &mut Draft, field: Field) -> Checked<()> {
-    let items = field.items().map_or_else(|_| vec![field], Iterator::collect);
     let mut seen = std::collections::HashSet::new();
-    for item in items {
+    for item in field.one_or_many() {
         let tag = item.text()?.trim().to_lowercase();
         if !tag.is_empty() && seen.insert(tag.clone()) {
             draft.options.server_tags.push(tag);
@@ -157,12 +161,11 @@ fn feature_flags(draft: &mut Draft, field: Field) -> Checked<()> {
     Ok(())
 }
 
-fn write_timeout(draft: &mut Draft, field: Field) -> Checked<()> {
-    draft.options.write_timeout = match field.text()?.to_ascii_lowercase().as_str() {
-        "default" => WriteTimeout::Default,
-        "close" => WriteTimeout::Close,
-        "retry" => WriteTimeout::Retry,
-        _ => return Err(field.must_be("default, close or retry")),
-    };
-    Ok(())
+pub(super) fn write_timeout(field: Field) -> Checked<WriteTimeout> {
+    match field.text()?.to_ascii_lowercase().as_str() {
+        "default" => Ok(WriteTimeout::Default),
+        "close" => Ok(WriteTimeout::Close),
+        "retry" => Ok(WriteTimeout::Retry),
+        _ => Err(field.must_be("default, close or retry")),
+    }
 }

@@ -107,12 +107,13 @@ const PAIR: Block<PairDraft> = Block {
 pub(super) fn block(field: Field) -> Checked<TlsOptions> {
     let options = read(field)?;
     if options.check_known_urls {
-        return Err(field.error("verify_cert_and_check_known_urls belongs in the cluster's tls block"));
+        return Err(field
+            .error("verify_cert_and_check_known_urls belongs in the cluster's tls block, or the gateway's"));
     }
     Ok(options)
 }
 
-/// Reads the cluster's block. Servers always check each other's certificates.
+/// Reads the block of the cluster or of a gateway. Servers always check each other's certificates.
 pub(super) fn route_block(field: Field) -> Checked<TlsOptions> {
     Ok(TlsOptions { verify: Verify::Required, ..read(field)? })
 }

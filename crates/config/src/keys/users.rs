@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Position};
 use crate::draft::{Draft, Setting};
 use crate::syntax::Value;
 use crate::{Authorization, ConnectionType, ListenerLogin, User};
-pub(super) use permissions::permissions;
+pub(super) use permissions::{permissions, subjects};
 
 /// A longer time to log in is probably a bare `1m`, which is a million.
 const HIGH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -72,7 +72,7 @@ const USER: Block<(User, Option<String>)> = Block {
 };
 
 const PROXIES: Block<Vec<String>> = Block {
-    keys: &[("trusted", |keys, f| one_or_many(f).into_iter().try_for_each(|item| proxy(keys, item)))],
+    keys: &[("trusted", |keys, f| f.one_or_many().into_iter().try_for_each(|item| proxy(keys, item)))],
     not_built: "",
 };
 
@@ -88,11 +88,6 @@ const PROXY: Block<Vec<String>> = Block {
     not_built: "",
 };
 
-/// An array's items, or the value itself.
-fn one_or_many(field: Field<'_>) -> Vec<Field<'_>> {
-    field.items().map_or_else(|_| vec![field], Iterator::collect)
-}
-
 fn proxy(keys: &mut Vec<String>, item: Field) -> Checked<()> {
     match item.value() {
         Value::Map(map) if !map.is_empty() => PROXY.read(keys, item),
@@ -100,7 +95,7 @@ fn proxy(keys: &mut Vec<String>, item: Field) -> Checked<()> {
     }
 }
 
-fn user_key(field: Field) -> Checked<Option<String>> {
+pub(super) fn user_key(field: Field) -> Checked<Option<String>> {
     let is_public = |key: &str| key.starts_with('U') && nkeys::KeyPair::from_public_key(key).is_ok();
     match field.optional_text::<String>()? {
         Some(key) if !is_public(&key) => Err(field.error(
@@ -112,7 +107,7 @@ fn user_key(field: Field) -> Checked<Option<String>> {
 
 fn connection_types(field: Field) -> Checked<Vec<ConnectionType>> {
     let read = |item: Field| item.text()?.parse().map_err(|problem: String| item.error(problem));
-    one_or_many(field).into_iter().map(read).collect()
+    field.one_or_many().into_iter().map(read).collect()
 }
 
 fn authorization(draft: &mut Draft, field: Field) -> Checked<()> {
@@ -129,7 +124,7 @@ fn authorization(draft: &mut Draft, field: Field) -> Checked<()> {
     Ok(())
 }
 
-fn timeout(draft: &mut Draft, field: Field) -> Checked<()> {
+pub(super) fn login_timeout(field: Field) -> Checked<Option<Duration>> {
     let timeout = field.seconds()?;
     if let Some(high) = timeout.filter(|timeout| *timeout > HIGH_TIMEOUT) {
         field.warn(format!(
@@ -137,6 +132,11 @@ fn timeout(draft: &mut Draft, field: Field) -> Checked<()> {
             high.as_secs()
         ));
     }
+    Ok(timeout)
+}
+
+fn timeout(draft: &mut Draft, field: Field) -> Checked<()> {
+    let timeout = login_timeout(field)?;
     draft.options.authorization.timeout_defined = timeout.is_some();
     set_some(&mut draft.options.authorization.timeout, timeout)
 }

@@ -2,7 +2,6 @@
 
 use gannet_subject::is_valid_filter;
 
-use super::one_or_many;
 use crate::keys::{Block, Checked, Field, set};
 use crate::syntax::Value;
 use crate::{Permissions, ResponseRule, SubjectRule, parse_duration};
@@ -58,6 +57,11 @@ fn allowed(field: Field, takes_queues: bool) -> Checked<Vec<String>> {
     Ok(entries)
 }
 
+/// One filter or an array of them, without queue groups.
+pub(in crate::keys) fn subjects(field: Field) -> Checked<Vec<String>> {
+    entries(field, false)
+}
+
 fn entries(field: Field, takes_queues: bool) -> Checked<Vec<String>> {
     let is_valid = |word: &str| is_valid_filter(word.as_bytes());
     let entry = |item: Field| {
@@ -72,7 +76,7 @@ fn entries(field: Field, takes_queues: bool) -> Checked<Vec<String>> {
         };
         Err(item.error(format!("subject {text:?} is not a valid subject: {fix}")))
     };
-    one_or_many(field).into_iter().map(entry).collect()
+    field.one_or_many().into_iter().map(entry).collect()
 }
 
 fn responses(field: Field) -> Checked<Option<ResponseRule>> {
