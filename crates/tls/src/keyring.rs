@@ -1,45 +1,18 @@
 //! The certificates in force on every listener and link, and their replacement at a reload.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
-use gannet_config::{HandshakeFirst, Options, TlsOptions, Verify};
+use gannet_config::{Options, TlsOptions, Verify};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{broadcast, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::ocsp::{Cache, CacheStats, Rejection, Stapler};
-use crate::{LoadError, Tls};
+use crate::{LoadError, Role, Tls};
 
 /// A listener that falls further behind misses the oldest.
 const MAX_UNREAD_REJECTIONS: usize = 256;
-
-/// What a `tls` block protects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    Client,
-    Cluster,
-    Mqtt,
-    Websocket,
-    /// HTTPS, with the client port's certificates.
-    Monitor,
-    /// Fetching accounts from a URL. It is there even without `resolver_tls`.
-    Resolver,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Client => "clients",
-            Self::Cluster => "routes",
-            Self::Mqtt => "MQTT",
-            Self::Websocket => "WebSocket",
-            Self::Monitor => "monitoring",
-            Self::Resolver => "the resolver",
-        })
-    }
-}
 
 /// The certificates in force on every listener and link.
 pub struct Keyring {
@@ -111,6 +84,13 @@ impl Keyring {
         self.blocks.read().get(&role).cloned()
     }
 
+    /// Every block in force, in the order of the roles.
+    pub fn all(&self) -> Vec<(Role, Arc<Tls>)> {
+        let mut all: Vec<_> = self.blocks.read().iter().map(|(role, tls)| (*role, tls.clone())).collect();
+        all.sort_by_key(|(role, _)| *role);
+        all
+    }
+
     /// Returns when a certificate is found revoked and the OCSP mode says that the server must stop.
     pub async fn revoked(&self) {
         _ = self.is_revoked.subscribe().wait_for(|is_revoked| *is_revoked).await;
@@ -134,21 +114,9 @@ impl Keyring {
 
 impl Loaded {
     fn read(options: &Options) -> Result<Self, LoadError> {
-        let system_roots = TlsOptions::default();
-        let blocks = [
-            (Role::Client, options.tls.client.as_ref()),
-            (Role::Cluster, options.cluster.as_ref().and_then(|cluster| cluster.tls.as_ref())),
-            (
-                Role::Websocket,
-                options.transport.websocket.as_ref().and_then(|websocket| websocket.tls.as_ref()),
-            ),
-            (Role::Mqtt, options.mqtt.as_ref().and_then(|mqtt| mqtt.tls.as_ref())),
-            (Role::Resolver, options.trust.resolver_tls.as_ref().or(Some(&system_roots))),
-        ];
         let mut loaded = Self::default();
-        for (role, block) in blocks {
-            let Some(block) = block else { continue };
-            loaded.add(role, block, options).map_err(|problem| LoadError { role, problem })?;
+        for (role, block) in Role::blocks(options) {
+            loaded.add(role, &block, options).map_err(|problem| LoadError { role, problem })?;
         }
         if let Some(mut tls) = loaded.blocks.get(&Role::Client).filter(|_| options.tls.https).cloned() {
             tls.options.pinned_certs.clear();
@@ -162,53 +130,16 @@ impl Loaded {
     }
 
     fn add(&mut self, role: Role, block: &TlsOptions, options: &Options) -> Result<(), String> {
-        let mut warnings = review(role, block)?;
+        let mut warnings = role.review(block)?;
         let mut tls = Tls::read(block, &mut warnings)?;
-        if role != Role::Resolver {
+        if role.staples() {
             let staplers = Stapler::for_block(role, &tls, &options.tls.stapling, &mut warnings)?;
             tls.demands_staple =
-                (role == Role::Cluster && !staplers.is_empty()).then(|| options.tls.stapling.clone());
+                (role.is_between_equals() && !staplers.is_empty()).then(|| options.tls.stapling.clone());
             self.staplers.extend(staplers);
         }
         self.warnings.extend(warnings.iter().map(|warning| format!("TLS for {role}: {warning}")));
         self.blocks.insert(role, tls);
         Ok(())
     }
-}
-
-/// Refuses a block that can admit nobody, and gives warnings of keys that do less than they seem to.
-fn review(role: Role, block: &TlsOptions) -> Result<Vec<String>, String> {
-    let listens = role != Role::Resolver;
-    if listens && block.certs.is_empty() {
-        return Err("there is no certificate: add cert_file and key_file".into());
-    }
-    if listens && block.ocsp_peer.is_some() && block.verify != Verify::Required {
-        return Err(
-            "OCSP peer verification for client connections requires TLS verify (mTLS) to be enabled".into()
-        );
-    }
-    let (pins, verifies) = (!block.pinned_certs.is_empty(), block.verify != Verify::Off);
-    if !listens && (pins || block.ocsp_peer.is_some()) {
-        return Err("pinned_certs and ocsp_peer are not built for resolver_tls: remove them".into());
-    }
-    let is_listener_only = listens && role != Role::Cluster;
-    let is_first = block.handshake_first != HandshakeFirst::No;
-    let warnings = [
-        (
-            pins && !verifies,
-            "pinned_certs without verify refuses everyone, since nobody is asked for a certificate",
-        ),
-        (
-            listens && verifies && block.ca_file.is_none(),
-            "without ca_file, every authority of the system vouches for peers",
-        ),
-        (block.insecure && !is_listener_only, "insecure is set, so a server that is dialled may be anyone"),
-        (block.insecure && is_listener_only, "insecure has no effect on a listener"),
-        (is_first && role == Role::Cluster, "handshake_first has no effect: a route always starts with TLS"),
-        (
-            block.connection_rate_limit.is_some() && role != Role::Client,
-            "connection_rate_limit has no effect here",
-        ),
-    ];
-    Ok(warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect())
 }

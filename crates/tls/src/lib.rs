@@ -14,6 +14,7 @@ mod names;
 mod ocsp;
 mod peer;
 mod pem;
+mod role;
 mod trust;
 mod verifier;
 
@@ -21,8 +22,9 @@ pub use algorithms::{cipher_suite_names, curve_names};
 pub use certificate::Certificate;
 pub use error::{HandshakeError, LoadError};
 pub use handshake::Tls;
-pub use keyring::{Keyring, Loaded, Role};
+pub use keyring::{Keyring, Loaded};
 pub use ocsp::{CacheStats, Rejection};
 pub use peer::Peer;
+pub use role::Role;
 pub use rustls::Connection;
 pub use tokio_rustls::TlsStream;

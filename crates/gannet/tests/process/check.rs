@@ -31,7 +31,7 @@ fn errors_and_warnings_fail_the_check() {
 #[test]
 fn a_warning_does_not_stop_a_start_but_an_error_does() {
     server().config("ping_interval: 5").start().wait_for_log("should be converted to a duration");
-    assert_fails(failed_start(server().config("gateway { port: 7222 }")), 1, "\"gateway\" is not built yet");
+    assert_fails(failed_start(server().config("prof_port: 7222")), 1, "\"prof_port\" is not built yet");
 }
 
 #[test]
