@@ -105,6 +105,8 @@ pub struct Options {
     pub leafnodes: crate::LeafOptions,
     /// JetStream's settings, if it is on.
     pub jetstream: Option<JetStreamOptions>,
+    /// For each account that has one, the domain that its JetStream requests go to. It may be empty.
+    pub default_js_domain: BTreeMap<String, String>,
     /// The MQTT listener, if any. It needs JetStream.
     pub mqtt: Option<crate::MqttOptions>,
     /// The `feature_flags` block.
@@ -160,6 +162,7 @@ impl Default for Options {
             gateway: None,
             leafnodes: crate::LeafOptions::default(),
             jetstream: None,
+            default_js_domain: BTreeMap::new(),
             mqtt: None,
             feature_flags: FeatureFlags::default(),
             unknown_feature_flags: Vec::new(),

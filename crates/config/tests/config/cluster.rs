@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gannet_config::{Address, ClusterOptions, RouteUrl, User};
+use gannet_config::{Address, ClusterOptions, Compression, RouteUrl, Upkeep, User, WriteTimeout};
 
 use crate::{assert_refused, options, refusal};
 
@@ -35,6 +35,13 @@ fn every_key_is_read() {
         ping_interval: Some(Duration::from_secs(1)),
         ping_max: Some(4),
         write_deadline: Some(Duration::from_secs(2)),
+        upkeep: Upkeep {
+            ping_interval: Some(Duration::from_secs(1)),
+            ping_max: Some(4),
+            write_deadline: Some(Duration::from_secs(2)),
+            write_timeout: WriteTimeout::Retry,
+        },
+        compression: Compression::Off,
         ..ClusterOptions::default()
     };
     assert_eq!(expected.routes[1].to_string(), "nats-route://[::2]:8");

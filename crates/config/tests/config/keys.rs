@@ -233,7 +233,7 @@ fn accounts_and_users_reach_their_fields() {
         mem_max_stream_bytes: Some(6),
         ..Default::default()
     };
-    let limits = AccountLimits { max_connections: Some(0), max_subscriptions: None, max_payload: Some(3) };
+    let limits = AccountLimits { max_connections: Some(0), max_payload: Some(3), ..Default::default() };
     let a = Account {
         name: "A".into(),
         users: vec![user("a", "")],
@@ -289,12 +289,12 @@ fn bad_values_and_contradictions_are_refused() {
 #[test]
 fn what_is_not_built_is_refused_by_name() {
     for (text, key) in [
-        ("GATEWAY { port: 1 }", "1:1: \"GATEWAY\""),
+        ("PROF_PORT: 1", "1:1: \"PROF_PORT\""),
         ("cluster { pool_size: 3 }", "1:11: \"pool_size\""),
-        ("cluster { compression: s2_auto }", "1:11: \"compression\""),
+        ("cluster { accounts: [A] }", "1:11: \"accounts\""),
         ("prof_port: 6060", "1:1: \"prof_port\""),
         ("jetstream { tpm { pcr: 22 } }", "1:13: \"tpm\""),
-        ("leafnodes: {}, server_metadata: $leafnodes", "1:1: \"leafnodes\""),
+        ("prof_port: 1, port: $prof_port", "1:1: \"prof_port\""),
     ] {
         assert_refused(text, &format!("{key} is not built yet"));
     }

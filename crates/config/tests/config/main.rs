@@ -2,8 +2,10 @@
 
 mod cluster;
 mod files;
+mod gateway;
 mod grammar;
 mod keys;
+mod leafnodes;
 mod mappings;
 mod messages;
 mod properties;

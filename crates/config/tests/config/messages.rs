@@ -6,7 +6,7 @@ fn an_unknown_key_gets_its_place_its_line_and_the_nearest_key() {
                     3 |   max_fiel: 1GB\n   |   ^";
     assert_eq!(refusal("port: 1\r\njetstream {\r\n\t max_fiel: 1GB\r\n}"), expected);
     assert_refused("ADMIN: 1", "a variable is allowed only if it is used");
-    assert_refused("gatewy {}", "\"gateway\", which is not built yet");
+    assert_refused("prof_prt: 1", "\"prof_port\", which is not built yet");
     assert_refused("max_file_store: 1GB", "\"max_file_store\" belongs in jetstream { }");
 }
 
