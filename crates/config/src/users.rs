@@ -111,6 +111,11 @@ impl ConnectionType {
         (Self::InProcess, "IN_PROCESS"),
     ];
 
+    /// Whether it is a leaf node's, with WebSocket or without.
+    pub fn is_leaf(self) -> bool {
+        matches!(self, Self::Leafnode | Self::LeafnodeWs)
+    }
+
     /// Whether it is MQTT, with WebSocket or without.
     pub fn is_mqtt(self) -> bool {
         matches!(self, Self::Mqtt | Self::MqttWs)

@@ -49,6 +49,7 @@ pub(crate) fn account(claims: &mut Claims<jwt::Account>) -> Account {
             max_connections: limit(conn),
             max_subscriptions: limit(subs),
             max_payload: limit(payload),
+            ..AccountLimits::default()
         },
         jetstream: tiers(&account.limits).map(|tiers| AccountJetStreamLimits {
             tiers,

@@ -217,12 +217,22 @@ impl Account {
 
 /// Replaces each token that is `{{account-hash()}}` or, in an import, `{{account-hash-import()}}`.
 pub fn expand_account_hashes(subject: &str, account: &str, exporter: Option<&str>) -> Result<String, String> {
+    expand_hashes(subject, account, exporter.map(|name| ("-import(", name)))
+}
+
+/// The same for a leaf's deny list, where `{{account-hash-leaf-remote()}}` is the account at the other end.
+pub fn expand_leaf_hashes(subject: &str, account: &str, remote_account: &str) -> Result<String, String> {
+    expand_hashes(subject, account, Some(("-leaf-remote(", remote_account)))
+}
+
+/// `other` is how the name of a second function ends, and the account that it stands for.
+fn expand_hashes(subject: &str, account: &str, other: Option<(&str, &str)>) -> Result<String, String> {
     let expand = |token: &str| {
         let plain = token.split_ascii_whitespace().collect::<String>().to_ascii_lowercase();
-        match (plain.strip_prefix("{{account-hash").and_then(|rest| rest.strip_suffix(")}}")), exporter) {
+        match (plain.strip_prefix("{{account-hash").and_then(|rest| rest.strip_suffix(")}}")), other) {
             (None, _) => Ok(token.to_owned()),
             (Some("("), _) => Ok(short_hash(account)),
-            (Some("-import("), Some(exporter)) => Ok(short_hash(exporter)),
+            (Some(ending), Some((known, name))) if ending == known => Ok(short_hash(name)),
             (Some(_), _) => Err(format!("cannot use {token:?} here, only {{{{account-hash()}}}}")),
         }
     };

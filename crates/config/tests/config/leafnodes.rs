@@ -168,6 +168,7 @@ fn a_remote_that_cannot_work_is_refused() {
         (&both, "both creds and nkey"),
         ("url: 'nats://a', nkey: SUAB", "not a valid seed"),
         ("url: 'nats://a', deny_imports: 'a..b'", "not a valid subject"),
+        ("url: 'nats://a', deny_exports: 'a.{{account-hash-import()}}'", "cannot use"),
         ("url: 'nats://a', proxy { username: u, password: p }", "proxy URL must be specified"),
         ("url: 'nats://a', proxy { url: 'socks5://p:1' }", "http or https"),
         ("url: 'nats://a', proxy { url: 'http://p:1', username: u }", "both be specified"),

@@ -7,7 +7,7 @@ use crate::cluster::split_url;
 use crate::diagnostic::Position;
 use crate::keys::{Block, Checked, Field, link, lists, set, set_some, tls, users};
 use crate::syntax::Value;
-use crate::{Address, HttpProxy, LeafRemote, LeafUrl, Secret, TlsOptions, User};
+use crate::{Address, HttpProxy, LeafRemote, LeafUrl, Secret, TlsOptions, User, expand_leaf_hashes};
 
 /// The keys of a `tls` block that only a listener has a use for.
 const NOT_FOR_A_PROXY: &str = "certs certificates verify verify_and_map verify_cert_and_check_known_urls \
@@ -41,8 +41,8 @@ const REMOTE: Block<RemoteDraft> = Block {
         ("nkey seed", |r, f| set(&mut r.options.seed, Some(seed(f)?))),
         ("tls", |r, f| set(&mut r.options.tls, Some(tls::block(f)?))),
         ("hub", |r, f| set(&mut r.options.is_hub, f.bool()?)),
-        ("deny_imports deny_import", |r, f| set(&mut r.options.deny_imports, users::subjects(f)?)),
-        ("deny_exports deny_export", |r, f| set(&mut r.options.deny_exports, users::subjects(f)?)),
+        ("deny_imports deny_import", |r, f| set(&mut r.options.deny_imports, denied(f)?)),
+        ("deny_exports deny_export", |r, f| set(&mut r.options.deny_exports, denied(f)?)),
         ("compression", |r, f| set_some(&mut r.options.compression, link::compression(f, "s2_auto")?)),
         ("first_info_timeout", |r, f| set_some(&mut r.options.first_info_timeout, f.interval()?)),
         ("dial_timeout", |r, f| set(&mut r.dial_timeout, f.interval()?)),
@@ -112,6 +112,14 @@ fn expanded(path: &str) -> PathBuf {
     let variable = |name: &str| Some(std::env::var(name).unwrap_or_default());
     let path = shellexpand::env_with_context_no_errors(path, variable);
     shellexpand::tilde_with_context(&path, || std::env::var("HOME").ok()).as_ref().into()
+}
+
+fn denied(field: Field) -> Checked<Vec<String>> {
+    let subjects = users::subjects(field)?;
+    for subject in &subjects {
+        expand_leaf_hashes(subject, "", "").map_err(|why| field.error(format!("{:?} {why}", field.key)))?;
+    }
+    Ok(subjects)
 }
 
 fn seed(field: Field) -> Checked<Secret> {
