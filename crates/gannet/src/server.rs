@@ -233,7 +233,7 @@ impl fmt::Debug for Server {
 }
 
 fn advertised_urls(options: &Options) -> ClientUrls {
-    ClientUrls { nats: client_urls(options), websocket: websocket_urls(options) }
+    ClientUrls { nats: client_urls(options), websocket: websocket_urls(options), ..ClientUrls::default() }
 }
 
 fn log_identity(router: &Router, options: &Options) {
