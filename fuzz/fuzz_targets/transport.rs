@@ -4,7 +4,7 @@
 
 use gannet_config::{CookieNames, WebSocketOptions};
 use gannet_transport::proxy::{self, Header};
-use gannet_transport::websocket::{Agent, Decoder, Encoder, Terms, Upgrade};
+use gannet_transport::websocket::{Agent, Decoder, Encoder, Protocol, Terms, Upgrade};
 use libfuzzer_sys::fuzz_target;
 
 const TERMS: Terms = Terms { compresses: true, allows_unmasked: true, agent: Agent::Browser };
@@ -43,7 +43,7 @@ fuzz_target!(|data: &[u8]| {
     let cookies = CookieNames { user: Some("u".into()), ..CookieNames::default() };
     let options =
         WebSocketOptions { same_origin: true, compression: true, cookies, ..WebSocketOptions::default() };
-    _ = Upgrade::judge(data, &options, true);
+    _ = Upgrade::judge(data, &options, &[Protocol::Mqtt, Protocol::Leaf]);
 
     let mut taken = 0;
     while let Some(Ok(Header::Needs(count))) = data.get(..taken).map(proxy::parse) {

@@ -11,7 +11,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gannet_auth::Arrival;
 use gannet_config::ConnectionType;
+use gannet_transport::websocket::Protocol;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
@@ -63,15 +65,30 @@ impl Router {
         .await;
     }
 
-    /// As [`Router::serve`], for the WebSocket port. Without `welcome` it refuses MQTT.
+    /// As [`Router::serve_websockets_and_leaves`], refusing leaves.
     pub async fn serve_websockets(self: Arc<Self>, listener: TcpListener, welcome: Option<impl Fn(Visitor)>) {
+        self.serve_websockets_and_leaves(listener, welcome, None::<fn(Socket, Arrival)>).await
+    }
+
+    /// As [`Router::serve`], for the WebSocket port. It refuses MQTT and leaf nodes unless they have a
+    /// `welcome`. A leaf has been sent nothing but the answer to its upgrade.
+    pub async fn serve_websockets_and_leaves(
+        self: Arc<Self>,
+        listener: TcpListener,
+        welcome_mqtt: Option<impl Fn(Visitor)>,
+        welcome_leaf: Option<impl Fn(Socket, Arrival)>,
+    ) {
         let endpoint = Arc::new(Endpoint::of_websocket(self.shared.clone()));
-        let has_mqtt = welcome.is_some();
-        let start = |stranger| Start::Handshakes(upgrade::open(stranger, has_mqtt));
-        let admit = |entrant: Entrant| match &welcome {
-            Some(welcome) if entrant.arrival.connection_type == ConnectionType::MqttWs => {
-                admit_visitor(&self.shared, entrant, welcome)
-            }
+        let extras: &[_] = match (&welcome_mqtt, &welcome_leaf) {
+            (Some(_), Some(_)) => &[Protocol::Mqtt, Protocol::Leaf],
+            (Some(_), None) => &[Protocol::Mqtt],
+            (None, Some(_)) => &[Protocol::Leaf],
+            (None, None) => &[],
+        };
+        let start = |stranger| Start::Handshakes(upgrade::open(stranger, extras));
+        let admit = |entrant: Entrant| match (entrant.arrival.connection_type, &welcome_mqtt, &welcome_leaf) {
+            (ConnectionType::MqttWs, Some(welcome), _) => admit_visitor(&self.shared, entrant, welcome),
+            (ConnectionType::LeafnodeWs, _, Some(welcome)) => welcome(entrant.socket, entrant.arrival),
             _ => admit_client(&endpoint, entrant),
         };
         self.accept(listener, &endpoint, ConnectionType::Websocket, start, admit).await;

@@ -1,22 +1,27 @@
-//! A connection's byte stream. Nothing else in the crate knows whether TLS or WebSocket carries it.
+//! A connection's byte stream. Nothing else in the crate knows whether TLS, S2 or WebSocket carries it.
 
+mod handshake;
 mod held;
 mod layers;
+mod s2;
 mod tcp;
 mod tls;
 mod websocket;
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use gannet_transport::websocket::Terms;
 use tokio::net::TcpStream;
+use tokio::task::coop::poll_proceed;
 use tokio::time::timeout;
 
 use crate::census::CloseReason;
+use held::Held;
 use layers::Layers;
+use s2::S2;
 use tcp::Tcp;
 use tls::Tls;
 use websocket::WebSocket;
@@ -25,6 +30,8 @@ use websocket::WebSocket;
 const LINGER: Duration = Duration::from_millis(250);
 /// The most slices that one write takes; systems allow at least as many.
 pub(crate) const MAX_WRITE_SLICES: usize = 1024;
+/// A write that compresses counts as so many of the operations that tokio lets a task do before others run.
+const COST_OF_COMPRESSING: usize = 16;
 
 /// One task reads it, and one thread at a time writes it.
 pub struct Socket {
@@ -40,15 +47,16 @@ impl Socket {
     }
 
     /// TLS, after its handshake.
-    pub fn secured(stream: TcpStream, session: rustls::Connection) -> Self {
-        let mut layers = Box::<Layers>::default();
-        layers.tls = Some(Box::new(Tls::new(session)));
-        Self { tcp: Tcp::new(stream), layers: Some(layers) }
+    pub(crate) fn secured(stream: TcpStream, session: rustls::Connection) -> Self {
+        let mut socket = Self::new(stream);
+        socket.secure(session);
+        socket
     }
 
     /// From here on, the bytes travel in WebSocket frames.
     pub(crate) fn upgrade(&mut self, terms: Terms, largest_inflated: usize) {
-        self.layers.get_or_insert_default().websocket = Some(WebSocket::new(terms, largest_inflated));
+        let websocket = WebSocket::new(terms, largest_inflated, false, Held::default());
+        self.layers.get_or_insert_default().websocket = Some(websocket);
     }
 
     /// Whether it has more to say at its end than TCP's FIN, so that [`Socket::linger`] is always due.
@@ -58,7 +66,7 @@ impl Socket {
 
     /// Whether a write costs so much that no publisher should pay for it.
     pub(crate) fn compresses(&self) -> bool {
-        self.websocket().is_some_and(WebSocket::compresses)
+        self.layers.as_ref().is_some_and(|layers| layers.squeezes() || self.is_deflated())
     }
 
     pub(crate) fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -92,6 +100,11 @@ impl Socket {
         cx: &mut Context<'_>,
         write: impl FnMut() -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
+        if self.layers.as_ref().is_some_and(|layers| layers.squeezes()) {
+            for _ in 0..COST_OF_COMPRESSING {
+                ready!(poll_proceed(cx)).made_progress();
+            }
+        }
         self.tcp.poll_write(cx, write)
     }
 
@@ -107,7 +120,7 @@ impl Socket {
     }
 
     /// Writes all the bytes. For handshakes, which have no outbox.
-    pub(crate) async fn send(&self, mut bytes: &[u8]) -> io::Result<()> {
+    pub async fn send(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             bytes =
                 &bytes[poll_fn(|cx| self.poll_write(cx, || self.write(&[IoSlice::new(bytes)]))).await?..];
@@ -130,7 +143,7 @@ impl Socket {
     }
 
     /// Closes a connection that never got an outbox.
-    pub(crate) async fn dismiss(&self, last_words: &[u8]) {
+    pub async fn dismiss(&self, last_words: &[u8]) {
         _ = timeout(LINGER, self.send(last_words)).await;
         self.linger().await;
     }

@@ -14,7 +14,7 @@ const INFLATION_MARGIN: usize = 1 << 20;
 /// The usual request fits into one read of this size.
 const READ_SIZE: usize = 4 << 10;
 
-pub(super) async fn open(mut stranger: Stranger, has_mqtt: bool) -> Option<Entrant> {
+pub(super) async fn open(mut stranger: Stranger, extras: &[Protocol]) -> Option<Entrant> {
     let shared = stranger.shared.clone();
     let options = shared.options.transport.websocket.as_ref().expect("the port has its block");
     let deadline = Instant::now() + options.handshake_timeout;
@@ -26,28 +26,38 @@ pub(super) async fn open(mut stranger: Stranger, has_mqtt: bool) -> Option<Entra
         }
     }
     let mut entrant = stranger.enter();
-    let upgrade = match timeout_at(deadline, negotiate(&entrant.socket, options, has_mqtt))
-        .await
-        .map_err(late)
-        .flatten()
-    {
-        Ok(upgrade) => upgrade,
-        Err(refusal) => {
-            refusal.report(&shared, entrant.peer);
-            entrant.socket.dismiss(refusal.response().as_bytes()).await;
-            return None;
-        }
+    let upgrade =
+        match timeout_at(deadline, negotiate(&entrant.socket, options, extras)).await.map_err(late).flatten()
+        {
+            Ok(upgrade) => upgrade,
+            Err(refusal) => {
+                refusal.report(&shared, entrant.peer);
+                entrant.socket.dismiss(refusal.response().as_bytes()).await;
+                return None;
+            }
+        };
+    let largest_inflated = match upgrade.protocol {
+        // Inflating takes no memory, and a server puts all that it has pending into one message.
+        Protocol::Leaf => usize::MAX,
+        Protocol::Nats | Protocol::Mqtt => shared.current().max_payload.saturating_add(INFLATION_MARGIN),
     };
-    entrant.socket.upgrade(upgrade.terms, shared.current().max_payload.saturating_add(INFLATION_MARGIN));
+    entrant.socket.upgrade(upgrade.terms, largest_inflated);
     entrant.peer.forwarded_for = upgrade.forwarded_for;
     entrant.arrival.cookies = credentials(upgrade.cookies);
-    if upgrade.protocol == Protocol::Mqtt {
-        (entrant.arrival.connection_type, entrant.arrival.nonce) = (ConnectionType::MqttWs, None);
+    let arrival = &mut entrant.arrival;
+    match upgrade.protocol {
+        Protocol::Nats => {}
+        Protocol::Mqtt => (arrival.connection_type, arrival.nonce) = (ConnectionType::MqttWs, None),
+        Protocol::Leaf => arrival.connection_type = ConnectionType::LeafnodeWs,
     }
     Some(entrant)
 }
 
-async fn negotiate(socket: &Socket, options: &WebSocketOptions, has_mqtt: bool) -> Result<Upgrade, Refusal> {
+async fn negotiate(
+    socket: &Socket,
+    options: &WebSocketOptions,
+    extras: &[Protocol],
+) -> Result<Upgrade, Refusal> {
     let (mut request, mut buffer) = (Vec::new(), vec![0; READ_SIZE]);
     loop {
         let room = READ_SIZE.min(LARGEST_REQUEST - request.len());
@@ -59,7 +69,7 @@ async fn negotiate(socket: &Socket, options: &WebSocketOptions, has_mqtt: bool) 
         request.extend_from_slice(more);
         // Judging starts from the first byte, which a request that trickles in must not cause for each.
         let is_due = is_first || more.contains(&b'\n') || request.len() == LARGEST_REQUEST;
-        if is_due && let Some(upgrade) = Upgrade::judge(&request, options, has_mqtt)? {
+        if is_due && let Some(upgrade) = Upgrade::judge(&request, options, extras)? {
             socket.send(upgrade.response.as_bytes()).await?;
             return Ok(upgrade);
         }

@@ -1,18 +1,21 @@
-//! TLS, WebSocket, or the second within the first, over one TCP connection.
+//! From the outside in: TLS with a proxy, TLS, S2 and WebSocket, any of them, over one TCP connection. S2 goes
+//! round WebSocket's frames, and not into them, because that is where nats-server has it.
 //!
 //! Bytes are encoded a batch at a time, and a batch's last byte counts as written only once TCP has taken all
 //! of it. Until then the outbox has a backlog, so its bounds and deadlines need to know nothing of layers.
 
 use std::cell::RefCell;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
+use gannet_transport::websocket::mask;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::held::Held;
+use super::s2::S2;
 use super::tcp::Tcp;
 use super::tls::Tls;
 use super::websocket::WebSocket;
@@ -28,7 +31,16 @@ const MOST_PONG_BYTES: usize = 16 << 10;
 struct Scratch {
     gathered: Vec<u8>,
     frames: Vec<u8>,
+    outer: Outer,
+}
+
+/// The stages that come after WebSocket's.
+#[derive(Default)]
+struct Outer {
+    masked: Vec<u8>,
+    chunks: Vec<u8>,
     records: Vec<u8>,
+    tunnelled: Vec<u8>,
 }
 
 thread_local! {
@@ -37,8 +49,12 @@ thread_local! {
 
 #[derive(Default)]
 pub(super) struct Layers {
+    pub tunnel: Option<Box<Tls>>,
     pub tls: Option<Box<Tls>>,
+    pub s2: Option<Box<S2>>,
     pub websocket: Option<WebSocket>,
+    /// What a handshake has looked at, and left unread.
+    pub peeked: Mutex<Held>,
     outflow: Mutex<Outflow>,
     /// The outbox knows nothing of pongs, so the reader sees them out.
     owes_pongs: AtomicBool,
@@ -75,12 +91,19 @@ impl Outflow {
 }
 
 impl Layers {
+    /// Whether S2 really compresses now.
+    pub fn squeezes(&self) -> bool {
+        self.s2.as_deref().is_some_and(S2::compresses)
+    }
+
     pub fn poll_readable(&self, tcp: &Tcp, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.owes_pongs.load(Relaxed) && self.poll_flush(tcp, cx).is_ready() {
             self.owes_pongs.store(false, Relaxed);
         }
         if self.websocket.as_ref().is_some_and(WebSocket::is_ready)
-            || self.tls.as_deref().is_some_and(Tls::is_ready)
+            || self.s2.as_deref().is_some_and(S2::is_ready)
+            || self.tls.iter().chain(&self.tunnel).any(|tls| tls.is_ready())
+            || !self.peeked.lock().is_empty()
         {
             // One read of compressed frames can be a thousand reads of work.
             ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
@@ -90,9 +113,22 @@ impl Layers {
     }
 
     pub fn read(&self, tcp: &Tcp, buffer: &mut [u8]) -> io::Result<usize> {
-        let read_below = |buffer: &mut [u8]| match &self.tls {
-            Some(tls) => tls.read(tcp, buffer),
+        let mut peeked = self.peeked.lock();
+        if let count @ 1.. = peeked.bytes().read(buffer)? {
+            peeked.consume(count);
+            return Ok(count);
+        }
+        let read_tunnel = |buffer: &mut [u8]| match &self.tunnel {
+            Some(tunnel) => tunnel.read(|space| tcp.read(space), buffer),
             None => tcp.read(buffer),
+        };
+        let decrypt = |buffer: &mut [u8]| match &self.tls {
+            Some(tls) => tls.read(read_tunnel, buffer),
+            None => tcp.read(buffer),
+        };
+        let read_below = |buffer: &mut [u8]| match &self.s2 {
+            Some(s2) => s2.read(decrypt, buffer),
+            None => decrypt(buffer),
         };
         let Some(websocket) = &self.websocket else { return read_below(buffer) };
         let mut pongs = Vec::new();
@@ -112,7 +148,7 @@ impl Layers {
         }
         outflow.pong_bytes += pongs.len();
         self.owes_pongs.store(true, Relaxed);
-        outflow.unsent.push(self.protect(pongs, &mut Vec::new())?);
+        outflow.unsent.push(self.protect(pongs, &mut Outer::default())?);
         Ok(())
     }
 
@@ -133,6 +169,8 @@ impl Layers {
         }
         let mut written = outflow.encoded_ahead.min(total);
         outflow.encoded_ahead -= written;
+        // The caller has more to do than to compress all that is pending.
+        let total = if self.squeezes() { total.min(written + LARGEST_BATCH) } else { total };
         while written < total {
             let length = LARGEST_BATCH.min(total - written);
             let batch = cut(slices, written, length);
@@ -149,16 +187,18 @@ impl Layers {
 
     /// Queues each layer's last words. Later writes fail.
     pub fn close(&self) {
-        let (mut outflow, mut records) = (self.outflow.lock(), Vec::new());
+        let (mut outflow, mut outer) = (self.outflow.lock(), Outer::default());
         outflow.is_closed = true;
         if let Some(websocket) = &self.websocket {
             // A session that has failed takes no more.
-            outflow.unsent.push(self.protect(websocket.close_frame(), &mut records).unwrap_or_default());
+            outflow.unsent.push(self.protect(websocket.close_frame(), &mut outer).unwrap_or_default());
         }
         if let Some(tls) = &self.tls {
-            records.clear();
-            tls.close(&mut records);
-            outflow.unsent.push(&records);
+            outer.records.clear();
+            tls.close(&mut outer.records);
+            outflow
+                .unsent
+                .push(encrypt(&self.tunnel, &outer.records, &mut outer.tunnelled).unwrap_or_default());
         }
     }
 
@@ -168,11 +208,17 @@ impl Layers {
     }
 
     fn encode<'a>(&self, batch: &[IoSlice<'_>], scratch: &'a mut Scratch) -> io::Result<&'a [u8]> {
-        let Scratch { gathered, frames, records } = scratch;
-        records.clear();
+        let Scratch { gathered, frames, outer } = scratch;
         let Some(websocket) = &self.websocket else {
+            let Outer { chunks, records, tunnelled, .. } = outer;
+            if let Some(s2) = &self.s2 {
+                chunks.clear();
+                s2.encode(batch, chunks);
+                return encrypt(&self.tunnel, encrypt(&self.tls, chunks, records)?, tunnelled);
+            }
+            records.clear();
             self.tls.iter().try_for_each(|tls| tls.encrypt(batch, records))?;
-            return Ok(records);
+            return encrypt(&self.tunnel, records, tunnelled);
         };
         let bytes: &[u8] = match batch {
             [only] => only,
@@ -184,15 +230,32 @@ impl Layers {
         };
         frames.clear();
         websocket.encoder.encode(bytes, frames);
-        self.protect(frames, records)
+        self.protect(frames, outer)
     }
 
-    /// Frames as they go to TCP. `records` is empty space for them.
-    fn protect<'a>(&self, frames: &'a [u8], records: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
-        let Some(tls) = &self.tls else { return Ok(frames) };
-        tls.encrypt(&[IoSlice::new(frames)], records)?;
-        Ok(records)
+    /// WebSocket's frames as they go to TCP.
+    fn protect<'a>(&self, mut frames: &'a [u8], outer: &'a mut Outer) -> io::Result<&'a [u8]> {
+        let Outer { masked, chunks, records, tunnelled } = outer;
+        if self.websocket.as_ref().is_some_and(|websocket| websocket.masks) {
+            masked.clear();
+            mask(frames, masked);
+            frames = masked;
+        }
+        if let Some(s2) = &self.s2 {
+            chunks.clear();
+            s2.encode(&[IoSlice::new(frames)], chunks);
+            frames = chunks;
+        }
+        encrypt(&self.tunnel, encrypt(&self.tls, frames, records)?, tunnelled)
     }
+}
+
+/// The bytes in records, if there is a session. `space` is for those.
+fn encrypt<'a>(tls: &Option<Box<Tls>>, bytes: &'a [u8], space: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
+    let Some(tls) = tls else { return Ok(bytes) };
+    space.clear();
+    tls.encrypt(&[IoSlice::new(bytes)], space)?;
+    Ok(space)
 }
 
 /// `length` bytes of the slices, from `start` on.

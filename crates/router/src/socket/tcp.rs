@@ -19,6 +19,18 @@ impl Tcp {
         Self(stream)
     }
 
+    pub fn stream(&self) -> &TcpStream {
+        &self.0
+    }
+
+    pub fn into_stream(self) -> TcpStream {
+        self.0
+    }
+
+    pub fn end_output(&self) -> io::Result<()> {
+        SockRef::from(&self.0).shutdown(Shutdown::Write)
+    }
+
     pub fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.0.poll_read_ready(cx)
     }
@@ -64,7 +76,7 @@ impl Tcp {
     /// Ends our side, then discards input for a moment. Closing with unread input would send a reset, which
     /// can make the peer lose the error that explains the closing.
     pub async fn linger(&self) {
-        let _ = SockRef::from(&self.0).shutdown(Shutdown::Write);
+        let _ = self.end_output();
         let discard_input = async {
             while std::future::poll_fn(|cx| self.poll_readable(cx)).await.is_ok() {
                 match self.read(&mut [0; 16 << 10]) {

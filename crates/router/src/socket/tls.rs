@@ -3,22 +3,21 @@
 //! rustls has one state for both directions. Its lock is held for one record or one batch, and never during a
 //! system call, so the reader and a writer hardly wait for each other.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::io::{self, BufRead, ErrorKind, IoSlice, Read, Write};
 
 use parking_lot::Mutex;
 use rustls::Connection;
 
 use super::held::{Finish, Held};
-use super::tcp::Tcp;
 
 /// A whole record, since a part of one gives no bytes.
 const SMALLEST_READ: usize = 17 << 10;
 const LARGEST_READ: usize = 256 << 10;
 
 thread_local! {
-    /// rustls by itself would make a system call for every 4 KiB.
-    static RECORDS: RefCell<Box<[u8]>> = RefCell::new(vec![0; LARGEST_READ].into());
+    /// rustls by itself would make a system call for every 4 KiB. A session inside another finds it taken.
+    static RECORDS: Cell<Option<Box<[u8]>>> = const { Cell::new(None) };
 }
 
 pub(super) struct Tls {
@@ -64,27 +63,31 @@ impl Tls {
         !inflow.surplus.is_empty() || inflow.finish.has_come()
     }
 
-    pub fn read(&self, tcp: &Tcp, buffer: &mut [u8]) -> io::Result<usize> {
+    pub fn read(
+        &self,
+        read_below: impl FnOnce(&mut [u8]) -> io::Result<usize>,
+        buffer: &mut [u8],
+    ) -> io::Result<usize> {
         let inflow = &mut *self.inflow.lock();
         let mut filled = inflow.surplus.bytes().read(buffer)?;
         inflow.surplus.consume(filled);
         if filled < buffer.len() && !inflow.finish.has_come() {
-            RECORDS.with_borrow_mut(|space| {
-                let space = &mut space[..(buffer.len() - filled).clamp(SMALLEST_READ, LARGEST_READ)];
-                let mut records =
-                    inflow.finish.pass(tcp.read(space).map(|count| &space[..count])).unwrap_or_default();
-                while !records.is_empty() && !inflow.finish.has_come() {
-                    let mut session = self.session.lock();
-                    let outcome = decrypt_some(&mut session, &mut records);
-                    filled += inflow.drain(&mut session, &mut buffer[filled..]);
-                    if outcome.is_err() {
-                        inflow.finish.set(outcome);
-                    } else if records.is_empty() {
-                        // rustls gives back the room that a large record took only when it next tries to read.
-                        _ = session.read_tls(&mut NothingYet);
-                    }
+            let mut whole = RECORDS.take().unwrap_or_else(|| vec![0; LARGEST_READ].into());
+            let space = &mut whole[..(buffer.len() - filled).clamp(SMALLEST_READ, LARGEST_READ)];
+            let mut records =
+                inflow.finish.pass(read_below(space).map(|count| &space[..count])).unwrap_or_default();
+            while !records.is_empty() && !inflow.finish.has_come() {
+                let mut session = self.session.lock();
+                let outcome = decrypt_some(&mut session, &mut records);
+                filled += inflow.drain(&mut session, &mut buffer[filled..]);
+                if outcome.is_err() {
+                    inflow.finish.set(outcome);
+                } else if records.is_empty() {
+                    // rustls gives back the room that a large record took only when it next tries to read.
+                    _ = session.read_tls(&mut NothingYet);
                 }
-            });
+            }
+            RECORDS.set(Some(whole));
         }
         inflow.finish.report(filled)
     }

@@ -19,6 +19,8 @@ thread_local! {
 
 pub(super) struct WebSocket {
     pub encoder: Encoder,
+    /// This end is a client, and has not been excused from masking.
+    pub masks: bool,
     inflow: Mutex<Inflow>,
     close_frame: OnceLock<Vec<u8>>,
 }
@@ -33,10 +35,16 @@ struct Inflow {
 }
 
 impl WebSocket {
-    pub fn new(terms: Terms, largest_inflated: usize) -> Self {
+    /// `frames` have been read already.
+    pub fn new(terms: Terms, largest_inflated: usize, masks: bool, frames: Held) -> Self {
         let decoder = Decoder::new(terms, largest_inflated);
-        let inflow = Inflow { decoder, has_more: false, frames: Held::default(), finish: Finish::default() };
-        Self { encoder: Encoder(terms), inflow: inflow.into(), close_frame: OnceLock::new() }
+        let inflow = Inflow { decoder, has_more: !frames.is_empty(), frames, finish: Finish::default() };
+        Self { encoder: Encoder(terms), masks, inflow: inflow.into(), close_frame: OnceLock::new() }
+    }
+
+    /// What has been read from the layer below, and not looked at.
+    pub fn take_undecoded(&mut self) -> Held {
+        std::mem::take(&mut self.inflow.get_mut().frames)
     }
 
     pub fn compresses(&self) -> bool {

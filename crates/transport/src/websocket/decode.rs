@@ -1,15 +1,14 @@
-//! The client's frames, as a stream of bytes. Where messages and frames end means nothing to the reader.
+//! The other end's frames, as a stream of bytes. Where messages and frames end means nothing to the reader.
 
 use super::encode::put_frame;
 use super::inflate::Inflater;
 use super::{
-    BINARY, CLOSE, COMPRESSED, CONTINUATION, FINAL, LARGEST_CONTROL, PING, PONG, Status, TEXT, Terms,
+    BINARY, CLOSE, COMPRESSED, CONTINUATION, FINAL, LARGEST_CONTROL, MASKED, PING, PONG, Status, TEXT, Terms,
     close_frame,
 };
 
 const RESERVED_BITS: u8 = 0x30;
 const OPCODE: u8 = 0x0f;
-const MASKED: u8 = 0x80;
 const LARGEST_HEADER: usize = 14;
 /// Compressed bytes are unmasked this many at a time.
 const INFLATE_STEP: usize = 4096;
@@ -85,12 +84,7 @@ impl Payload {
     /// Unmasks as much as there is and fits, without passing over it.
     fn peek(&self, input: &[u8], output: &mut [u8]) -> usize {
         let count = self.length.min(input.len().min(output.len()) as u64) as usize;
-        let ((words, rest), (words_out, rest_out)) =
-            (input[..count].as_chunks(), output[..count].as_chunks_mut());
-        for (word, out) in words.iter().zip(words_out) {
-            *out = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(self.mask)).to_ne_bytes();
-        }
-        rest.iter().zip(self.mask).zip(rest_out).for_each(|((byte, mask), out)| *out = byte ^ mask);
+        apply_mask(self.mask, &input[..count], &mut output[..count]);
         count
     }
 
@@ -105,6 +99,14 @@ impl Payload {
         self.advance(input, count);
         count
     }
+}
+
+pub(super) fn apply_mask(mask: [u8; 4], input: &[u8], output: &mut [u8]) {
+    let ((words, rest), (words_out, rest_out)) = (input.as_chunks(), output.as_chunks_mut());
+    for (word, out) in words.iter().zip(words_out) {
+        *out = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(mask)).to_ne_bytes();
+    }
+    rest.iter().zip(mask).zip(rest_out).for_each(|((byte, mask), out)| *out = byte ^ mask);
 }
 
 enum Place {
@@ -226,10 +228,7 @@ impl Decoder {
         let [first, second, rest @ ..] = header;
         let (is_final, is_compressed) = (first & FINAL != 0, first & COMPRESSED != 0);
         let (length, mask) = rest.split_at(length_bytes(*second));
-        let length = match length {
-            [] => u64::from(second & !MASKED),
-            _ => length.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)),
-        };
+        let length = payload_length(*second, length);
         // Behind a header without a mask the array has zeros, which mask nothing.
         self.payload = Payload { length, mask: [mask[0], mask[1], mask[2], mask[3]] };
         match first & OPCODE {
@@ -258,11 +257,18 @@ impl Decoder {
 }
 
 /// How many bytes of length follow a header's second byte.
-fn length_bytes(second: u8) -> usize {
+pub(super) fn length_bytes(second: u8) -> usize {
     match second & !MASKED {
         126 => 2,
         127 => 8,
         _ => 0,
+    }
+}
+
+pub(super) fn payload_length(second: u8, length_bytes: &[u8]) -> u64 {
+    match length_bytes {
+        [] => u64::from(second & !MASKED),
+        _ => length_bytes.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)),
     }
 }
 

@@ -1,10 +1,14 @@
-//! The server's frames.
+//! This end's frames.
 
 use std::cell::RefCell;
 
 use flate2::{Compress, Compression, FlushCompress};
 
-use super::{Agent, BINARY, CLOSE, COMPRESSED, CONTINUATION, DEFLATE_TAIL, FINAL, LARGEST_CONTROL, Terms};
+use super::decode::{apply_mask, length_bytes, payload_length};
+use super::{
+    Agent, BINARY, CLOSE, COMPRESSED, CONTINUATION, DEFLATE_TAIL, FINAL, LARGEST_CONTROL, MASKED, Terms,
+    random,
+};
 
 const LARGEST_BROWSER_FRAME: usize = 4096;
 /// Up to this many bytes gain nothing from compression.
@@ -43,6 +47,20 @@ pub(super) fn put_frame(first: u8, payload: &[u8], out: &mut Vec<u8>) {
         long => out.extend([first, 127].into_iter().chain((long as u64).to_be_bytes())),
     }
     out.extend_from_slice(payload);
+}
+
+/// Appends whole frames of this module's making as a client has to send them.
+pub fn mask(mut frames: &[u8], out: &mut Vec<u8>) {
+    while let [first, second, rest @ ..] = frames {
+        let (length, rest) = rest.split_at(length_bytes(*second));
+        let (payload, rest) = rest.split_at(payload_length(*second, length) as usize);
+        let key: [u8; 4] = random();
+        out.extend([first, &(second | MASKED)].into_iter().chain(length).chain(&key));
+        let start = out.len();
+        out.resize(start + payload.len(), 0);
+        apply_mask(key, payload, &mut out[start..]);
+        frames = rest;
+    }
 }
 
 /// Turns a stream of bytes into binary messages.

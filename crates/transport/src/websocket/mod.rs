@@ -1,4 +1,4 @@
-//! The server's side of RFC 6455, with the compression of RFC 7692.
+//! Both sides of RFC 6455, with the compression of RFC 7692.
 //!
 //! The codec is our own because the crates for it (tungstenite, soketto, yawc) own the socket and gather whole
 //! messages. Here any thread frames its bytes, and input streams through the caller's buffer: whatever length
@@ -7,16 +7,22 @@
 mod decode;
 mod encode;
 mod inflate;
+mod offer;
 mod upgrade;
 
+use ring::rand::{SecureRandom, SystemRandom};
+
 pub use decode::{Decoder, End, Violation};
-pub use encode::{Encoder, Status, close_frame};
+pub use encode::{Encoder, Status, close_frame, mask};
+pub use offer::{BadAnswer, Grant, Offer, Request};
 pub use upgrade::{Cookies, LARGEST_REQUEST, Protocol, Rejection, Upgrade};
 
 /// The bit of a frame's first byte that ends a message.
 const FINAL: u8 = 0x80;
 /// The bit that marks a message as compressed.
 const COMPRESSED: u8 = 0x40;
+/// The bit of its second byte that announces a mask.
+const MASKED: u8 = 0x80;
 
 const CONTINUATION: u8 = 0;
 const TEXT: u8 = 1;
@@ -35,7 +41,7 @@ const DEFLATE_TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
 pub struct Terms {
     /// Messages may be compressed, each by itself.
     pub compresses: bool,
-    /// The client need not mask its frames.
+    /// The other end need not mask its frames.
     pub allows_unmasked: bool,
     pub agent: Agent,
 }
@@ -49,4 +55,10 @@ pub enum Agent {
     Browser,
     /// So does Safari, but it cannot read a compressed message in fragments.
     Safari,
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the system has random bytes");
+    bytes
 }

@@ -11,7 +11,7 @@ use super::{Agent, Terms};
 
 /// The most bytes of a request. Browsers send every cookie of the site.
 pub const LARGEST_REQUEST: usize = 64 << 10;
-const MOST_HEADERS: usize = 128;
+pub(super) const MOST_HEADERS: usize = 128;
 /// Only so many characters of a stranger's text go into the log.
 const LONGEST_QUOTE: usize = 200;
 const ACCEPT_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
@@ -21,6 +21,7 @@ const ACCEPT_SUFFIX: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 pub enum Protocol {
     Nats,
     Mqtt,
+    Leaf,
 }
 
 /// The values of the configured cookies; empty where there is none. They are secrets, so it has no `Debug`.
@@ -63,8 +64,8 @@ pub enum Rejection {
     UnlistedOrigin(String),
     #[error("mqtt websocket endpoint not enabled; add an mqtt block with a port")]
     NoMqtt,
-    #[error("a leaf node asks to connect, and leaf nodes are not built yet in gannet")]
-    LeafNode,
+    #[error("leafnode websocket endpoint not enabled; add a leafnodes block with a port")]
+    NoLeaves,
 }
 
 impl Rejection {
@@ -73,7 +74,7 @@ impl Rejection {
         let (code, text) = match self {
             Self::NotHttp(_) | Self::BadHeader(_) | Self::EarlyData => (400, "Bad Request"),
             Self::NotSameOrigin(_) | Self::UnlistedOrigin(_) => (403, "Forbidden"),
-            Self::NoMqtt | Self::LeafNode => (404, "Not Found"),
+            Self::NoMqtt | Self::NoLeaves => (404, "Not Found"),
             Self::NotGet => (405, "Method Not Allowed"),
             Self::TooLarge => (431, "Request Header Fields Too Large"),
         };
@@ -86,11 +87,12 @@ impl Rejection {
 }
 
 impl Upgrade {
-    /// Judges what a client has sent so far. `None` if the request is not whole yet.
+    /// Judges what a client has sent so far. `None` if the request is not whole yet. `extras` are served
+    /// beside NATS.
     pub fn judge(
         bytes: &[u8],
         options: &WebSocketOptions,
-        has_mqtt: bool,
+        extras: &[Protocol],
     ) -> Result<Option<Self>, Rejection> {
         let mut slots = [httparse::EMPTY_HEADER; MOST_HEADERS];
         let mut request = httparse::Request::new(&mut slots);
@@ -104,9 +106,10 @@ impl Upgrade {
         };
         let path = request.path.and_then(|target| target.split('?').next()).unwrap_or_default();
         let protocol = match path.rsplit_once('/') {
-            Some((_, "leafnode")) => return Err(Rejection::LeafNode),
-            Some((_, "mqtt")) if !has_mqtt => return Err(Rejection::NoMqtt),
-            Some((_, "mqtt")) => Protocol::Mqtt,
+            Some((_, "leafnode")) if extras.contains(&Protocol::Leaf) => Protocol::Leaf,
+            Some((_, "leafnode")) => return Err(Rejection::NoLeaves),
+            Some((_, "mqtt")) if extras.contains(&Protocol::Mqtt) => Protocol::Mqtt,
+            Some((_, "mqtt")) => return Err(Rejection::NoMqtt),
             _ => Protocol::Nats,
         };
         if request.method != Some("GET") {
@@ -135,7 +138,7 @@ impl Upgrade {
 }
 
 #[derive(Clone, Copy)]
-struct Headers<'a>(&'a [httparse::Header<'a>]);
+pub(super) struct Headers<'a>(pub &'a [httparse::Header<'a>]);
 
 impl<'a> Headers<'a> {
     fn values(self, name: &str) -> impl Iterator<Item = &'a [u8]> {
@@ -143,7 +146,7 @@ impl<'a> Headers<'a> {
     }
 
     /// Empty if there is none, or it is not text.
-    fn first(self, name: &str) -> &'a str {
+    pub fn first(self, name: &str) -> &'a str {
         self.values(name).next().and_then(|value| str::from_utf8(value).ok()).unwrap_or_default()
     }
 
@@ -153,7 +156,7 @@ impl<'a> Headers<'a> {
         parts.filter_map(|part| str::from_utf8(part.trim_ascii()).ok())
     }
 
-    fn items(self, name: &str) -> impl Iterator<Item = &'a str> {
+    pub fn items(self, name: &str) -> impl Iterator<Item = &'a str> {
         self.parts(name, b',')
     }
 
@@ -228,9 +231,13 @@ fn agent_of(user_agent: &str) -> Agent {
     }
 }
 
+/// How a server proves that it has read the request with this key.
+pub(super) fn acceptance(key: &str) -> String {
+    BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, [key, ACCEPT_SUFFIX].concat().as_bytes()))
+}
+
 fn respond(key: &str, protocol: Protocol, terms: Terms, options: &WebSocketOptions) -> String {
-    let accept =
-        BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, [key, ACCEPT_SUFFIX].concat().as_bytes()));
+    let accept = acceptance(key);
     let mut response = format!(
         "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
          Sec-WebSocket-Accept: {accept}\r\n"
