@@ -1,24 +1,22 @@
 //! Connections that this server opens: to its configured routes, to peers that it has heard of, and side channels.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gannet_config::{Address, RouteUrl};
-use gannet_wire::route::{Connect, Info, Op};
-use tokio::net::{TcpStream, lookup_host};
-use tokio::time::{Instant, sleep};
+use gannet_transport::s2::Accord;
+use gannet_wire::route::{Connect, Info};
 
 use crate::configured::{Reached, Ticket};
 use crate::fault::Fault;
-use crate::greeting::{await_welcome, check_peer, expect, in_time, read_info};
+use crate::greeting::{agree, check_peer, own_info, read_info};
 use crate::member::{Admitted, Arrival, Member};
 use crate::node::Node;
 use crate::pass::Pass;
+use crate::plumbing::{Backoff, Failures, Mishap, Stream, connect, in_time, resolve};
 use crate::route::Route;
 use crate::side::SideChannel;
-use crate::stream::Stream;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -42,11 +40,8 @@ struct Dialler<'a> {
     ticket: Option<Ticket>,
     /// Addresses behind its name that turned out to be this server's.
     own_addresses: Vec<SocketAddr>,
-    pause: Duration,
-    failures: u32,
-    last_failure: String,
-    /// There was a route to it before.
-    is_reconnect: bool,
+    backoff: Backoff,
+    failures: Failures,
 }
 
 /// A connection whose other end has said who it is.
@@ -55,6 +50,7 @@ struct Call {
     address: SocketAddr,
     info: Info,
     pass: Pass,
+    accord: Accord,
 }
 
 enum Outcome {
@@ -91,7 +87,7 @@ pub(crate) async fn keep_configured(node: Arc<Node>, ticket: Ticket, url: RouteU
         if began.elapsed() > LONGEST_PAUSE {
             dialler = Dialler::new(&node, dialler.url, Some(ticket));
         }
-        dialler.is_reconnect = true;
+        dialler.failures.is_reconnect = true;
         dialler.wait().await;
     }
 }
@@ -99,7 +95,8 @@ pub(crate) async fn keep_configured(node: Arc<Node>, ticket: Ticket, url: RouteU
 /// Dials a peer as often as `connect_retries` allows, and serves the route.
 pub(crate) async fn follow(node: Arc<Node>, lead: Lead) {
     let url = RouteUrl { address: lead.address, login: node.settings().usual_login() };
-    let mut dialler = Dialler { is_reconnect: lead.is_lost, ..Dialler::new(&node, &url, None) };
+    let mut dialler = Dialler::new(&node, &url, None);
+    dialler.failures.is_reconnect = lead.is_lost;
     if lead.is_lost {
         dialler.wait().await;
     }
@@ -107,7 +104,7 @@ pub(crate) async fn follow(node: Arc<Node>, lead: Lead) {
     while route.is_none() && !node.members.has(&lead.server_id) {
         match dialler.attempt().await {
             Ok(Outcome::Route(admitted)) => route = Some(admitted),
-            Ok(Outcome::Known(_) | Outcome::PartlyMyself) | Err(Fault::Closed)
+            Ok(Outcome::Known(_) | Outcome::PartlyMyself) | Err(Fault::Link(Mishap::Closed))
                 if crossings < CROSSED_ATTEMPTS =>
             {
                 crossings += 1;
@@ -116,10 +113,10 @@ pub(crate) async fn follow(node: Arc<Node>, lead: Lead) {
             Ok(_) | Err(Fault::Shutdown) => break,
             Err(fault) => {
                 dialler.report(&fault);
-                if dialler.failures > node.settings().options.connect_retries {
+                if dialler.failures.count > node.settings().options.connect_retries {
                     break;
                 }
-                dialler.pause = dialler.pause.max(LONGEST_PAUSE);
+                dialler.backoff.at_least(LONGEST_PAUSE);
                 dialler.wait().await;
             }
         }
@@ -143,7 +140,7 @@ pub(crate) async fn side_channel(node: &Arc<Node>, server_id: &str) -> Result<Si
 
 async fn side_channel_at(node: &Arc<Node>, member: &Member, address: &Address) -> Result<SideChannel, Fault> {
     let server_id = &*member.info.server_id;
-    in_time(node, async {
+    in_time(node.settings().patience(), async {
         // A peer that dialled may be known by no name but those that its route has proved.
         let names = [node.settings().names_for(&address.host), member.proved_names.clone()].concat();
         let Call { mut stream, pass, info, .. } = call(node, &resolve(address).await?, &names).await?;
@@ -155,56 +152,51 @@ async fn side_channel_at(node: &Arc<Node>, member: &Member, address: &Address) -
             ..node.connect(&node.members.login_for(node, server_id, address))
         };
         stream.send(&connect.to_line()).await?;
-        expect(&mut stream, "+OK", |op| (op == Op::Ok).then_some(())).await?;
+        stream.expect("+OK", |_| Some(())).await?;
         Ok(SideChannel::new(node.clone(), stream, pass))
     })
     .await
 }
 
-/// In random order, since one name may stand for all of a cluster's servers.
-async fn resolve(Address { host, port }: &Address) -> io::Result<Vec<SocketAddr>> {
-    let mut addresses: Vec<_> = lookup_host((host.as_str(), *port)).await?.collect();
-    fastrand::shuffle(&mut addresses);
-    Ok(addresses)
-}
-
 /// Connects to the first address that lets it, and reads the `INFO` there. With TLS, the certificate
 /// there must have one of `names`.
 async fn call(node: &Node, addresses: &[SocketAddr], names: &[String]) -> Result<Call, Fault> {
-    let socket = TcpStream::connect(addresses).await?;
-    socket.set_nodelay(true)?;
-    let (address, settings) = (socket.peer_addr()?, node.settings());
-    let (mut stream, peer) = match &settings.tls {
-        Some(tls) => {
-            let (stream, peer) = tls.connect(socket, names).await?;
-            (Stream::Tls(Box::new(stream.into())), Some(peer))
-        }
-        None => (Stream::Plain(socket), None),
+    let settings = node.settings();
+    let (mut stream, address) = connect(addresses, settings.patience()).await?;
+    let peer = match &settings.tls {
+        Some(tls) => Some(stream.connect_tls(tls, names).await?),
+        None => None,
     };
+    let (pass, asked) = (Pass { settings, peer, login: None }, Instant::now());
     let info = read_info(&mut stream).await?;
-    Ok(Call { stream, address, info, pass: Pass { settings, peer, login: None } })
+    Ok(Call { stream, address, accord: agree(&pass, &info, asked)?, info, pass })
+}
+
+/// Logs in as a route, and waits to be welcome.
+async fn log_in(node: &Node, stream: &mut Stream, connect: &Connect, accord: &Accord) -> Result<(), Fault> {
+    let (mut lines, info) = (connect.to_line(), own_info(node, accord.announced()));
+    if accord.is_on() {
+        // nats-server loses whatever comes behind this INFO before it has answered. A refusal is still plain.
+        stream.send(&[std::mem::take(&mut lines), info.clone()].concat()).await?;
+        stream.await_welcome().await?;
+        stream.compress(accord);
+        read_info(stream).await?;
+    }
+    stream.send(&[lines, info, b"PING\r\n".into()].concat()).await?;
+    Ok(stream.await_welcome().await?)
 }
 
 impl<'a> Dialler<'a> {
     fn new(node: &'a Arc<Node>, url: &'a RouteUrl, ticket: Option<Ticket>) -> Self {
-        let (own_addresses, last_failure) = Default::default();
-        Self {
-            node,
-            url,
-            ticket,
-            own_addresses,
-            pause: FIRST_PAUSE,
-            failures: 0,
-            last_failure,
-            is_reconnect: false,
-        }
+        let (own_addresses, failures) = Default::default();
+        Self { node, url, ticket, own_addresses, backoff: Backoff::new(FIRST_PAUSE), failures }
     }
 
     async fn attempt(&mut self) -> Result<Outcome, Fault> {
         if self.node.members.is_closed() {
             return Err(Fault::Shutdown);
         }
-        in_time(self.node, self.shake_hands()).await
+        in_time(self.node.settings().patience(), self.shake_hands()).await
     }
 
     async fn shake_hands(&mut self) -> Result<Outcome, Fault> {
@@ -217,7 +209,7 @@ impl<'a> Dialler<'a> {
             return Ok(Outcome::Myself);
         }
         let names = node.settings().names_for(&self.url.address.host);
-        let Call { mut stream, address, info, pass } = call(node, &addresses, &names).await?;
+        let Call { mut stream, address, info, pass, accord } = call(node, &addresses, &names).await?;
         if info.server_id == node.router.server_id() {
             self.own_addresses.push(address);
             return Ok(Outcome::PartlyMyself);
@@ -233,39 +225,28 @@ impl<'a> Dialler<'a> {
             node.members.note_reached(ticket, Reached::Peer(id.clone()));
         }
         let Some(_claim) = node.members.claim(&id) else { return Ok(Outcome::Known(id)) };
-        let login = [node.connect(&self.url.login).to_line(), node.info().to_line(), b"PING\r\n".into()];
-        stream.send(&login.concat()).await?;
-        let arrival = |stream| Arrival { stream, address, info, dialled: Some(self.url.clone()), pass };
-        let welcome = await_welcome(&mut stream).await;
+        let welcome = log_in(node, &mut stream, &node.connect(&self.url.login), &accord).await;
+        let arrival =
+            |stream| Arrival { stream, address, info, dialled: Some(self.url.clone()), pass, accord };
         match welcome.and_then(|()| node.members.admit(node, arrival(stream)).map_err(|(fault, _)| fault)) {
             Ok(admitted) => Ok(Outcome::Route(Box::new(admitted))),
             Err(Fault::Duplicate) => Ok(Outcome::Known(id)),
             // nats-server closes a duplicate without a word.
-            Err(Fault::Closed | Fault::Io(_)) if node.members.has(&id) => Ok(Outcome::Known(id)),
+            Err(Fault::Link(Mishap::Closed | Mishap::Io(_))) if node.members.has(&id) => {
+                Ok(Outcome::Known(id))
+            }
             Err(fault) => Err(fault),
         }
     }
 
-    /// A failure that repeats is logged once, unless the options ask for reminders.
     fn report(&mut self, fault: &Fault) {
-        self.failures = self.failures.saturating_add(1);
-        let (text, attempt, url) = (fault.to_string(), self.failures, self.url);
-        let log = &self.node.router.options().log;
-        let period = if self.is_reconnect { log.reconnect_error_reports } else { log.connect_error_reports };
-        let is_old_news = text == self.last_failure && period.is_none_or(|period| attempt % period != 0);
-        let level = if is_old_news { log::Level::Debug } else { log::Level::Error };
-        log::log!(level, "Error trying to connect to route (attempt {attempt}): {url}: {text}");
-        self.last_failure = text;
+        let level = self.failures.note(&fault.to_string(), &self.node.router.options().log);
+        let (attempt, url) = (self.failures.count, self.url);
+        log::log!(level, "Error trying to connect to route (attempt {attempt}): {url}: {fault}");
     }
 
-    /// Pauses for a random time, so that two servers do not keep dialling each other at once.
     async fn wait(&mut self) {
-        sleep(self.pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
-        let longest = if self.node.settings().options.connect_backoff {
-            LONGEST_PAUSE_WITH_BACKOFF
-        } else {
-            LONGEST_PAUSE
-        };
-        self.pause = (self.pause * 2).min(longest);
+        let backs_off = self.node.settings().options.connect_backoff;
+        self.backoff.wait(if backs_off { LONGEST_PAUSE_WITH_BACKOFF } else { LONGEST_PAUSE }).await;
     }
 }

@@ -1,11 +1,10 @@
 //! Why a connection did not become a route, or stopped being one.
 
-use std::io;
-use std::time::Duration;
-
 use gannet_router::TooMuchInterest;
 use gannet_tls::HandshakeError;
 use gannet_wire::route;
+
+use crate::plumbing::{LONGEST_LINE, Mishap};
 
 /// What a server that has a route to the caller already tells it.
 const DUPLICATE: &str = "Duplicate Route";
@@ -16,10 +15,8 @@ const REMOVED: &str = "Route Removed";
 /// Each text starts with the words that nats-server logs, where it has some. A peer's words are escaped.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
-    #[error("{0}")]
-    Io(#[from] io::Error),
-    #[error("the peer closed the connection")]
-    Closed,
+    #[error(transparent)]
+    Link(Mishap),
     #[error("Server Shutdown")]
     Shutdown,
     #[error("Duplicate Route: there is another connection to that server")]
@@ -30,6 +27,8 @@ pub(crate) enum Fault {
     Removed,
     #[error("the permissions of one end have changed, so the route is made again")]
     NewPermissions,
+    #[error("compression has changed, so the route is made again")]
+    NewCompression,
     #[error("it is meant for one account, and gannet has one route for all")]
     ForOneAccount,
     #[error("there is no route to a gannet with that id")]
@@ -49,7 +48,7 @@ pub(crate) enum Fault {
     #[error("the peer requires TLS; add a tls block to the cluster")]
     TlsRequired,
     #[error("TLS route handshake error: {0}")]
-    Tls(#[from] HandshakeError),
+    Tls(HandshakeError),
     #[error("the cluster has TLS now, and this connection is plain")]
     NotEncrypted,
     #[error("certificate not pinned: a reload has taken the peer's key out of pinned_certs")]
@@ -65,11 +64,6 @@ pub(crate) enum Fault {
     )]
     Denied(String),
     #[error(
-        "Authentication Timeout: the handshake took over {0:?}; check the peer and the network, and that both \
-         ends or neither have TLS, or raise the timeout in the cluster's authorization"
-    )]
-    HandshakeTimeout(Duration),
-    #[error(
         "Rejecting connection, cluster name {theirs:?} does not match {ours:?}; give all servers the same \
          cluster name"
     )]
@@ -82,51 +76,43 @@ pub(crate) enum Fault {
     NoSideChannels,
     #[error("Route Error {0:?}; the peer's log has the cause")]
     Reported(String),
-    #[error(
-        "Stale Connection: {unanswered} PINGs, {interval:?} apart, got no answer; check the peer and the \
-         network, or raise the cluster's ping_interval or ping_max"
-    )]
-    Stale { unanswered: u32, interval: Duration },
-    #[error(
-        "Slow Consumer Detected: MaxPending of {0} Exceeded; the peer or the network is slower than the \
-         messages for it, so check both, or raise max_pending"
-    )]
-    MaxPending(usize),
-    #[error(
-        "Slow Consumer Detected: WriteDeadline of {0:?} exceeded with nothing written; check the peer and the \
-         network, or raise the cluster's write_deadline"
-    )]
-    WriteDeadline(Duration),
     #[error("{0}; have its clients use wildcards")]
     TooMuchInterest(#[from] TooMuchInterest),
 }
 
-impl Fault {
-    /// From the text of a peer's `-ERR`.
-    pub fn reported(text: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(&text[..text.len().min(256)]);
-        match text.trim_matches('\'') {
-            DUPLICATE => Self::Duplicate,
-            REMOVED => Self::Removed,
+impl From<Mishap> for Fault {
+    fn from(mishap: Mishap) -> Self {
+        match mishap {
+            Mishap::Reported(text) if text == DUPLICATE => Self::Duplicate,
+            Mishap::Reported(text) if text == REMOVED => Self::Removed,
             // nats-server finds out only now that the connection it opened for the system account is unwanted.
-            text if text.starts_with("Not possible to have a dedicated route") => Self::ForOneAccount,
-            text => Self::Reported(text.into()),
+            Mishap::Reported(text) if text.starts_with("Not possible to have a dedicated route") => {
+                Self::ForOneAccount
+            }
+            Mishap::Reported(text) => Self::Reported(text),
+            Mishap::LineTooLong => route::Error::LineTooLong { limit: LONGEST_LINE }.into(),
+            Mishap::Expected(what) => Self::Expected(what),
+            Mishap::Tls(error) => Self::Tls(error),
+            _ => Self::Link(mishap),
+        }
+    }
+}
+
+impl Fault {
+    /// Whether it happens in a healthy cluster.
+    pub fn is_routine(&self) -> bool {
+        match self {
+            Self::Link(mishap) => mishap.is_routine(),
+            _ => self.is_deliberate() || matches!(self, Self::Tls(HandshakeError::Closed(_))),
         }
     }
 
-    /// Whether it happens in a healthy cluster.
-    pub fn is_routine(&self) -> bool {
+    /// Whether one of the ends has chosen it.
+    pub fn is_deliberate(&self) -> bool {
+        use Fault::*;
         matches!(
             self,
-            Self::Io(_)
-                | Self::Closed
-                | Self::Shutdown
-                | Self::Replaced
-                | Self::Removed
-                | Self::NewPermissions
-                | Self::Tls(HandshakeError::Closed(_))
-                | Self::Duplicate
-                | Self::ForOneAccount
+            Shutdown | Replaced | Removed | NewPermissions | NewCompression | Duplicate | ForOneAccount
         )
     }
 
@@ -138,11 +124,10 @@ impl Fault {
             Self::Unparsable(_) | Self::Expected(_) => "Unknown Protocol Operation",
             Self::WrongPort => "attempted to connect to route port",
             Self::Denied(_) | Self::Unnamed(_) => "Authorization Violation",
-            Self::HandshakeTimeout(_) => "Authentication Timeout",
+            Self::Link(mishap) => mishap.wire_text()?,
             Self::OtherCluster { theirs, ours } => {
                 &format!("Rejecting connection, cluster name {theirs:?} does not match {ours:?}")
             }
-            Self::Stale { .. } => "Stale Connection",
             Self::SameName(_) | Self::TooManyPeers(_) | Self::NoSideChannels | Self::TooMuchInterest(_) => {
                 &self.to_string()
             }

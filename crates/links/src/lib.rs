@@ -1,6 +1,7 @@
-//! Routes between the servers of a cluster. Internal to gannet, with no stable API.
+//! Routes, leaf nodes and gateways. Internal to gannet, with no stable API.
 //!
-//! Each connection has one task. It starts in `accept` or `dial`, which see the handshake through and ask
+//! Each connection has one task, and `plumbing` is what all kinds share. The modules at the top are the routes'.
+//! A route's task starts in `accept` or `dial`, which see the handshake through and ask
 //! `members` for the peer's place, and goes on in `route`, which carries frames to and from the router.
 
 mod accept;
@@ -9,21 +10,19 @@ mod dial;
 mod fault;
 pub mod gateway;
 mod greeting;
-mod input;
 pub mod leaf;
 mod member;
 mod members;
 mod mesh;
 mod node;
 mod pass;
+mod plumbing;
 mod report;
 mod route;
 mod settings;
 mod side;
-mod stream;
 
 pub use mesh::{Mesh, MeshView, RoutePeer};
 pub use report::{MeshReport, RouteReport, Vitals};
 pub use settings::ClientUrls;
-pub use side::{SideChannel, SideChannels};
-pub use stream::{SideReader, SideWriter};
+pub use side::{SideChannel, SideChannels, SideReader, SideWriter};

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use gannet_config::{Address, RouteUrl};
 use gannet_router::{Link, LinkGauge};
+use gannet_transport::s2::Accord;
 use gannet_wire::route::Info;
 use parking_lot::Mutex;
 
 use crate::fault::Fault;
 use crate::pass::Pass;
+use crate::plumbing::Stream;
 use crate::report::Vitals;
-use crate::stream::Stream;
 
 /// A connection whose handshake is over.
 pub(crate) struct Arrival {
@@ -21,6 +22,7 @@ pub(crate) struct Arrival {
     /// The URL, if this server dialled.
     pub dialled: Option<RouteUrl>,
     pub pass: Pass,
+    pub accord: Accord,
 }
 
 /// A connection that has become a route.
@@ -40,7 +42,8 @@ pub(crate) struct Member {
     pub proved_names: Vec<String>,
     pub has_dialled: bool,
     pub gauge: LinkGauge,
-    pub vitals: Mutex<Vitals>,
+    pub vitals: Arc<Mutex<Vitals>>,
+    pub accord: Accord,
     /// Why it was dismissed, if not for a twin or a shutdown.
     pub expulsion: Mutex<Option<Fault>>,
 }

@@ -20,9 +20,9 @@ use crate::fault::Fault;
 use crate::member::{Admitted, Arrival, Member};
 use crate::mesh::{MeshView, RoutePeer};
 use crate::node::{Node, WITH_TRACES};
+use crate::plumbing::Stream;
 use crate::report::{RouteReport, Vitals};
 use crate::settings::Settings;
-use crate::stream::Stream;
 
 /// The most routes, and the most peers being dialled.
 pub(crate) const MOST_PEERS: usize = 1024;
@@ -101,6 +101,11 @@ impl Members {
         for id in state.configured.replace(&options.routes) {
             state.seats.get(&id).inspect(|seat| seat.member.expel(Fault::Removed));
         }
+        for Seat { member, .. } in state.seats.values() {
+            if !member.accord.retune(&options.compression) {
+                member.expel(Fault::NewCompression);
+            }
+        }
         state.advertised = (!options.no_advertise).then(|| info.clone());
         self.publish(&state);
         self.has_new_routes.notify_one();
@@ -168,7 +173,7 @@ impl Members {
             .collect();
         drop(state);
         let report = |(member, is_configured): (Arc<Member>, bool)| {
-            let vitals = *member.vitals.lock();
+            let vitals = Vitals { compression: member.accord.name(), ..*member.vitals.lock() };
             RouteReport {
                 server_id: member.info.server_id.clone(),
                 name: member.info.server_name.clone(),
@@ -220,7 +225,7 @@ impl Members {
 
     /// Makes the connection the route to its server and tells the other peers, or gives it back.
     pub fn admit(&self, node: &Node, arrival: Arrival) -> Result<Admitted, (Fault, Stream)> {
-        let Arrival { stream, address, mut info, dialled, pass } = arrival;
+        let Arrival { stream, address, mut info, dialled, pass, accord } = arrival;
         let mut state = self.state.lock();
         if let Err(fault) = state.check_room(self.router.server_id(), &info, dialled.is_some()) {
             return Err((fault, stream));
@@ -239,7 +244,8 @@ impl Members {
             takes_headers: info.headers && node.takes_headers(),
             takes_traces: info.proto >= WITH_TRACES,
         };
-        let (link, vitals) = (self.router.link(stream.into_socket(), &peer), Mutex::new(Vitals::new()));
+        let (link, vitals) =
+            (self.router.link(stream.into_socket(), &peer), Arc::new(Mutex::new(Vitals::new())));
         let member = Arc::new(Member {
             info,
             address,
@@ -248,6 +254,7 @@ impl Members {
             has_dialled: dialled.is_some(),
             gauge: link.gauge().clone(),
             vitals,
+            accord,
             expulsion: Mutex::default(),
         });
         let introduction = member.info.to_line();
@@ -386,6 +393,7 @@ impl Seat {
             name: self.member.info.server_name.clone(),
             is_gannet: self.member.is_gannet(),
             has_jetstream: self.latest.jetstream,
+            leaf_url: self.latest.leafnode_urls.first().cloned(),
         }
     }
 }

@@ -8,21 +8,19 @@ use std::time::Duration;
 use gannet_config::{ClusterOptions, Options};
 use gannet_router::Router;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::fault::Fault;
 use crate::members::MOST_PEERS;
 use crate::node::Node;
+use crate::plumbing::{Door, Mishap};
 use crate::report::MeshReport;
 use crate::settings::{ClientUrls, Settings};
 use crate::side::{SideChannel, SideChannels};
 use crate::{accept, dial};
 
-/// Accepted connections that have not logged in yet. More wait in the listener's backlog.
-const MOST_HANDSHAKES: usize = 256;
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// How long a shutdown waits for the routes to write what is pending.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(2);
 
@@ -43,6 +41,8 @@ pub struct RoutePeer {
     pub name: String,
     pub is_gannet: bool,
     pub has_jetstream: bool,
+    /// Where leaf nodes reach it.
+    pub leaf_url: Option<String>,
 }
 
 /// One server's routes.
@@ -115,9 +115,11 @@ impl Mesh {
     /// three addresses at most takes as long as a route's handshake. It does not end with the route.
     pub async fn dial_side(&self, server_id: &str) -> io::Result<SideChannel> {
         dial::side_channel(&self.0, server_id).await.map_err(|fault| match fault {
-            Fault::Io(error) => error,
+            Fault::Link(Mishap::Io(error)) => error,
             Fault::NoRoute => io::Error::new(io::ErrorKind::NotConnected, fault),
-            Fault::HandshakeTimeout(_) => io::Error::new(io::ErrorKind::TimedOut, fault),
+            Fault::Link(Mishap::HandshakeTimeout(_) | Mishap::DialTimeout(_)) => {
+                io::Error::new(io::ErrorKind::TimedOut, fault)
+            }
             _ => io::Error::other(fault),
         })
     }
@@ -140,12 +142,7 @@ impl Mesh {
 }
 
 async fn serve(node: Arc<Node>, listener: TcpListener, mut wanted: mpsc::Receiver<dial::Lead>) {
-    let mut tasks = JoinSet::new();
-    let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
-    let next_caller = || async {
-        let turn = handshakes.clone().acquire_owned().await.expect("it is never closed");
-        (turn, listener.accept().await)
-    };
+    let (mut tasks, door) = (JoinSet::new(), Door::new(listener));
     loop {
         tokio::select! {
             Some(_) = tasks.join_next() => {}
@@ -153,12 +150,9 @@ async fn serve(node: Arc<Node>, listener: TcpListener, mut wanted: mpsc::Receive
                 tasks.spawn(dial::keep_configured(node.clone(), ticket, url));
             }
             Some(lead) = wanted.recv() => drop(tasks.spawn(dial::follow(node.clone(), lead))),
-            (turn, accepted) = next_caller() => match accepted {
-                Ok((stream, address)) => drop(tasks.spawn(accept::serve(node.clone(), stream, address, turn))),
-                Err(error) => {
-                    node.report("Route Accept Error", &error.into());
-                    sleep(ACCEPT_RETRY).await;
-                }
+            caller = door.next() => match caller {
+                Ok(caller) => drop(tasks.spawn(accept::serve(node.clone(), caller))),
+                Err(error) => node.complaints.report("Route Accept Error", &error),
             },
         }
     }

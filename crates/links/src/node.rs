@@ -1,20 +1,18 @@
 //! What every route of one server can see.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Instant;
 
 use gannet_config::User;
-use gannet_reason::Throttle;
+use gannet_reason::Topic;
 use gannet_router::Router;
 use gannet_wire::route::{Connect, Info};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::dial::Lead;
-use crate::fault::Fault;
 use crate::members::Members;
+use crate::plumbing::Complaints;
 use crate::settings::Settings;
 use crate::side::{SideChannel, SideChannels, WAITING_SIDE_CHANNELS};
 
@@ -39,9 +37,7 @@ pub(crate) struct Node {
     pub slow_routes: AtomicU64,
     pub stale_routes: AtomicU64,
     is_lame_duck: AtomicBool,
-    started: Instant,
-    /// One for each kind of fault.
-    throttles: Mutex<Vec<(std::mem::Discriminant<Fault>, Throttle)>>,
+    pub complaints: Complaints,
 }
 
 impl Node {
@@ -57,8 +53,7 @@ impl Node {
             slow_routes: 0.into(),
             stale_routes: 0.into(),
             is_lame_duck: false.into(),
-            started: Instant::now(),
-            throttles: Mutex::default(),
+            complaints: Complaints::new(router.clone(), Topic::Route),
             router,
         }
     }
@@ -111,20 +106,5 @@ impl Node {
     pub fn enter_lame_duck(&self) {
         self.is_lame_duck.store(true, Ordering::SeqCst);
         self.members.tell_all(&self.info().to_line());
-    }
-
-    /// Logs one line a second for each kind of fault, so that no caller can flood the log.
-    pub fn report(&self, who: impl Display, fault: &Fault) {
-        self.router.refusals().note_fault(gannet_reason::Topic::Route, fault, &who);
-        let (mut throttles, kind) = (self.throttles.lock(), std::mem::discriminant(fault));
-        let position = throttles.iter().position(|(known, _)| *known == kind).unwrap_or_else(|| {
-            throttles.push((kind, Throttle::default()));
-            throttles.len() - 1
-        });
-        match throttles[position].1.admit(self.started.elapsed()) {
-            None => log::debug!("{who} - {fault}"),
-            Some(0) => log::error!("{who} - {fault}"),
-            Some(left_out) => log::error!("{who} - {fault} ({left_out} more like this not logged)"),
-        }
     }
 }

@@ -33,11 +33,13 @@ pub struct Vitals {
     /// When the peer last sent anything.
     pub last_heard: SystemTime,
     pub round_trip: Option<Duration>,
+    /// The mode in which this end sends, such as `off` or `s2_fast`.
+    pub compression: &'static str,
 }
 
 impl Vitals {
     pub(crate) fn new() -> Self {
         let start = SystemTime::now();
-        Self { start, last_heard: start, round_trip: None }
+        Self { start, last_heard: start, round_trip: None, compression: "off" }
     }
 }

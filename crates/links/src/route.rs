@@ -1,42 +1,24 @@
-//! A route after its handshake: frames in, pings, and the writing of what publishers could not write.
+//! A route after its handshake: what its frames mean, and how it ends.
 
-use std::fmt;
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::time::SystemTime;
+use std::{fmt, io};
 
-use gannet_router::{Backlog, Dismissal, Link};
+use gannet_reason::Topic;
+use gannet_router::{Backlog, Dismissal, Link, Settling};
 use gannet_wire::Limits;
-use gannet_wire::route::{Error, Info, Op, parse, parse_usual_message};
-use tokio::time::{Instant, Sleep, sleep_until};
+use gannet_wire::route::{Info, Op, parse, parse_usual_message};
 
 use crate::fault::Fault;
-use crate::greeting::LONGEST_LINE;
-use crate::input::Input;
 use crate::member::{Admitted, Member};
 use crate::node::Node;
-use crate::pass::Pass;
-
-const LARGEST_READ: usize = 256 << 10;
-/// The read after a stall is this small, so that the brief pauses really slow the peer down.
-const THROTTLED_READ: usize = 64 << 10;
+use crate::plumbing::{Carrier, End, LONGEST_LINE, Mishap, Pulse, Timing, pump};
 
 pub(crate) struct Route {
     link: Link,
     seat: Occupancy,
     limits: Limits,
-    timer: Pin<Box<Sleep>>,
-    next_ping: Instant,
-    /// Since the peer last sent anything.
-    unanswered_pings: u32,
-    /// How many of all PINGs await their PONG, and when the last went out.
-    pongs_owed: u32,
-    last_ping: Instant,
-    /// Since when bytes have waited without the socket taking any.
-    stuck_since: Option<Instant>,
 }
 
 /// Gives the peer's place up however the task ends.
@@ -63,41 +45,38 @@ impl fmt::Display for Occupancy {
 impl Route {
     /// Carries the route until it ends.
     pub async fn serve(node: Arc<Node>, Admitted { link, pass, member }: Admitted) {
-        Self::new(node, link, member).run(pass).await
-    }
-
-    fn new(node: Arc<Node>, link: Link, member: Arc<Member>) -> Self {
-        let now = Instant::now();
-        let next_ping = now + node.settings().ping_interval;
-        // This one measures the round trip. A login ends in another.
-        member.gauge.send(b"PING\r\n");
-        Self {
-            limits: link.limits(),
-            link,
-            pongs_owed: 1 + u32::from(member.has_dialled),
-            last_ping: now,
-            seat: Occupancy { node, member, is_wanted: true },
-            timer: Box::pin(sleep_until(next_ping)),
-            next_ping,
-            unanswered_pings: 0,
-            stuck_since: None,
-        }
-    }
-
-    async fn run(mut self, pass: Pass) {
-        log::info!("{} - Route connection created", self.seat);
-        let revocation = pass.revocation(self.seat.node.clone());
+        // A login ends in a PING.
+        let pulse = Pulse::new(member.vitals.clone(), member.accord.clone(), member.has_dialled.into());
+        let seat = Occupancy { node: node.clone(), member, is_wanted: true };
+        log::info!("{seat} - Route connection created");
+        let mut route = Self { limits: link.limits(), link, seat };
         let fault = tokio::select! {
             biased;
-            Err(fault) = self.carry() => fault,
-            fault = revocation => fault,
+            fault = pump(&mut route, pulse, node.max_pending) => fault,
+            fault = pass.revocation(node.clone()) => fault,
         };
+        route.close(fault).await;
+    }
+
+    async fn close(self, fault: Fault) {
         let Self { link, mut seat, .. } = self;
-        seat.is_wanted = !matches!(fault, Fault::Removed);
-        match fault {
-            Fault::MaxPending(_) | Fault::WriteDeadline(_) => _ = seat.node.slow_routes.fetch_add(1, Relaxed),
-            Fault::Stale { .. } => _ = seat.node.stale_routes.fetch_add(1, Relaxed),
-            _ => {}
+        let Occupancy { node, member, is_wanted } = &mut seat;
+        let fault = match fault {
+            Fault::Link(Mishap::Dismissed) if node.members.is_closed() => Fault::Shutdown,
+            Fault::Link(Mishap::Dismissed) => member.expulsion.lock().take().unwrap_or(Fault::Replaced),
+            _ => fault,
+        };
+        *is_wanted = !matches!(fault, Fault::Removed);
+        if let Fault::Link(mishap) = &fault {
+            node.slow_routes.fetch_add(mishap.is_slow().into(), Relaxed);
+            node.stale_routes.fetch_add(mishap.is_stale().into(), Relaxed);
+        }
+        if !fault.is_deliberate() {
+            node.router.refusals().note_break(
+                Topic::Route,
+                &format!("{:?}", member.info.server_name),
+                &fault,
+            );
         }
         let level = if fault.is_routine() { log::Level::Info } else { log::Level::Warn };
         log::log!(level, "{seat} - Router connection closed: {fault}");
@@ -109,75 +88,20 @@ impl Route {
         link.close().await;
     }
 
-    async fn carry(&mut self) -> Result<std::convert::Infallible, Fault> {
-        // One read must not carry a subscriber from below the stall threshold to beyond `max_pending`.
-        let largest_read = (self.seat.node.max_pending / 8).clamp(512, LARGEST_READ);
-        let (mut input, mut most) = (Input::new(), largest_read);
-        loop {
-            let room = input.room(most);
-            let count = poll_fn(|cx| {
-                self.poll_duties(cx)?;
-                self.link.poll_read(cx, room).map_err(Fault::from)
-            })
-            .await?;
-            if count == 0 {
-                return Err(Fault::Closed);
-            }
-            let was_full = count == room.len();
-            self.unanswered_pings = 0;
-            self.seat.member.vitals.lock().last_heard = SystemTime::now();
-            let outcome = self.handle_input(input.fill(count));
-            // What came before a fault is still delivered.
-            let settling = self.link.flush();
-            input.keep_last(outcome?);
-            most = if settling.is_some() { largest_read.min(THROTTLED_READ) } else { largest_read };
-            if let Some(mut settling) = settling {
-                poll_fn(|cx| {
-                    self.poll_duties(cx)?;
-                    settling.as_mut().poll(cx).map(Ok::<_, Fault>)
-                })
-                .await?;
-            } else if was_full {
-                tokio::task::yield_now().await;
-            }
-        }
-    }
-
-    /// Handles whole frames, and gives the number of bytes that are left.
-    fn handle_input(&mut self, mut input: &[u8]) -> Result<usize, Fault> {
-        let limits = self.limits;
-        loop {
-            while let Some((routed, length)) = parse_usual_message(input, &limits) {
-                self.link.deliver(&routed);
-                input = &input[length..];
-            }
-            let Some((op, length)) = parse(input, &limits)? else { return Ok(input.len()) };
-            self.handle(op)?;
-            input = &input[length..];
-        }
-    }
-
     #[inline(never)]
-    fn handle(&mut self, op: Op<'_>) -> Result<(), Fault> {
+    fn handle(&mut self, op: Op<'_>, pulse: &mut Pulse) -> Result<(), Fault> {
         match op {
             Op::Message(routed) => self.link.deliver(&routed),
             Op::Interest { account, filter, queue, weight } => {
                 self.link.set_interest(account, filter, queue, weight)?;
             }
             Op::Ping => self.link.gauge().send(b"PONG\r\n"),
-            Op::Info(json) if json.len() > LONGEST_LINE => {
-                return Err(Error::LineTooLong { limit: LONGEST_LINE }.into());
-            }
+            Op::Info(json) if json.len() > LONGEST_LINE => return Err(Mishap::LineTooLong.into()),
             Op::Info(json) => {
                 self.handle_info(Info::parse(json).ok_or(Fault::Expected("JSON after INFO"))?)?
             }
-            Op::Error(text) => return Err(Fault::reported(text)),
-            Op::Pong => {
-                if self.pongs_owed == 1 {
-                    self.seat.member.vitals.lock().round_trip = Some(self.last_ping.elapsed());
-                }
-                self.pongs_owed = self.pongs_owed.saturating_sub(1);
-            }
+            Op::Error(text) => return Err(Mishap::reported(text).into()),
+            Op::Pong => pulse.pong(),
             Op::Ok | Op::Connect(_) => {}
         }
         Ok(())
@@ -194,50 +118,52 @@ impl Route {
         }
         Ok(())
     }
+}
 
-    /// Does what is due whether or not the route is being read, and has the task woken when more is.
-    fn poll_duties(&mut self, cx: &mut Context<'_>) -> Result<(), Fault> {
+impl Carrier for Route {
+    type End = Link;
+    type Fault = Fault;
+
+    fn end(&mut self) -> &mut Link {
+        &mut self.link
+    }
+
+    fn timing(&self) -> Timing {
+        self.seat.node.settings.borrow().timing
+    }
+
+    fn handle_input(&mut self, mut input: &[u8], pulse: &mut Pulse) -> Result<usize, Fault> {
+        let limits = self.limits;
         loop {
-            let node = &self.seat.node;
-            self.stuck_since = match self.link.poll_backlog(cx) {
-                Ok(Backlog::None) => None,
-                Ok(Backlog::Moving) => Some(Instant::now()),
-                Ok(Backlog::Stuck) => self.stuck_since.or_else(|| Some(Instant::now())),
-                Err(Dismissal::Shutdown) if node.members.is_closed() => return Err(Fault::Shutdown),
-                Err(Dismissal::Shutdown) => {
-                    return Err(self.seat.member.expulsion.lock().take().unwrap_or(Fault::Replaced));
-                }
-                Err(Dismissal::Overflow | Dismissal::Stalled) => {
-                    return Err(Fault::MaxPending(node.max_pending));
-                }
-            };
-            let write_deadline =
-                self.stuck_since.and_then(|since| since.checked_add(node.settings().write_deadline));
-            let deadline = write_deadline.map_or(self.next_ping, |deadline| deadline.min(self.next_ping));
-            if self.timer.deadline() != deadline {
-                self.timer.as_mut().reset(deadline);
+            while let Some((routed, length)) = parse_usual_message(input, &limits) {
+                self.link.deliver(&routed);
+                input = &input[length..];
             }
-            match self.timer.as_mut().poll(cx) {
-                Poll::Pending => return Ok(()),
-                Poll::Ready(()) if deadline < self.next_ping => {
-                    return Err(Fault::WriteDeadline(node.settings().write_deadline));
-                }
-                Poll::Ready(()) => self.ping()?,
-            }
+            let Some((op, length)) = parse(input, &limits)? else { return Ok(input.len()) };
+            self.handle(op, pulse)?;
+            input = &input[length..];
         }
     }
 
-    fn ping(&mut self) -> Result<(), Fault> {
-        let Occupancy { node, member, .. } = &self.seat;
-        let settings = node.settings();
-        if self.unanswered_pings >= settings.ping_max {
-            return Err(Fault::Stale { unanswered: self.unanswered_pings, interval: settings.ping_interval });
-        }
-        self.unanswered_pings += 1;
-        (self.pongs_owed, self.last_ping) = (self.pongs_owed.saturating_add(1), Instant::now());
-        self.next_ping = self.last_ping + settings.ping_interval;
-        member.gauge.send(b"PING\r\n");
-        node.members.remind(member);
-        Ok(())
+    fn pinged(&mut self) {
+        self.seat.node.members.remind(&self.seat.member);
+    }
+}
+
+impl End for Link {
+    fn poll_read(&self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        self.poll_read(cx, buffer)
+    }
+
+    fn poll_backlog(&self, cx: &mut Context<'_>) -> Result<Backlog, Dismissal> {
+        self.poll_backlog(cx)
+    }
+
+    fn send(&self, lines: &[u8]) {
+        self.gauge().send(lines);
+    }
+
+    fn flush(&mut self) -> Option<Settling> {
+        self.flush()
     }
 }

@@ -7,9 +7,11 @@ use std::time::Duration;
 use gannet_config::{Address, ClusterOptions, Options, SubjectRule, User};
 use gannet_router::{NATS_VERSION, Router};
 use gannet_tls::{Role, Tls};
+use gannet_transport::s2::wish;
 use gannet_wire::route::{Info, Rule};
 
 use crate::node::WITH_TRACES;
+use crate::plumbing::Timing;
 
 const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -18,14 +20,14 @@ const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(30);
 pub struct ClientUrls {
     pub nats: Vec<String>,
     pub websocket: Vec<String>,
+    /// Where leaf nodes do, unless their block says `no_advertise`.
+    pub leaf: Option<String>,
 }
 
 pub(crate) struct Settings {
     pub options: ClusterOptions,
     pub tls: Option<Arc<Tls>>,
-    pub ping_interval: Duration,
-    pub ping_max: u32,
-    pub write_deadline: Duration,
+    pub timing: Timing,
     /// All but the cluster's name and lame duck mode.
     pub info: Info,
 }
@@ -35,12 +37,12 @@ impl Settings {
     pub fn new(server: &Options, options: &ClusterOptions, urls: ClientUrls, router: &Router) -> Self {
         let tls = router.keyring().get(Role::Cluster);
         assert_eq!(tls.is_some(), options.tls.is_some(), "certificates are loaded before routes use them");
-        let urls = if options.no_advertise { ClientUrls::default() } else { urls };
+        let urls =
+            if options.no_advertise { ClientUrls { leaf: urls.leaf, ..ClientUrls::default() } } else { urls };
+        let timing = Timing::new(&options.upkeep, server);
         Self {
             tls,
-            ping_interval: options.ping_interval.unwrap_or(server.ping_interval).min(LONGEST_PING_INTERVAL),
-            ping_max: options.ping_max.unwrap_or(server.ping_max),
-            write_deadline: options.write_deadline.unwrap_or(server.write_deadline),
+            timing: Timing { ping_interval: timing.ping_interval.min(LONGEST_PING_INTERVAL), ..timing },
             info: own_info(server, options, urls, router),
             options: options.clone(),
         }
@@ -94,6 +96,8 @@ fn own_info(server: &Options, options: &ClusterOptions, urls: ClientUrls, router
         domain: server.jetstream.as_ref().and_then(|jetstream| jetstream.domain.clone()).unwrap_or_default(),
         connect_urls: urls.nats,
         ws_connect_urls: urls.websocket,
+        leafnode_urls: urls.leaf.into_iter().collect(),
+        compression: wish(&options.compression).into(),
         import: rule(&options.permissions.import),
         export: rule(&options.permissions.export),
         ..Info::default()

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::handshake::is_false;
 
 /// What a server tells its peers about itself, or passes on about a third. The fields' names are those on
-/// the wire. Without `route_pool_size` and `compression`, nats-server keeps one uncompressed connection.
+/// the wire. Without `route_pool_size`, nats-server keeps one connection.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Info {
@@ -43,6 +43,12 @@ pub struct Info {
     /// Where WebSocket clients do.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ws_connect_urls: Vec<String>,
+    /// Where leaf nodes do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leafnode_urls: Vec<String>,
+    /// Its setting in a first `INFO`, and then the mode that it has chosen.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub compression: String,
     /// What it takes from its peers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub import: Option<Rule>,

@@ -1,10 +1,10 @@
-//! A route's read buffer.
+//! A link's read buffer.
 
 const USUAL_SIZE: usize = 256 << 10;
 
 /// It grows for a frame that does not fit, to at most twice what has come of that frame. The parser bounds
 /// the frame.
-pub(crate) struct Input {
+pub(super) struct Input {
     buffer: Vec<u8>,
     filled: usize,
 }

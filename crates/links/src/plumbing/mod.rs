@@ -1,0 +1,20 @@
+//! What routes, leaves and gateways have in common: opening connections, the lines and layers of a handshake,
+//! and keeping an established link going. What the lines say is each one's own business.
+
+// Until leaves and gateways use all of it.
+#![allow(dead_code, unused_imports)]
+
+mod complaints;
+mod dial;
+mod door;
+mod fault;
+mod input;
+mod pump;
+mod stream;
+
+pub(crate) use complaints::{Complaints, Failures};
+pub(crate) use dial::{Backoff, connect, dial, resolve};
+pub(crate) use door::{Caller, Door};
+pub(crate) use fault::{Mishap, in_time};
+pub(crate) use pump::{Carrier, End, Pulse, Timing, pump};
+pub(crate) use stream::{LONGEST_LINE, Line, Stream};
