@@ -1,36 +1,22 @@
 //! The streams on this server, for monitoring.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gannet_schema::{ConsumerInfo, Storage, StreamInfo};
-use parking_lot::Mutex;
 
-use crate::tenant::Tenant;
+use crate::checkup::Gathering;
+use crate::tenant::{Tenant, Tier};
 use crate::{JetStream, Usage, catalog, worker};
 
 /// One account's use of JetStream.
 #[derive(Clone, Debug, Default)]
 pub struct Holdings {
     pub account: String,
-    /// Without the server's folder, limits and number of accounts.
+    /// Without the server's folder, limits and number of accounts. As in nats-server, what is reserved is the
+    /// account's limit: `u64::MAX` for none, and 0 if it has tiers.
     pub usage: Usage,
     /// In order of name.
     pub streams: Vec<StreamInfo>,
-}
-
-/// The streams add their parts. It is answered when the last lets go of it.
-struct Gathering<T, F: FnOnce(Vec<T>)> {
-    parts: Mutex<Vec<T>>,
-    answer: Mutex<Option<F>>,
-}
-
-impl<T, F: FnOnce(Vec<T>)> Drop for Gathering<T, F> {
-    fn drop(&mut self) {
-        if let Some(answer) = self.answer.get_mut().take() {
-            answer(std::mem::take(self.parts.get_mut()));
-        }
-    }
 }
 
 impl JetStream {
@@ -46,12 +32,11 @@ impl JetStream {
         };
         let inspect = move |listings: &catalog::Listings| {
             let tenants = context.tenants.served();
-            let parts = tenants.iter().map(|tenant| holdings(tenant, listings)).collect::<Vec<_>>().into();
-            let gathering = Arc::new(Gathering { parts, answer: Some(answer).into() });
+            let gathering = Gathering::new(tenants.iter().map(|tenant| holdings(tenant)).collect(), answer);
             for (place, tenant) in tenants.iter().enumerate() {
                 for listing in listings.of(tenant.name()) {
                     let gathering = gathering.clone();
-                    let add = Box::new(move |info| gathering.parts.lock()[place].streams.push(info));
+                    let add = Box::new(move |info| gathering.lock()[place].streams.push(info));
                     context.worker_of(listing.group).post(worker::Mail::Describe(listing.group, add));
                 }
             }
@@ -67,10 +52,10 @@ impl JetStream {
     ) {
         let context = self.context.clone();
         let inspect = move |listings: &catalog::Listings| {
-            let gathering = Arc::new(Gathering { parts: Mutex::default(), answer: Some(answer).into() });
+            let gathering = Gathering::new(Vec::new(), answer);
             for listing in listings.of(&account) {
                 let gathering = gathering.clone();
-                let add = Box::new(move |infos| gathering.parts.lock().push(infos));
+                let add = Box::new(move |infos| gathering.lock().push(infos));
                 context.worker_of(listing.group).post(worker::Mail::DescribeConsumers(listing.group, add));
             }
         };
@@ -78,12 +63,13 @@ impl JetStream {
     }
 }
 
-fn holdings(tenant: &Tenant, listings: &catalog::Listings) -> Holdings {
+fn holdings(tenant: &Tenant) -> Holdings {
+    let limit = |storage| tenant.share(Tier::FLAT).quota(storage).limit();
     let usage = Usage {
         memory: tenant.used(Storage::Memory),
         storage: tenant.used(Storage::File),
-        reserved_memory: catalog::reserved_in(listings.of(tenant.name()), Storage::Memory),
-        reserved_storage: catalog::reserved_in(listings.of(tenant.name()), Storage::File),
+        reserved_memory: limit(Storage::Memory),
+        reserved_storage: limit(Storage::File),
         requests: tenant.requests.load(Relaxed),
         refusals: tenant.refusals.load(Relaxed),
         ..Usage::default()

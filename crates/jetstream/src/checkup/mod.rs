@@ -1,9 +1,9 @@
 //! All of this server's JetStream in figures, for `gannet doctor`, metrics and the console.
 
+mod gathering;
 mod stopped;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 pub use gannet_group::Ailment;
 use gannet_reason::Refusal;
@@ -12,11 +12,11 @@ use gannet_store::SubjectIndex;
 pub use gannet_store::{DiskVitals, Histogram};
 use gannet_stream::Stream;
 pub use gannet_stream::{ConsumerVitals, Reading};
-use parking_lot::Mutex;
 
 use crate::context::{Context, server_key};
 use crate::tenant::Tier;
 use crate::{CatalogInfo, JetStream, Scope, Trouble, catalog, worker};
+pub(crate) use gathering::Gathering;
 pub use stopped::{Stopped, examine_store};
 
 /// Where nats-server 2.9 kept every retained message of MQTT.
@@ -127,22 +127,6 @@ impl Checkup {
     }
 }
 
-type Conclusion = Box<dyn FnOnce(Checkup) + Send>;
-
-/// The threads add their parts. It is answered when the last lets go of it.
-pub(crate) struct Gathering {
-    pub checkup: Mutex<Checkup>,
-    answer: Mutex<Option<Conclusion>>,
-}
-
-impl Drop for Gathering {
-    fn drop(&mut self) {
-        if let Some(answer) = self.answer.get_mut().take() {
-            answer(std::mem::take(self.checkup.get_mut()).in_order());
-        }
-    }
-}
-
 fn allowances(context: &Context) -> Vec<Allowance> {
     let (mut all, tenants) = (Vec::new(), context.tenants.served());
     for storage in [Storage::File, Storage::Memory] {
@@ -173,7 +157,7 @@ fn allowances(context: &Context) -> Vec<Allowance> {
 impl JetStream {
     /// Calls `answer` on another thread. It waits for no write, but a thread may be stuck in the disk.
     pub fn checkup(&self, answer: impl FnOnce(Checkup) + Send + 'static) {
-        let (context, answer): (_, Conclusion) = (self.context.clone(), Box::new(answer));
+        let context = self.context.clone();
         let examine = move |catalog: &catalog::Catalog| {
             let checkup = Checkup {
                 folder: context.folder.clone(),
@@ -182,13 +166,12 @@ impl JetStream {
                 catalog: catalog.describe(),
                 ..Checkup::default()
             };
-            let gathering = Arc::new(Gathering { checkup: checkup.into(), answer: Some(answer).into() });
+            let gathering = Gathering::new(checkup, |checkup| answer(checkup.in_order()));
             context
                 .workers
                 .iter()
                 .for_each(|worker| worker.post(worker::Mail::Checkup(gathering.clone(), None)));
-            catalog
-                .check_health(Scope::default(), move |troubles| gathering.checkup.lock().troubles = troubles);
+            catalog.check_health(Scope::default(), move |troubles| gathering.lock().troubles = troubles);
         };
         self.context.catalog.post(catalog::Mail::Examine(Box::new(examine)));
     }

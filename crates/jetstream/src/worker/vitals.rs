@@ -41,7 +41,7 @@ impl Worker {
                 group.lead(out, |leader, stream, out| leader.consumer_vitals(stream, out))
             });
             let group = &hosted.group;
-            gathering.checkup.lock().streams.push(StreamVitals {
+            gathering.lock().streams.push(StreamVitals {
                 is_led_here: group.reign().is_some(),
                 consumers: consumers.flatten().unwrap_or_default(),
                 cluster: self.desk.context.cluster.describe(id, group.replica(), None),
