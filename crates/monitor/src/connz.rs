@@ -158,8 +158,7 @@ struct Connection<'a> {
     stop: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     reason: &'static str,
-    #[serde(skip_serializing_if = "is_default")]
-    rtt: Option<String>,
+    rtt: String,
     uptime: String,
     idle: String,
     pending_bytes: usize,
@@ -242,7 +241,7 @@ impl Monitor {
             last_activity: moment(report.last_activity),
             stop: report.closed.map(|closed| moment(closed.at)),
             reason: reason(report),
-            rtt: report.round_trip.map(round_trip),
+            rtt: round_trip(report.round_trip),
             uptime: uptime(since(report.start, report, now)),
             idle: uptime(since(report.last_activity, report, now)),
             pending_bytes: report.pending,
@@ -271,7 +270,12 @@ impl Monitor {
                 name_tag: facts.account.as_deref().map(|name| self.name_tag(name)).unwrap_or_default(),
                 tags: &facts.tags,
             }),
-            listing: Listing::new(wish.depth, || report.subscription_list()),
+            listing: Listing::new(wish.depth, || report.subscription_list()).map(|listing| {
+                match facts.account.as_deref().filter(|_| report.closed.is_some()) {
+                    Some(account) => listing.within(account, &self.name_tag(account)),
+                    None => listing,
+                }
+            }),
             mqtt_client: &facts.mqtt_client,
         }
     }

@@ -46,9 +46,9 @@ pub(crate) fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
-/// To the microsecond, and never zero.
-pub(crate) fn round_trip(time: Duration) -> String {
-    format_duration(nanos(time).max(1000) / 1000 * 1000)
+/// To the microsecond. Only one that has not been measured is zero.
+pub(crate) fn round_trip(time: Option<Duration>) -> String {
+    format_duration(time.map_or(0, |time| nanos(time).max(1000) / 1000 * 1000))
 }
 
 /// Go writes 2.0 as `2`, and some readers take the field for an integer.

@@ -12,6 +12,8 @@ use crate::{Monitor, Phase};
 enum Depth {
     Server,
     JetStreamEnabled,
+    /// The store and the catalog. Alone, a server checks its streams too.
+    Catalog,
     Streams,
 }
 
@@ -24,12 +26,12 @@ struct Check {
 impl Check {
     fn parse(query: &Query<'_>) -> Result<Self, Refusal> {
         let (text, flag) = (|name| query.text(name), |name| query.flag(name));
-        // These two ask about a cluster and leaf links, so a lone server has nothing more to check.
-        flag("js-meta-only")?;
+        let is_meta_only = flag("js-meta-only")?;
         flag("leaf-remotes-connected")?;
         let depth = match (flag("js-server-only")?, flag("js-enabled-only")? | flag("js-enabled")?) {
             (true, _) => Depth::Server,
             (false, true) => Depth::JetStreamEnabled,
+            (false, false) if is_meta_only => Depth::Catalog,
             (false, false) => Depth::Streams,
         };
         let scope = Scope { account: text("account")?, stream: text("stream")?, consumer: text("consumer")? };
@@ -151,6 +153,9 @@ impl Monitor {
         let mut faults = tokio::time::timeout(PROBE_TIMEOUT, probe.faults(scope)).await.map_err(silent)?;
         let of_mqtt = self.mqtt.get().into_iter().flat_map(|mqtt| mqtt.troubles());
         faults.extend(of_mqtt.filter(|trouble| scope.includes(trouble)));
+        if matches!(depth, Depth::Catalog) && self.router.options().cluster.is_some() {
+            faults.retain(|fault| matches!(fault, Trouble::Store(_)));
+        }
         Ok(faults.into_iter().map(|fault| Problem::from_fault(fault, scope)).collect())
     }
 

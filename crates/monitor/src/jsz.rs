@@ -32,9 +32,8 @@ struct Wish {
 
 impl Wish {
     fn parse(query: &Query<'_>) -> Result<Self, Refusal> {
-        // Mirrors and sources read through ordinary consumers here, so this adds none.
-        let direct = query.flag(query.name("direct-consumers", "direct_consumer"))?;
-        let consumers = query.flag(query.name("consumers", "consumer"))? || direct;
+        query.flag(query.name("direct-consumers", "direct_consumer"))?;
+        let consumers = query.flag(query.name("consumers", "consumer"))?;
         let (account, streams) =
             (query.text(query.name("acc", "account"))?, query.flag("streams")? || consumers);
         Ok(Self {

@@ -40,7 +40,11 @@ impl Query<'_> {
         let fields = if body.is_empty() { Ok(None) } else { serde_json::from_slice(body) };
         let fields = fields
             .map_err(|error| Refusal::bad_request(format!("the request is no JSON object: {error}")))?;
-        Ok(Self::Json(fields.unwrap_or_default()))
+        // Go matches names in any case.
+        let lowered = |fields: Map<_, _>| {
+            fields.into_iter().map(|(name, value)| (name.to_lowercase(), value)).collect()
+        };
+        Ok(Self::Json(fields.map(lowered).unwrap_or_default()))
     }
 
     /// Overrides an option of a system request.
@@ -110,7 +114,11 @@ impl Query<'_> {
 
     pub fn subscriptions(&self) -> Result<Depth, Refusal> {
         let is_detail = |text: String| text.eq_ignore_ascii_case("detail");
-        if self.text("subs")?.is_some_and(is_detail) || self.flag("subscriptions_detail")? {
+        let wants_details = match self {
+            Self::Url(_) => self.text("subs")?.is_some_and(is_detail),
+            Self::Json(_) => self.flag("subscriptions_detail")?,
+        };
+        if wants_details {
             return Ok(Depth::Details);
         }
         Ok(if self.flag(self.name("subs", "subscriptions"))? { Depth::Subjects } else { Depth::Count })

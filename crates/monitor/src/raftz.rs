@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gannet_schema::{ClusterInfo, LogPosition, PeerInfo, format_duration};
 use gannet_subject::short_hash;
+use hyper::StatusCode;
 use serde_json::{Map, Value, json};
 
 use crate::Monitor;
@@ -21,6 +22,12 @@ impl Monitor {
         let system = self.router.options().system_account_name().map(str::to_owned);
         let (account, wanted) =
             (query.text(query.name("acc", "account"))?.or(system.clone()), query.text("group")?);
+        let options = self.router.options();
+        let is_clustered = options.jetstream.is_some() && options.cluster.is_some();
+        if !is_clustered && matches!(query, Query::Url(_)) {
+            let text = "No Raft nodes registered: this server shares JetStream with no other";
+            return Err(Refusal::new(StatusCode::NOT_FOUND, text.into()));
+        }
         let (Some(account), Some(probe)) = (account, self.jetstream()) else { return Ok("{}".into()) };
         let mut groups = Vec::new();
         if Some(&account) == system.as_ref() {

@@ -57,7 +57,7 @@ fn route(report: &RouteReport, interest: Value) -> Value {
         "port": report.address.port(),
         "start": moment(vitals.start),
         "last_activity": moment(vitals.last_heard),
-        "rtt": vitals.round_trip.map(round_trip),
+        "rtt": round_trip(vitals.round_trip),
         "uptime": since(vitals.start),
         "idle": since(vitals.last_heard),
         "pending_size": stats.pending_size,

@@ -38,6 +38,16 @@ impl Listing {
             _ => Self::Subjects(list.map(|each| each.subject).collect()),
         })
     }
+
+    /// Has the details name their account.
+    pub fn within(mut self, account: &str, tag: &str) -> Self {
+        if let Self::Details(details) = &mut self {
+            details
+                .iter_mut()
+                .for_each(|each| (each.account, each.account_tag) = (account.into(), tag.into()));
+        }
+        self
+    }
 }
 
 #[derive(Serialize)]

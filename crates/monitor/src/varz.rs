@@ -1,6 +1,7 @@
 //! `/varz`. A field that is `null` here is left out, as nats-server leaves out empty ones.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use gannet_config::{JetStreamOptions, SyncInterval, WriteTimeout};
@@ -11,6 +12,9 @@ use serde_json::{Value, json};
 use crate::format::{nanos, number, present_fields, uptime};
 use crate::routes::PROBE_TIMEOUT;
 use crate::{Monitor, usage};
+
+/// The `sync_interval` that nats-server gives with `sync_always`. Without one, the `nats` command shows neither.
+const SHOWN_BESIDE_ALWAYS: Duration = Duration::from_secs(120);
 
 impl Monitor {
     pub(crate) async fn varz(&self) -> Value {
@@ -62,7 +66,7 @@ impl Monitor {
             WriteTimeout::Retry => Some("retry"),
         };
         json!({
-            "auth_required": self.router.auth_required().then_some(true),
+            "auth_required": (self.router.auth_required() || options.no_auth_user.is_some()).then_some(true),
             "auth_timeout": number(options.authorization.timeout.as_secs_f64()),
             "max_connections": options.max_connections,
             "max_subscriptions": options.max_subscriptions,
@@ -152,15 +156,15 @@ fn meta_cluster(CatalogInfo { cluster, size }: &CatalogInfo) -> Value {
 /// `config`, `stats`, `limits` and, in a cluster, `meta`.
 pub(crate) fn jetstream(options: &JetStreamOptions, now: &Usage) -> Value {
     let sync_interval = match options.sync_interval {
-        SyncInterval::Always => None,
-        SyncInterval::Every(interval) => Some(nanos(interval)),
+        SyncInterval::Always => SHOWN_BESIDE_ALWAYS,
+        SyncInterval::Every(interval) => interval,
     };
     let config = json!({
         "max_memory": now.max_memory,
         "max_storage": now.max_storage,
         "store_dir": now.folder.to_string_lossy(),
-        "sync_interval": sync_interval,
-        "sync_always": sync_interval.is_none().then_some(true),
+        "sync_interval": nanos(sync_interval),
+        "sync_always": (options.sync_interval == SyncInterval::Always).then_some(true),
         "domain": options.domain,
         "unique_tag": options.unique_tag,
         "strict": options.strict.then_some(true),

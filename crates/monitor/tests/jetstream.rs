@@ -73,6 +73,7 @@ fn varz_joins_the_options_and_the_snapshot() {
     let jetstream = &http_get(addr, "/varz").json()["jetstream"];
     let config = json!({
         "max_memory": 0, "max_storage": 9, "store_dir": "/d", "sync_always": true, "domain": "hub", "strict": true,
+        "sync_interval": 120_000_000_000u64,
     });
     assert_eq!(jetstream["config"], config);
     assert_eq!(jetstream["stats"]["storage"], 4);

@@ -130,3 +130,11 @@ fn listing_consumers_is_no_request_to_the_api() {
     }
     assert_eq!(get(&server, "/jsz")["api"]["total"], before);
 }
+
+#[test]
+fn an_accounts_reserved_storage_is_its_limit() {
+    let server =
+        server(&SHARING.replace("jetstream: enabled", "jetstream { max_file: 5000 }")).jetstream().start();
+    let limits = json!({ "reserved_storage": 5000, "reserved_memory": u64::MAX });
+    assert_has(&get(&server, "/jsz?acc=A")["account_details"][0], limits);
+}

@@ -128,6 +128,8 @@ fn raft_groups_show_their_leader_and_their_log() {
         statuses.filter(|status| *status == 400).count() == 2
     });
 
+    assert_eq!(leader.get("/healthz?account=none").status, 404);
+    get(leader, "/healthz?account=none&js-meta-only=1");
     assert_eq!(get(leader, "/raftz")["$SYS"]["_meta_"]["size"], 3);
     assert_eq!([get(leader, "/raftz?acc=B"), get(leader, "/raftz?acc=A&group=none")], [json!({}), json!({})]);
     let jsz = get(leader, "/jsz?acc=A&streams=1&raft=1");

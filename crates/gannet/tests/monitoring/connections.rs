@@ -213,11 +213,24 @@ fn every_link_of_the_first_page_leads_to_json_that_any_origin_may_read() {
     let page = server.get("/").body;
     let paths: Vec<_> = page.split("href=\"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
     assert!(paths.len() >= 12, "{paths:?}");
-    for path in paths.into_iter().filter(|path| path.ends_with('z')) {
+    for path in paths.into_iter().filter(|path| path.ends_with('z') && *path != "/raftz") {
         let response = server.get(&format!("{path}?callback=steal"));
         assert!(response.status == 200 && response.json().is_object(), "{path}");
         assert_eq!(response.header("access-control-allow-origin"), Some("*"));
     }
     assert_has(&get(&server, "/leafz"), json!({ "leafnodes": 0, "leafs": [] }));
     assert_has(&get(&server, "/gatewayz"), json!({ "outbound_gateways": {}, "inbound_gateways": {} }));
+}
+
+#[test]
+fn a_closed_connections_subscriptions_name_their_account() {
+    let server = server(&format!("{ACCOUNTS} no_auth_user: bob")).start();
+    let mut ada = log_in(&server, "ada");
+    ada.subscribe("a", "1");
+    ada.flush();
+    drop(ada);
+    let connz = get_when(&server, "/connz?state=closed&user=ada&subs=detail", |connz| connz["total"] == 1);
+    let detail = &connz["connections"][0]["subscriptions_list_detail"][0];
+    assert_has(detail, json!({ "subject": "a", "account": "A", "account_tag": "A" }));
+    assert_eq!((&get(&server, "/varz")["auth_required"], server.get("/raftz").status), (&json!(true), 404));
 }

@@ -181,3 +181,11 @@ fn a_reload_is_answered_when_it_has_taken_effect() {
     );
     assert_eq!(get(&server, "/varz")["max_connections"], 77);
 }
+
+#[test]
+fn an_options_name_has_any_case_and_idz_takes_none() {
+    let server = server(ACCOUNTS).start();
+    let mut admin = log_in(&server, "admin");
+    assert_eq!(ask(&mut admin, "CONNZ", json!({ "Limit": 7 }))["data"]["limit"], 7);
+    assert_eq!(ask(&mut admin, "IDZ", json!({ "server_name": "another" }))["id"], admin.info()["server_id"]);
+}

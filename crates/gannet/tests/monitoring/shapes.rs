@@ -10,38 +10,26 @@ use serde_json::{Value, json};
 
 use crate::accounts::SHARING;
 use crate::listeners::{MQTT, WEBSOCKET};
-use crate::{BINARY, ask, get, get_when, log_in};
+use crate::{BINARY, ask, get_when, log_in};
 
-/// The fields that only nats-server has, each with all that is below it. docs/monitoring.md gives the reasons.
-const ONLY_THERE: &[&str] = &[
-    ".disk_io_wait_stats",
-    ".config.sync_interval",
-    // Those that every account has without asking.
-    "=A.account_detail.imports",
-    "A.INFO.data.imports",
-    "account_statz.sent.routes",
-    "account_statz.received.routes",
-    ".routes.account",
-    ".pending_infos",
-    ".pending_requests",
-    ".snapshot",
-    "_meta_.ipq_apply_len",
-    "_meta_.ipq_entry_len",
-    "_meta_.ipq_proposal_len",
-    "_meta_.ipq_resp_len",
-    "_meta_.leader_since",
-    "_meta_.pterm",
-    "_meta_.voted_for",
-    "_meta_.wal",
-];
-/// nats-server has all but the first too, in other situations.
-const ONLY_HERE: &[&str] = &[
-    ".gannet_version",
-    ".config.sync_always",
-    ".routes.subscriptions_list_detail.qgroup",
-    ".mqtt.ack_wait",
-    ".mqtt.max_ack_pending",
-    ".websocket.handshake_timeout",
+/// What only one of the two has, each with all that is below it. docs/monitoring.md gives the reasons.
+struct Known {
+    only_there: &'static [&'static str],
+    only_here: &'static [&'static str],
+}
+
+/// These tell whether an option was heeded, so their values must be the same too.
+const FIGURES: &[&str] = &[
+    ".auth_required",
+    ".code",
+    ".limit",
+    ".num_connections",
+    ".offset",
+    "details[].reserved_memory",
+    "details[].reserved_storage",
+    ".status",
+    ".status_code",
+    ".sync_interval",
 ];
 /// The keys of these objects are data.
 const MAPS: &[&str] = &["http_req_stats", "metadata", "peers", "mappings"];
@@ -49,7 +37,7 @@ const MAPS: &[&str] = &["http_req_stats", "metadata", "peers", "mappings"];
 type Answers = BTreeMap<String, Value>;
 
 /// Each field's path, with its type.
-fn add_fields(path: &str, value: &Value, found: &mut BTreeSet<(String, &'static str)>) {
+fn add_fields(path: &str, value: &Value, found: &mut BTreeSet<(String, String)>) {
     let kind = match value {
         Value::Null => "null",
         Value::Bool(_) => "boolean",
@@ -67,10 +55,12 @@ fn add_fields(path: &str, value: &Value, found: &mut BTreeSet<(String, &'static 
             "object"
         }
     };
-    found.insert((path.into(), kind));
+    let is_figure = FIGURES.iter().any(|name| path.ends_with(name));
+    found.insert((path.into(), if is_figure { value.to_string() } else { kind.into() }));
 }
 
-fn compare(scene: fn(&OsStr) -> Answers) {
+/// A known difference that is not seen fails too, so that none hides a later one.
+fn compare(known: Known, scene: fn(&OsStr) -> Answers) {
     let Some(reference) = std::env::var_os("GANNET_REFERENCE_SERVER") else {
         return eprintln!("skipped: GANNET_REFERENCE_SERVER is not set");
     };
@@ -79,21 +69,39 @@ fn compare(scene: fn(&OsStr) -> Answers) {
         scene(binary).iter().for_each(|(name, answer)| add_fields(name, answer, &mut found));
         found
     });
-    let unexplained = |one: &BTreeSet<(String, &str)>, other, known: &[&str]| -> Vec<String> {
-        let is_known = |path: &str| {
-            known.iter().any(|field| format!("{path}.").replace("[]", "").contains(&format!("{field}.")))
-        };
-        one.difference(other)
-            .filter(|(path, _)| !is_known(path))
+    let unexplained = |one: &BTreeSet<(String, String)>, other, known: &[&str]| -> Vec<String> {
+        let covers =
+            |field: &str, path: &str| format!("{path}.").replace("[]", "").contains(&format!("{field}."));
+        let differences = || one.difference(other);
+        let unseen = known.iter().filter(|field| !differences().any(|(path, _)| covers(field, path)));
+        differences()
+            .filter(|(path, _)| !known.iter().any(|field| covers(field, path)))
             .map(|(path, kind)| format!("{path}: {kind}"))
+            .chain(unseen.map(|field| format!("{field} is no difference any more")))
             .collect()
     };
-    let (missing, extra) = (unexplained(&there, &here, ONLY_THERE), unexplained(&here, &there, ONLY_HERE));
+    let (missing, extra) =
+        (unexplained(&there, &here, known.only_there), unexplained(&here, &there, known.only_here));
     assert!(missing.is_empty() && extra.is_empty(), "missing: {missing:#?}\nextra: {extra:#?}");
 }
 
-fn fetch(server: &Server, paths: &[&str]) -> Answers {
-    paths.iter().map(|path| (path.to_string(), get(server, path))).collect()
+/// Each answer with its status. The words of a refusal are gannet's own.
+fn fetch(server: &Server, paths: &str) -> Answers {
+    let answer = |path: &str| {
+        let response = server.get(path);
+        let body = serde_json::from_str(&response.body).unwrap_or(json!("text"));
+        [(path.to_owned(), body), (format!("{path} .status"), json!(response.status))]
+    };
+    paths.split_whitespace().flat_map(answer).collect()
+}
+
+/// Every way to give at most one value of each option.
+fn combinations(route: &str, options: &[&str]) -> String {
+    let extend = |paths: Vec<String>, option: &&str| {
+        let choices = || option.split(' ').map(|choice| format!("{choice}&")).chain([String::new()]);
+        paths.iter().flat_map(|path| choices().map(move |choice| format!("{path}{choice}"))).collect()
+    };
+    options.iter().fold(vec![format!(" {route}?")], extend).concat()
 }
 
 /// A stream with a message, and a consumer.
@@ -113,8 +121,15 @@ fn use_jetstream(client: &mut RawClient, replicas: u8) {
 
 #[test]
 fn a_lone_servers_answers_and_events_have_the_references_fields() {
-    compare(|binary| {
-        let server = Builder::exactly(binary).config(SHARING).jetstream().monitoring().start();
+    let only_there = &[
+        ".disk_io_wait_stats",
+        // Those that every account has without asking.
+        "=A.account_detail.imports",
+        "A.INFO.data.imports",
+    ];
+    compare(Known { only_there, only_here: &[".gannet_version", ".config.sync_always"] }, |binary| {
+        let config = format!("{SHARING} no_auth_user: bob");
+        let server = Builder::exactly(binary).config(config).jetstream().monitoring().start();
         let mut admin = log_in(&server, "admin");
         let events = [
             "ACCOUNT.B.CONNECT",
@@ -127,15 +142,44 @@ fn a_lone_servers_answers_and_events_have_the_references_fields() {
         let mut ada = log_in(&server, "ada");
         ada.send("SUB a group 1\r\nUNSUB 1 9\r\n");
         use_jetstream(&mut ada, 1);
-        drop(log_in(&server, "bob"));
+        let mut bob = log_in(&server, "bob");
+        bob.subscribe("b", "1");
+        bob.flush();
+        drop(bob);
         let mut stranger = RawClient::open(server.addr());
         stranger.send("CONNECT {\"user\":\"eve\"}\r\n");
         get_when(&server, "/connz?state=closed", |connz| connz["total"] == 2);
 
-        let paths = "/varz /connz /connz?auth=1&subs=1&state=all /connz?subs=detail /subsz /subsz?subs=1&acc=A /accountz \
-            /accountz?acc=A /accountz?acc=B /accstatz /routez /leafz /gatewayz /ipqueuesz /healthz /jsz \
-            /jsz?acc=A&consumers=1&config=1&raft=1";
-        let mut answers = fetch(&server, &paths.split_whitespace().collect::<Vec<_>>());
+        let paths = [
+            "/varz /accountz /accountz?acc=A /accountz?acc=B /accountz?acc=Z /ipqueuesz /nothing /connz?sort=stop",
+            &combinations(
+                "/connz",
+                &["auth=1", "subs=1 subs=detail subs=x", "state=closed state=all", "acc=B user=ada"],
+            ),
+            &combinations("/connz", &["offset=1 offset=-1", "limit=1 limit=x"]),
+            &combinations("/subsz", &["subs=1", "acc=A", "test=a test=*"]),
+            &combinations("/accstatz", &["unused=1 unused=x"]),
+            &combinations("/routez", &["subs=1 subs=detail subs=x"]),
+            &combinations("/leafz", &["subs=1 subs=detail", "acc=Z"]),
+            &combinations("/gatewayz", &["accs=1 accs=x", "gw_name=Z"]),
+            &combinations("/raftz", &["acc=A"]),
+            &combinations(
+                "/jsz",
+                &["acc=A acc=Z accounts=1", "streams=1 consumers=1 direct-consumers=1", "raft=1"],
+            ),
+            " /jsz?consumers=1&config=1",
+            &combinations(
+                "/healthz",
+                &[
+                    "account=A account=Z",
+                    "stream=S stream=Z",
+                    "consumer=Z",
+                    "details=1",
+                    "js-meta-only=1 js-enabled-only=1",
+                ],
+            ),
+        ];
+        let mut answers = fetch(&server, &paths.concat());
         answers.extend(events.map(|event| (event.into(), admin.next_message_on(event).json())));
         for kind in
             "IDZ STATSZ VARZ CONNZ SUBSZ ROUTEZ GATEWAYZ LEAFZ ACCOUNTZ JSZ HEALTHZ RAFTZ KICK LDM RELOAD"
@@ -152,7 +196,15 @@ fn a_lone_servers_answers_and_events_have_the_references_fields() {
 
 #[test]
 fn each_listener_has_the_references_fields() {
-    compare(|binary| {
+    let only_here = &[
+        ".gannet_version",
+        ".config.sync_always",
+        // nats-server has these once they are configured.
+        ".mqtt.ack_wait",
+        ".mqtt.max_ack_pending",
+        ".websocket.handshake_timeout",
+    ];
+    compare(Known { only_there: &[".disk_io_wait_stats"], only_here }, |binary| {
         let authority = Authority::new("Root");
         let (own, ada) = (authority.server(), authority.leaf("CN=ada").issue());
         let config = format!("{MQTT} {WEBSOCKET} tls {{ {}, verify: true }}", own.config());
@@ -160,28 +212,40 @@ fn each_listener_has_the_references_fields() {
         let secured = Dial::from(server.addr()).tls(authority.client_config(Some(&ada)));
         let _clients = [secured, server.websocket()].map(|dial| RawClient::connect_with(dial, json!({})));
         let _device = MqttClient::connect(server.mqtt_addr(), &Hello::clean(4, "pump"));
-        fetch(&server, &["/varz", "/connz?auth=1"])
+        fetch(&server, "/varz /connz?auth=1")
     });
 }
 
 #[test]
 fn a_clusters_answers_have_the_references_fields() {
-    compare(|binary| {
+    let only_there = &[
+        ".disk_io_wait_stats",
+        "account_statz.sent.routes",
+        "account_statz.received.routes",
+        ".routes.account",
+        ".pending_infos",
+        ".pending_requests",
+        ".snapshot",
+        "_meta_.ipq_apply_len",
+        "_meta_.ipq_entry_len",
+        "_meta_.ipq_proposal_len",
+        "_meta_.ipq_resp_len",
+        "_meta_.leader_since",
+        "_meta_.pterm",
+        "_meta_.voted_for",
+        "_meta_.wal",
+    ];
+    let only_here = &[".gannet_version", ".config.sync_always", ".routes.subscriptions_list_detail.qgroup"];
+    compare(Known { only_there, only_here }, |binary| {
         let servers =
             Cluster::start(3, |_| Builder::exactly(binary).config(SHARING).jetstream().monitoring());
         use_jetstream(&mut log_in(&servers[0], "ada"), 3);
         // Leaders and followers differ, so all three count as one.
         let each = servers.iter().map(|server| {
-            get_when(server, "/routez", |routez| routez["routes"][0]["rtt"].is_string());
-            let paths = [
-                "/varz",
-                "/routez?subs=1",
-                "/routez?subs=detail",
-                "/accstatz?unused=1",
-                "/jsz?consumers=1&raft=1",
-                "/raftz",
-            ];
-            let mut answers = fetch(server, &paths);
+            get_when(server, "/routez", |routez| routez["num_routes"].as_u64() >= Some(2));
+            let paths = "/varz /routez?subs=1 /routez?subs=detail /accstatz?unused=1 /jsz?consumers=1&raft=1 /raftz \
+                /healthz?js-meta-only=1&account=Z";
+            let mut answers = fetch(server, paths);
             answers.insert("STATSZ".into(), ask(&mut log_in(server, "admin"), "STATSZ", json!({})));
             answers
         });

@@ -91,6 +91,11 @@ impl Monitor {
         kind: &str,
         body: Option<Vec<u8>>,
     ) -> Result<Answer, Refusal> {
+        if kind == "IDZ" {
+            // It takes no filters.
+            let (name, id) = (self.router.server_name(), self.router.server_id());
+            return Ok(Answer::Bare(json!({ "name": name, "host": self.router.options().host, "id": id })));
+        }
         let too_large = || Refusal::bad_request(format!("the request has over {LARGEST_BODY} bytes"));
         let query = Query::from_json(&body.ok_or_else(too_large)?)?;
         match (scope, name) {
@@ -121,12 +126,6 @@ impl Monitor {
 
     async fn about_server(self: &Arc<Self>, kind: &str, query: &Query<'_>) -> Result<Answer, Refusal> {
         let topic = match kind {
-            "IDZ" => {
-                let (name, id) = (self.router.server_name(), self.router.server_id());
-                return Ok(Answer::Bare(
-                    json!({ "name": name, "host": self.router.options().host, "id": id }),
-                ));
-            }
             "STATSZ" => return Ok(Answer::Bare(self.statsz().await)),
             "HEALTHZ" => {
                 let (status, body) = self.healthz(query).await?;
