@@ -60,6 +60,8 @@ pub(super) struct Sender {
     pub active_at: i64,
     pub last_delivery: Option<i64>,
     pub last_ack: Option<i64>,
+    /// Since when some delivery has been unacknowledged, as far as this leader knows.
+    owed_since: i64,
     pub last_nak: i64,
     /// An earlier leader may have delivered messages up to here that the log does not show as delivered.
     pub maybe_delivered_through: u64,
@@ -93,6 +95,7 @@ impl Sender {
             active_at: now,
             last_delivery: None,
             last_ack: None,
+            owed_since: now,
             last_nak: 0,
             maybe_delivered_through: 0,
         }
@@ -377,6 +380,9 @@ impl<O: Outlet> Serving<'_, O> {
     fn note_delivery(&mut self, Next { seq, deliveries }: Next) {
         let consumer_seq = self.view.progress.delivered.consumer_seq.saturating_add(1);
         (self.sender.last_delivery, self.sender.active_at) = (Some(self.now), self.now);
+        if self.view.progress.unacked.is_empty() {
+            self.sender.owed_since = self.now;
+        }
         self.step(match deliveries {
             1 => Step::Deliver { first: seq, count: 1, first_consumer_seq: consumer_seq },
             _ => Step::Redeliver { seq, consumer_seq, deliveries },

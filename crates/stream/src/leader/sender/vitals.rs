@@ -25,10 +25,12 @@ pub struct ConsumerVitals {
     pub redelivered: u64,
     pub max_ack_pending: Option<u64>,
     pub ack_wait: Duration,
+    /// If there are any, they decide the waits, and `ack_wait` is only the first.
+    pub backoff_steps: usize,
     pub paused_until: Option<Timestamp>,
     /// Since it last delivered, was pulled from or changed.
     pub idle_for: Duration,
-    /// Since its last ack, or its creation.
+    /// How long acks have been owed without one coming.
     pub unanswered_for: Duration,
     /// The first message that awaits its ack: its sequence, its deliveries, and the time since the last.
     pub oldest_unacked: Option<(u64, u64, Duration)>,
@@ -82,9 +84,10 @@ impl Leader {
                 redelivered: view.deadlines.redelivered,
                 max_ack_pending: limit(config.max_ack_pending),
                 ack_wait: span(config.ack_wait),
+                backoff_steps: config.backoff.len(),
                 paused_until: sender.pause,
                 idle_for: since(sender.active_at),
-                unanswered_for: since(sender.last_ack.unwrap_or(definition.created)),
+                unanswered_for: since(sender.owed_since.max(sender.last_ack.unwrap_or(0))),
                 oldest_unacked: oldest.map(|(&seq, unacked)| (seq, unacked.deliveries, since(unacked.since))),
                 futile_filters: futile_filters(&stream.definition.config, config),
             });
