@@ -35,7 +35,9 @@ impl Catalog {
     /// `None` for a lone server.
     pub fn describe(&self) -> Option<CatalogInfo> {
         let info = self.context.cluster.describe(CATALOG, &self.replica, None)?;
-        let replicas = if self.reign.is_some() { info.replicas } else { Vec::new() };
+        // A follower cannot tell how far the others are. Without a leader it can at least say who is down.
+        let follows = self.reign.is_none() && !info.leader.is_empty();
+        let replicas = if follows { Vec::new() } else { info.replicas };
         let cluster = ClusterInfo { replicas, raft_group: String::new(), ..info };
         Some(CatalogInfo { cluster, size: self.listings.members().count() })
     }

@@ -11,7 +11,7 @@ use crate::catalog::CATALOG;
 /// The catalog's group, which nats-server calls the meta cluster.
 #[derive(Clone, Debug)]
 pub struct CatalogInfo {
-    /// Only its leader lists the replicas.
+    /// A server that follows a leader lists no replicas.
     pub cluster: ClusterInfo,
     /// How many servers belong to it.
     pub size: usize,
