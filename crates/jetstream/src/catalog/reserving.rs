@@ -6,7 +6,7 @@ use gannet_schema::{Storage, StreamConfig};
 use super::Catalog;
 use super::listings::{Listing, replicas_of, reserved_by};
 use crate::context::server_key;
-use crate::tenant::{Terms, storage_limit};
+use crate::tenant::{Terms, Tier, storage_limit};
 
 impl Catalog {
     /// The account's other streams that share their limits with this one.
@@ -50,8 +50,7 @@ impl Catalog {
         if changes_tier || config.max_consumers != before.max_consumers {
             check_max_consumers(terms, config)?;
         }
-        let weighed = |config| reserved_by(config).saturating_mul(tier.weight(replicas_of(config)));
-        if changes_tier || weighed(config) > weighed(before) {
+        if changes_tier || weighed(tier, config) > weighed(tier, before) {
             self.check_account_has_room(terms, config)?;
         }
         if more == 0 {
@@ -89,11 +88,17 @@ impl Catalog {
         let (replicas, storage) = (replicas_of(config), config.storage);
         let Some(limit) = storage_limit(&terms.limits_for(replicas)?, storage) else { return Ok(()) };
         let tier = terms.tier(replicas);
-        let weighed = |config| reserved_by(config).saturating_mul(tier.weight(replicas_of(config)));
         let others = self.in_tier_of(terms, config).map(|other| &other.definition.config);
-        let reserved =
-            others.filter(|other| other.storage == storage).map(weighed).fold(0, u64::saturating_add);
-        check_sum(storage, tier.storage_key(storage), limit, reserved, weighed(config).max(1), &tier.place())
+        let others = others.filter(|other| other.storage == storage);
+        let reserved = others.map(|other| weighed(tier, other)).fold(0, u64::saturating_add);
+        check_sum(
+            storage,
+            tier.storage_key(storage),
+            limit,
+            reserved,
+            weighed(tier, config).max(1),
+            &tier.place(),
+        )
     }
 
     fn check_lone_server_has_room(&self, storage: Storage, more: u64) -> Result<(), Refusal> {
@@ -101,6 +106,11 @@ impl Catalog {
         let limit = self.context.quota(storage).limit();
         check_sum(storage, server_key(storage), limit, reserved, more, "the jetstream block")
     }
+}
+
+/// What the stream's `max_bytes` counts as against the tier's limit.
+fn weighed(tier: Tier, config: &StreamConfig) -> u64 {
+    reserved_by(config).saturating_mul(tier.weight(replicas_of(config)))
 }
 
 fn check_max_consumers(terms: &Terms, config: &StreamConfig) -> Result<(), Refusal> {
