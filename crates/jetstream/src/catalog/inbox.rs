@@ -14,8 +14,8 @@ use crate::context::Context;
 use crate::tenant::Tenant;
 
 pub(super) const API_PREFIX: &str = "$JS.API.";
-/// Streams and consumers subscribe to these themselves, so one that does not exist has no responder.
-const NOT_THE_CATALOGS: &[&str] = &["$JS.API.CONSUMER.MSG.NEXT.", "$JS.API.DIRECT.GET."];
+/// Streams, consumers and MQTT subscribe to these themselves, so one that does not exist has no responder.
+const NOT_THE_CATALOGS: &[&str] = &["$JS.API.CONSUMER.MSG.NEXT.", "$JS.API.DIRECT.GET.", "$JS.API.MQTT."];
 /// In a cluster the interest in pulls and direct gets must stay with their leaders, so the rest is spelled out.
 const THE_CATALOGS: &str = "INFO STREAM.> SERVER.* ACCOUNT.> META.LEADER.* CONSUMER.CREATE.> CONSUMER.DURABLE.> \
     CONSUMER.INFO.> CONSUMER.NAMES.* CONSUMER.LIST.* CONSUMER.DELETE.> CONSUMER.PAUSE.> CONSUMER.UNPIN.> \
