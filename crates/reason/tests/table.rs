@@ -80,9 +80,15 @@ fn every_warning_protocol_error_and_status_in_the_code_has_a_row() {
     }
     for path in files {
         // The ledger looks for a connection's fault only among the rows of its own kind.
-        let own = [("router", Topic::Client), ("mqtt", Topic::Mqtt), ("links", Topic::Route)]
-            .into_iter()
-            .find(|(name, _)| path.ends_with(format!("{name}/src/fault.rs")));
+        let own = [
+            ("router/src", Topic::Client),
+            ("mqtt/src", Topic::Mqtt),
+            ("links/src", Topic::Route),
+            ("links/src/plumbing", Topic::Link),
+            ("links/src/leaf", Topic::Leaf),
+            ("links/src/gateway", Topic::Gateway),
+        ];
+        let own = own.into_iter().find(|(folder, _)| path.ends_with(format!("{folder}/fault.rs")));
         for text in emitted(&path) {
             count += 1;
             let has_words = |row: &Explanation| row.texts().iter().any(|words| text.contains(words));

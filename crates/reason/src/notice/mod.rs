@@ -3,6 +3,7 @@
 mod clients;
 mod gateways;
 mod leaves;
+mod links;
 mod mqtt;
 mod peers;
 mod security;
@@ -48,6 +49,8 @@ impl Notice {
 pub enum Topic {
     Client,
     Mqtt,
+    /// What the next three have in common.
+    Link,
     Route,
     Leaf,
     Gateway,
@@ -60,9 +63,10 @@ pub enum Topic {
 }
 
 impl Topic {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Client,
         Self::Mqtt,
+        Self::Link,
         Self::Route,
         Self::Leaf,
         Self::Gateway,
@@ -91,6 +95,7 @@ impl Topic {
         match self {
             Self::Client => ("client", "Client connections", clients::CONNECTIONS),
             Self::Mqtt => ("mqtt", "MQTT", mqtt::MQTT),
+            Self::Link => ("link", "All links between servers", links::LINKS),
             Self::Route => ("route", "Routes", peers::ROUTES),
             Self::Leaf => ("leaf", "Leaf nodes", leaves::LEAVES),
             Self::Gateway => ("gateway", "Gateways", gateways::GATEWAYS),
@@ -110,8 +115,9 @@ impl Topic {
 
     /// The notice that a line is. The earliest words decide, since a client's own text comes later.
     pub fn recognize(self, line: &str) -> Option<&'static Notice> {
-        let texts =
-            self.notices().iter().flat_map(|notice| notice.texts.iter().map(move |text| (notice, text)));
+        let shared = matches!(self, Self::Route | Self::Leaf | Self::Gateway).then_some(links::LINKS);
+        let notices = self.notices().iter().chain(shared.unwrap_or_default());
+        let texts = notices.flat_map(|notice| notice.texts.iter().map(move |text| (notice, text)));
         let found =
             texts.filter_map(|(notice, text)| Some((line.find(text)?, usize::MAX - text.len(), notice)));
         found.min_by_key(|&(place, shortness, _)| (place, shortness)).map(|(.., notice)| notice)

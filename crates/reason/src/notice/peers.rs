@@ -4,7 +4,7 @@ use super::{Notice, notice};
 
 #[rustfmt::skip]
 pub(super) const ROUTES: &[Notice] = &[
-    notice("route-closed", &["Router connection closed", "the peer closed the connection", "Server Shutdown", "Route Removed", "Duplicate Route", "it is meant for one account", "so the route is made again", "the cluster has TLS now"],
+    notice("route-closed", &["Router connection closed", "Server Shutdown", "Route Removed", "Duplicate Route", "it is meant for one account", "so the route is made again", "the cluster has TLS now"],
         "a route has ended; the line says why",
         "nothing if the peer was stopped or has another route; otherwise see its log and the network").routine(),
     notice("route-unreachable", &["Error trying to connect to route"],
@@ -19,9 +19,6 @@ pub(super) const ROUTES: &[Notice] = &[
     notice("route-login-refused", &["authentication error"],
         "the peer's login is not that of the cluster's authorization",
         "correct the user and password in the peer's route URL"),
-    notice("route-timeout", &["Authentication Timeout"],
-        "the handshake took too long",
-        "check the peer and the network, or raise the timeout in the cluster's authorization"),
     notice("route-other-cluster", &["Rejecting connection, cluster name"],
         "the servers have different cluster names",
         "give all the same name"),
@@ -37,12 +34,6 @@ pub(super) const ROUTES: &[Notice] = &[
     notice("route-peer-error", &["Route Error"],
         "the peer has closed the route with an error",
         "see the peer's log"),
-    notice("route-stale", &["Stale Connection"],
-        "the peer did not answer PINGs",
-        "check the peer and the network, or raise the cluster's ping_interval or ping_max"),
-    notice("route-slow-consumer", &["Slow Consumer Detected"],
-        "the peer or the network is slower than the messages for it",
-        "check both, or raise max_pending or the cluster's write_deadline"),
     notice("route-too-much-interest", &["have its clients use wildcards"],
         "the peer has more subscriptions than a route may carry",
         "have its clients use wildcards"),

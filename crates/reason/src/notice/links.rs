@@ -1,0 +1,43 @@
+//! What can go wrong with a route, a leaf node and a gateway alike.
+
+use super::{Notice, notice};
+
+#[rustfmt::skip]
+pub(super) const LINKS: &[Notice] = &[
+    notice("link-closed", &["the peer closed the connection", "this server closed the connection"],
+        "one end has closed the link",
+        "nothing if a server was stopped or reloaded; otherwise see the peer's log and the network").routine(),
+    notice("link-protocol-error", &["Protocol Violation"],
+        "the other end does not speak this link's protocol",
+        "correct the port in the URL, and check that both ends agree on TLS").quoting(),
+    notice("link-peer-error", &["the peer reports"],
+        "the peer has closed the link with an error",
+        "run gannet doctor on the peer, or see its log"),
+    notice("link-login-refused", &["the peer reports \"Authorization Violation"],
+        "the peer does not accept this server's login",
+        "correct the user and password in the URL, or the credentials; the peer's log has the cause"),
+    notice("link-tls", &["TLS handshake error"],
+        "only one end has TLS, or one does not trust the other's certificate",
+        "give both ends a tls block, with the other's authority as ca_file and certificates that name their hosts"),
+    notice("link-timeout", &["Authentication Timeout"],
+        "the handshake took too long",
+        "check the peer and the network, and that both ends agree on TLS, or raise the timeout in the link's authorization"),
+    notice("link-dial-timeout", &["i/o timeout"],
+        "nothing answered at the peer's address",
+        "check the address, the network and its firewalls"),
+    notice("link-proxy", &["proxy CONNECT failed"],
+        "the HTTP proxy makes no tunnel to the peer",
+        "correct the proxy's URL and login, and have it allow the peer's address"),
+    notice("link-websocket", &["invalid websocket connection"],
+        "the peer does not upgrade the connection to a WebSocket",
+        "give the URL of its websocket port, and check any proxy on the way"),
+    notice("link-compression", &["S2 chunk", "sends no S2 stream"],
+        "the peer's compressed stream cannot be read",
+        "look for something on the way that changes bytes, or set compression: off"),
+    notice("link-stale", &["Stale Connection"],
+        "the peer did not answer PINGs",
+        "check the peer and the network, or raise the link's ping_interval or ping_max"),
+    notice("link-slow-consumer", &["Slow Consumer Detected"],
+        "the peer or the network is slower than the messages for it",
+        "check both, or raise max_pending or the link's write_deadline"),
+];
