@@ -1,5 +1,7 @@
 //! The logins of the configuration.
 
+mod leaves;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +13,7 @@ use nkeys::KeyPair;
 
 use crate::secret::{compare, is_whole_hash};
 use crate::{Applicant, Denial, Identity, Principal, Rights, Verdict, is_bcrypt, shown_nkey};
+use leaves::LeafLogins;
 
 /// No more of an unknown user's name is logged.
 const LONGEST_LOGGED_NAME: usize = 256;
@@ -69,6 +72,9 @@ pub struct Authenticator {
     nats: Door,
     websocket: Door,
     mqtt: Door,
+    leaf: Door,
+    leaf_over_websocket: Door,
+    leaves: LeafLogins,
     /// The ways to connect on which a certificate names the user.
     mapped_ways: Vec<ConnectionType>,
     proxies: Vec<KeyPair>,
@@ -109,6 +115,13 @@ impl Authenticator {
         let websocket = options.transport.websocket.as_ref();
         let websocket_tls = websocket.and_then(|websocket| websocket.tls.as_ref());
         let nats = Door::new(None, options.tls.client.as_ref(), options);
+        let hub = options.leafnodes.listener.as_ref();
+        let leaf_door = || Door::new(None, hub.and_then(|hub| hub.tls.as_ref()), options);
+        let (leaf, mut leaf_over_websocket) = (leaf_door(), leaf_door());
+        // As in nats-server, this is all that a leaf takes from the `websocket` block.
+        if let Some(guest) = websocket.and_then(|websocket| websocket.login.no_auth_user.clone()) {
+            leaf_over_websocket.login.no_auth_user = Some(guest);
+        }
         let websocket = Door::new(websocket.map(|websocket| &websocket.login), websocket_tls, options);
         let mqtt = Door::new(mqtt.map(|mqtt| &mqtt.login), mqtt.and_then(|mqtt| mqtt.tls.as_ref()), options);
         let ways = [
@@ -116,6 +129,8 @@ impl Authenticator {
             (ConnectionType::Websocket, websocket.maps_certificates),
             (ConnectionType::Mqtt, mqtt.maps_certificates),
             (ConnectionType::MqttWs, mqtt.maps_certificates && websocket_tls.is_some()),
+            (ConnectionType::Leafnode, leaf.maps_certificates),
+            (ConnectionType::LeafnodeWs, leaf.maps_certificates && websocket_tls.is_some()),
         ];
         let proxies = authorization.trusted_proxies.iter();
         let needs_authority = options.trust.operators.is_some() || options.trust.callout.is_some();
@@ -131,6 +146,9 @@ impl Authenticator {
             nats,
             websocket,
             mqtt,
+            leaf,
+            leaf_over_websocket,
+            leaves: hub.map(LeafLogins::new).unwrap_or_default(),
         }
     }
 
@@ -139,6 +157,8 @@ impl Authenticator {
         match way {
             ConnectionType::Mqtt | ConnectionType::MqttWs => &self.mqtt,
             ConnectionType::Websocket => &self.websocket,
+            ConnectionType::Leafnode => &self.leaf,
+            ConnectionType::LeafnodeWs => &self.leaf_over_websocket,
             _ => &self.nats,
         }
     }
@@ -154,7 +174,12 @@ impl Authenticator {
 
     /// Whether everyone is let in to the global account, whatever they offer.
     fn is_open(&self, way: ConnectionType) -> bool {
-        !self.has_login(way) && !self.needs_authority
+        !self.has_login(way) && !self.needs_authority && !self.has_last_word(way)
+    }
+
+    /// Whether no [`Authority`](crate::Authority) has a say about those who connect this way.
+    pub fn has_last_word(&self, way: ConnectionType) -> bool {
+        way.is_leaf() && !self.leaves.is_empty()
     }
 
     /// If so, no verdict of [`Authenticator::check`] admits anyone without an [`Authority`](crate::Authority).
@@ -164,7 +189,8 @@ impl Authenticator {
 
     /// Whether a client may get in without any credentials.
     pub fn takes_guests(&self, way: ConnectionType) -> bool {
-        !self.asks_for_credentials(way) || (self.door(way).admits_strangers && !self.needs_authority)
+        let admits_strangers = self.door(way).admits_strangers && !self.needs_authority;
+        !self.has_last_word(way) && (!self.asks_for_credentials(way) || admits_strangers)
     }
 
     /// The `auth_required` of `INFO`.
@@ -216,9 +242,12 @@ impl Case<'_> {
     fn judge(&self) -> Result<Verdict, Denial> {
         let (Authenticator { users, nkeys, .. }, offered) = (self.logins, &self.applicant.offered);
         let guest = self.door.login.no_auth_user.as_deref().filter(|_| offered.lacks_words());
-        let stranger = || Ok(Verdict::Known(Ok(Identity::new(GLOBAL_ACCOUNT, Principal::Anonymous))));
-        if self.logins.is_open(self.way()) {
-            stranger()
+        let stranger = |account| Ok(Verdict::Known(Ok(Identity::new(account, Principal::Anonymous))));
+        if self.logins.has_last_word(self.way()) {
+            self.by_leaf_login()
+        } else if self.logins.is_open(self.way()) {
+            let named = self.logins.leaves.account.as_deref().filter(|_| self.way().is_leaf());
+            stranger(named.unwrap_or(GLOBAL_ACCOUNT))
         } else if !self.logins.has_login(self.way()) {
             Err(Denial::MissingUser)
         } else if !self.logins.has_members() {
@@ -228,12 +257,12 @@ impl Case<'_> {
         } else if let Some(key) = guest.filter(|&key| nkeys.contains_key(key)) {
             self.by_nkey(key)
         } else if self.door.maps_certificates {
-            self.by_certificate()
+            self.by_certificate(users)
         } else if let Some(member) = guest.and_then(|name| users.get(name)) {
             member.check_way(self.way(), self.is_proxied)?;
             Ok(Verdict::Known(Ok(member.identity.clone())))
         } else if self.door.admits_strangers && offered.lacks_words() {
-            stranger()
+            stranger(GLOBAL_ACCOUNT)
         } else {
             Ok(self.disguise(self.by_name().unwrap_or_else(Verdict::from), self.logins.decoy.as_ref()))
         }
@@ -268,13 +297,13 @@ impl Case<'_> {
     }
 
     /// A user that also has a password must give it.
-    fn by_certificate(&self) -> Result<Verdict, Denial> {
+    fn by_certificate(&self, users: &BTreeMap<String, Member>) -> Result<Verdict, Denial> {
         let peer = self.applicant.arrival.tls.as_ref().ok_or(Denial::MissingCertificate)?;
         let certificate = peer.certificate().ok_or(Denial::MissingCertificate)?;
-        let eligible = self.logins.users.iter().filter(|(_, member)| member.may_use(self.way()));
+        let eligible = users.iter().filter(|(_, member)| member.may_use(self.way()));
         let name = peer.user_among(eligible.map(|(name, _)| name.as_str()));
         let name = name.ok_or_else(|| Denial::UnknownCertificate(certificate.subject().to_string()))?;
-        let member = &self.logins.users[name];
+        let member = &users[name];
         member.check_way(self.way(), self.is_proxied)?;
         Ok(self.by_password(&member.password, member.identity.clone()))
     }
@@ -296,6 +325,8 @@ impl Case<'_> {
     fn unknown_name(&self) -> Denial {
         match &*self.applicant.offered.user {
             "" => Denial::MissingUser,
+            // A leaf gives the token in its URL as its name too.
+            name if *name == *self.applicant.offered.token => Denial::UnknownUser("[REDACTED]".into()),
             name => Denial::UnknownUser(name.chars().take(LONGEST_LOGGED_NAME).collect()),
         }
     }
@@ -304,7 +335,8 @@ impl Case<'_> {
     /// exist. Not under an authority, which may yet admit whoever is refused here.
     fn disguise(&self, verdict: Verdict, decoy: Option<&Secret>) -> Verdict {
         let offered = &self.applicant.offered;
-        let is_telling = self.previous.is_none() && !offered.user.is_empty() && !self.logins.needs_authority;
+        let is_final = !self.logins.needs_authority || self.logins.has_last_word(self.way());
+        let is_telling = self.previous.is_none() && !offered.user.is_empty() && is_final;
         match (verdict, decoy) {
             (Verdict::Known(Err(denial)), Some(decoy)) if is_telling => {
                 compare(decoy, &offered.password, Err(denial.clone()), denial)

@@ -37,4 +37,12 @@ pub trait Authority: Send + Sync {
     /// Judges a live connection again, without blocking. It gets the identity that it made, or else the one
     /// that the configured logins give now.
     fn review(&self, identity: &Identity) -> Result<Identity, Denial>;
+
+    /// Puts an account that the configuration names in force, if accounts are its to find.
+    fn fetch_account(
+        self: Arc<Self>,
+        _name: String,
+    ) -> Pin<Box<dyn Future<Output = Result<(), Denial>> + Send>> {
+        Box::pin(async { Ok(()) })
+    }
 }

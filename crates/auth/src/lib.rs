@@ -9,6 +9,7 @@ mod authority;
 mod identity;
 mod rights;
 mod secret;
+mod signer;
 
 use gannet_config::{GLOBAL_ACCOUNT, User};
 
@@ -18,6 +19,7 @@ pub use authority::{Authority, Introduction, Petition};
 pub use identity::{Denial, Identity, JwtFacts, Principal, Rejection};
 pub use rights::{Access, Rights};
 pub use secret::{SlowCheck, Verdict, is_bcrypt};
+pub use signer::{BadCredentials, Signer};
 
 /// Judges a peer's login by the cluster's, which lets everyone in if it has no name.
 pub fn check_route_login(wanted: &User, user: &str, password: &str) -> Verdict {

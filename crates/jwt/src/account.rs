@@ -44,6 +44,7 @@ pub struct Limits {
     pub wildcards: bool,
     pub disallow_bearer: bool,
     pub conn: i64,
+    pub leaf: i64,
     /// Of no effect beside `tiered_limits`.
     #[serde(flatten)]
     pub jetstream: JetStreamLimits,

@@ -40,7 +40,7 @@ pub struct ClientInfo<'a> {
     pub tags: &'a [String],
     pub name_tag: &'a str,
     pub kind: &'a str,
-    #[serde(rename = "type")]
+    #[serde(rename = "type", skip_serializing_if = "str::is_empty")]
     pub protocol: &'a str,
     pub mqtt_id: &'a str,
     pub nonce: &'a str,

@@ -14,7 +14,7 @@ use crate::grant::{Grant, Origin, cut, unsound};
 use crate::lookup::Lookups;
 use crate::signed::SignedAccount;
 
-type Judgement = Pin<Box<dyn Future<Output = Result<Identity, Denial>> + Send>>;
+type Judgement<T = Identity> = Pin<Box<dyn Future<Output = Result<T, Denial>> + Send>>;
 
 fn alive<T>(part: &Weak<T>) -> Result<Arc<T>, Denial> {
     part.upgrade().ok_or_else(|| Denial::Outside("the server is stopping".into()))
@@ -49,6 +49,16 @@ impl Authority for ByOperators {
         let account = lookups.store.ledger.get(name).ok_or(Denial::AccountExpired)?;
         let identity = grant.under(&account)?;
         guard(&grant, &account, identity).ok_or_else(callout_is_new)
+    }
+
+    fn fetch_account(self: Arc<Self>, name: String) -> Judgement<()> {
+        Box::pin(async move {
+            let lookups = alive(&self.0)?;
+            if name != GLOBAL_ACCOUNT {
+                lookups.want_exporters(&*find(&lookups, &name).await?);
+            }
+            Ok(())
+        })
     }
 }
 
@@ -141,12 +151,14 @@ impl ByCallout {
         self.settings.auth_users.iter().any(|user| user == name)
     }
 
-    /// A configured user, if it bypasses the callout.
-    fn exempt(&self, identity: &Identity) -> Option<Identity> {
+    /// A configured user, if it bypasses the callout. As in nats-server, `allowed_accounts` spares no leaf.
+    fn exempt(&self, identity: &Identity, is_leaf: bool) -> Option<Identity> {
         let is_auth_user = matches!(&identity.principal, Principal::User(name) | Principal::Nkey(name) if self.is_auth_user(name));
         let allowed = &self.settings.allowed_accounts;
-        let is_delegated =
-            identity.account == GLOBAL_ACCOUNT || allowed.is_empty() || allowed.contains(&identity.account);
+        let is_delegated = is_leaf
+            || identity.account == GLOBAL_ACCOUNT
+            || allowed.is_empty()
+            || allowed.contains(&identity.account);
         (is_auth_user || !is_delegated).then(|| self.guard(identity.clone(), is_auth_user))
     }
 
@@ -179,7 +191,8 @@ impl ByCallout {
             }
             Err(_) => None,
         };
-        if let Some(identity) = identity.and_then(|identity| self.exempt(identity)) {
+        let is_leaf = petition.applicant.arrival.connection_type.is_leaf();
+        if let Some(identity) = identity.and_then(|identity| self.exempt(identity, is_leaf)) {
             return Ok(identity);
         }
         let (router, AuthCallout { issuer, account, xkey, .. }) = (alive(&self.router)?, &*self.settings);
@@ -209,7 +222,7 @@ impl Authority for ByCallout {
 
     fn review(&self, identity: &Identity) -> Result<Identity, Denial> {
         let Some(grant) = Grant::of(identity) else {
-            return self.exempt(identity).ok_or_else(callout_is_new);
+            return self.exempt(identity, false).ok_or_else(callout_is_new);
         };
         match &grant.origin {
             Origin::Callout { configured: Some(then), .. } if *then == self.settings => self.place(&grant),

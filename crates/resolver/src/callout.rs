@@ -158,10 +158,11 @@ impl Callout<'_> {
                 name: &introduction.name,
                 tags: facts.map_or(&[], |facts| &facts.tags),
                 name_tag: facts.map_or("", |facts| &facts.name_tag),
-                kind: "Client",
+                kind: if arrival.connection_type.is_leaf() { "Leafnode" } else { "Client" },
                 protocol: match arrival.connection_type {
                     ConnectionType::Mqtt | ConnectionType::MqttWs => "mqtt",
                     ConnectionType::Websocket => "websocket",
+                    ConnectionType::Leafnode | ConnectionType::LeafnodeWs => "",
                     _ => "nats",
                 },
                 mqtt_id: &introduction.mqtt_client_id,

@@ -37,7 +37,7 @@ pub(crate) fn account(claims: &mut Claims<jwt::Account>) -> Account {
     let account = &mut claims.nats;
     account.exports.retain(|claim| export(name, claim).map(|it| exports.push(it)).map_err(warn).is_ok());
     account.imports.retain(|claim| import(name, claim).map(|it| imports.push(it)).map_err(warn).is_ok());
-    let jwt::Limits { conn, subs, payload, .. } = account.limits;
+    let jwt::Limits { conn, leaf, subs, payload, .. } = account.limits;
     let trace =
         |trace: &jwt::Trace| MsgTrace { destination: trace.dest.clone(), sampling: percent(trace.sampling) };
     Account {
@@ -49,7 +49,7 @@ pub(crate) fn account(claims: &mut Claims<jwt::Account>) -> Account {
             max_connections: limit(conn),
             max_subscriptions: limit(subs),
             max_payload: limit(payload),
-            ..AccountLimits::default()
+            max_leafnodes: limit(leaf),
         },
         jetstream: tiers(&account.limits).map(|tiers| AccountJetStreamLimits {
             tiers,

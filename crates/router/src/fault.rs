@@ -126,6 +126,11 @@ pub(crate) enum Fault {
     )]
     MaxAccountConnections { limit: usize, scope: Scope },
     #[error(
+        "maximum account active connections exceeded: all {limit} places for leaf nodes are in use; close \
+         some, or raise max_leafnodes {scope}"
+    )]
+    MaxLeafnodes { limit: usize, scope: Scope },
+    #[error(
         "maximum subscriptions exceeded: the connection has its {limit}; unsubscribe from some, or raise \
          max_subscriptions {scope}"
     )]
@@ -228,7 +233,9 @@ impl Fault {
             Self::MaxControlLine(_) => "maximum control line exceeded",
             Self::MaxPayload { .. } => "Maximum Payload Violation",
             Self::MaxConnections(_) => "maximum connections exceeded",
-            Self::MaxAccountConnections { .. } => "maximum account active connections exceeded",
+            Self::MaxAccountConnections { .. } | Self::MaxLeafnodes { .. } => {
+                "maximum account active connections exceeded"
+            }
             Self::MaxSubscriptions { .. } => "maximum subscriptions exceeded",
             Self::Withdrawn(Denial::Revoked) => "User Authentication Revoked",
             Self::Withdrawn(Denial::UserExpired) => "User Authentication Expired",

@@ -1,5 +1,6 @@
 //! Judging who may connect.
 
+mod leaf;
 mod permit;
 mod review;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use gannet_auth::{
 };
 use gannet_config::{ConnectionType, Options};
 use gannet_tls::Role;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, timeout};
 
 use crate::Router;
@@ -23,6 +24,7 @@ use crate::account::Account;
 use crate::client::Client;
 use crate::fault::{Fault, Scope};
 use crate::shared::Shared;
+pub use leaf::{LeafDenial, LeafPass};
 pub(crate) use permit::{Leave, Permit};
 pub use review::Reviews;
 pub(crate) use review::{Reviewer, Summons};
@@ -115,6 +117,7 @@ pub(crate) struct Logins {
     authority: RwLock<Option<Arc<dyn Authority>>>,
     /// Bounds the threads that compare bcrypt hashes at once.
     slow_turns: Arc<Turns>,
+    leaves: Mutex<leaf::Seats>,
 }
 
 impl Logins {
@@ -124,6 +127,7 @@ impl Logins {
             configured: Arc::new(Authenticator::new(options)).into(),
             authority: RwLock::default(),
             slow_turns: Turns::new(threads),
+            leaves: Mutex::default(),
         }
     }
 
@@ -181,8 +185,10 @@ async fn ask_configuration(
     previous: Option<&Identity>,
 ) -> Result<Finding, Fault> {
     let (configured, authority) = (shared.logins.configured(), shared.logins.authority.read().clone());
+    let has_last_word = configured.has_last_word(applicant.arrival.connection_type);
+    let authority = authority.filter(|_| !has_last_word);
     // The two are not replaced in one step, and what is between must let nobody past the authority.
-    if configured.needs_authority() && authority.is_none() {
+    if configured.needs_authority() && authority.is_none() && !has_last_word {
         return Err(Fault::Denied(Denial::NoAuthority));
     }
     check_pin(shared, &applicant.arrival).map_err(Fault::Denied)?;
@@ -201,7 +207,8 @@ fn check_pin(shared: &Shared, arrival: &Arrival) -> Result<(), Denial> {
     let Some(peer) = &arrival.tls else { return Ok(()) };
     let role = match arrival.connection_type {
         ConnectionType::Mqtt => Role::Mqtt,
-        ConnectionType::Websocket | ConnectionType::MqttWs => Role::Websocket,
+        ConnectionType::Websocket | ConnectionType::MqttWs | ConnectionType::LeafnodeWs => Role::Websocket,
+        ConnectionType::Leafnode => Role::Leaf,
         _ => Role::Client,
     };
     if shared.keyring.get(role).is_none_or(|tls| tls.admits(peer)) { Ok(()) } else { Err(Denial::Unpinned) }
@@ -219,24 +226,31 @@ pub(crate) fn judge(
     client.login.lock().take();
     client.ledger.note_applicant(&applicant, &introduction);
     Box::pin(async move {
-        let Finding { mut outcome, is_from_trusted_proxy, authority } =
-            ask_configuration(&shared, &applicant, None).await?;
-        if let Some(authority) = authority {
-            let patience = LONGEST_WAIT + shared.current().authorization.timeout.min(NEVER);
-            let petition = Petition {
-                applicant: applicant.clone(),
-                introduction,
-                is_from_trusted_proxy,
-                configured: outcome,
-            };
-            outcome =
-                timeout(patience, authority.judge(petition)).await.or(Err(Fault::NoVerdict(patience)))?;
-        }
-        let login = Login { applicant, identity: Arc::new(outcome.map_err(Fault::Denied)?) };
+        let login = first_verdict(&shared, applicant, introduction).await?;
         // The rules have changed meanwhile, and the input that waits must not get by on the old ones.
         let is_stale = client.summons.lock().is_some();
         if is_stale { judge_again(shared, login).await } else { Ok(login) }
     })
+}
+
+async fn first_verdict(
+    shared: &Shared,
+    applicant: Arc<Applicant>,
+    introduction: Introduction,
+) -> Result<Login, Fault> {
+    let Finding { mut outcome, is_from_trusted_proxy, authority } =
+        ask_configuration(shared, &applicant, None).await?;
+    if let Some(authority) = authority {
+        let patience = LONGEST_WAIT + shared.current().authorization.timeout.min(NEVER);
+        let petition = Petition {
+            applicant: applicant.clone(),
+            introduction,
+            is_from_trusted_proxy,
+            configured: outcome,
+        };
+        outcome = timeout(patience, authority.judge(petition)).await.or(Err(Fault::NoVerdict(patience)))?;
+    }
+    Ok(Login { applicant, identity: Arc::new(outcome.map_err(Fault::Denied)?) })
 }
 
 async fn judge_again(shared: Arc<Shared>, Login { applicant, identity }: Login) -> Result<Login, Fault> {

@@ -138,6 +138,11 @@ pub(crate) fn finish(draft: &mut Draft) -> Checked<()> {
     if let Some(flaw) = stands_in.filter(|_| !remotes.is_empty()).and_then(link::name_flaw) {
         return Err(Diagnostic::new(at.as_ref(), format!("on a leaf node, the server {flaw}")));
     }
+    if endpoint.port.is_none() && listener.tls.as_ref().is_some_and(|tls| !tls.pinned_certs.is_empty()) {
+        let message = "pinned_certs in the tls block of leafnodes needs a port there: move it to the tls \
+                       block of each remote";
+        return Err(Diagnostic::new(at.as_ref(), message));
+    }
     let login_timeout = link::login_timeout(*login_timeout, listener.tls.as_ref());
     let listener = endpoint.port.map(|port| LeafListener {
         host: endpoint.host(),

@@ -38,6 +38,7 @@ pub(crate) struct Summons {
 /// Asks the connections of one account, or all. Where there are too many, the newest go.
 pub(super) fn summon(shared: &Shared, only: Option<&str>) -> Reviews {
     let (ticket, reviews) = mpsc::channel(1);
+    shared.logins.leaves.lock().summon(only, &ticket);
     let (mut clients, most) = (shared.clients.snapshot(), shared.current().max_connections);
     clients.sort_unstable_by_key(|client| client.peer.id);
     let (mut kept, mut kept_by_account) = (0, HashMap::<String, usize>::new());
