@@ -92,3 +92,28 @@ fn flow_control_is_not_answered() {
     }
     expect_none(&server, "0s");
 }
+
+#[test]
+fn a_long_quiet_is_not_counted_towards_the_wait_for_an_ack() {
+    let server = with_stream("", json!({}));
+    create_consumer(&server, json!({"deliver_subject": "to", "ack_wait": 20_000_000}));
+    let mut client = server.client();
+    client.subscribe("to", "1");
+    let idle = || server.get("/console/consumers").json()["rows"][0]["idle"].as_u64();
+    wait_until("a long quiet", || idle() >= Some(3));
+    let start = std::time::Instant::now();
+    publish(&server, 1..=1);
+    expect(&server, "0s", &["message 1 has been delivered"]);
+    expect(&server, "3s", &["message 1 has been delivered", "no ack has come for"]);
+    assert!(start.elapsed().as_secs() >= 3, "it was called stuck after {:?}", start.elapsed());
+}
+
+#[test]
+fn the_advice_for_a_backoff_replaces_it() {
+    let (server, mut client) =
+        with_consumer(json!({"deliver_subject": "to", "backoff": [40_000_000, 50_000_000]}));
+    client.subscribe("to", "1");
+    expect(&server, BRIEF, &["its backoff starts at 40ms", "edit S C --backoff none --wait DURATION`"]);
+    create_consumer(&server, json!({"deliver_subject": "to", "ack_wait": 50_000_000, "max_deliver": 1}));
+    expect_none(&server, "0s");
+}

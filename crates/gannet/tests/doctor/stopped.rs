@@ -83,6 +83,30 @@ fn a_bad_copy_of_the_checkpoints_is_a_warning_and_two_keep_the_server_from_start
 }
 
 #[test]
+fn a_store_of_a_newer_format_is_not_called_damaged() {
+    let mut server = with_stream("", json!({}));
+    publish(&server, 1..=3);
+    server.stop();
+    let store = server.store_dir();
+    for kind in ["journal-", "checkpoints-"] {
+        let of_kind = || files(&store).into_keys().filter(|path| path.to_string_lossy().contains(kind));
+        let set_version = |version: u16| {
+            for path in of_kind().map(|path| store.join(path)) {
+                let mut bytes = fs::read(&path).unwrap();
+                bytes[6..8].copy_from_slice(&version.to_le_bytes());
+                let checksum = xxhash_rust::xxh3::xxh3_64(&bytes[..76]) as u32;
+                bytes[76..80].copy_from_slice(&checksum.to_le_bytes());
+                fs::write(path, bytes).unwrap();
+            }
+        };
+        set_version(2);
+        assert_finds(&store, 2, &["CRITICAL unavailable", kind, "format version 2", "Run the newer release"]);
+        set_version(1);
+    }
+    assert_finds(&store, 0, &[]);
+}
+
+#[test]
 fn an_encrypted_store_takes_its_configuration() {
     let config = "jetstream { key: right }";
     let mut server = with_stream(config, json!({}));

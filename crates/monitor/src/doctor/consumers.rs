@@ -86,17 +86,24 @@ fn obstacle(stream: &StreamVitals, consumer: &ConsumerVitals, window: Duration) 
                 edit(&format!("--max-pending {}", most.saturating_mul(2)))
             ),
         )),
-        None if deliveries >= FUTILE_DELIVERIES => Some((
-            format!(
-                "message {seq} has been delivered {deliveries} times, and {silence}; its ack_wait is {}",
-                span(ack_wait)
-            ),
-            format!(
-                "have its reader acknowledge or terminate it; give a slow one more time with {}, or give up with {}",
-                edit("--wait DURATION"),
-                edit("--max-deliver COUNT")
-            ),
-        )),
+        None if deliveries >= FUTILE_DELIVERIES => {
+            // A backoff overrides ack_wait, and max_deliver may not be less than its steps.
+            let (wait, first) = match consumer.backoff_steps {
+                0 => ("its ack_wait is", ""),
+                _ => ("its backoff starts at", "--backoff none "),
+            };
+            Some((
+                format!(
+                    "message {seq} has been delivered {deliveries} times, and {silence}; {wait} {}",
+                    span(ack_wait)
+                ),
+                format!(
+                    "have its reader acknowledge or terminate it; give a slow one more time with {}, or give up with {}",
+                    edit(&format!("{first}--wait DURATION")),
+                    edit(&format!("{first}--max-deliver COUNT"))
+                ),
+            ))
+        }
         _ => None,
     }
 }
