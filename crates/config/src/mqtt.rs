@@ -21,6 +21,8 @@ pub struct MqttOptions {
     pub max_ack_pending: u16,
     /// How long a client's request waits for the streams. Never zero.
     pub js_api_timeout: Duration,
+    /// The JetStream domain that has its streams, if one is named.
+    pub js_domain: Option<String>,
     /// How many servers hold each of its streams. `None` for as many as the cluster has, up to three.
     pub stream_replicas: Option<u8>,
     /// The longest that a session is kept while its client is away.
@@ -45,6 +47,7 @@ impl Default for MqttOptions {
             ack_wait: Duration::from_secs(30),
             max_ack_pending: 1024,
             js_api_timeout: Duration::from_secs(5),
+            js_domain: None,
             stream_replicas: None,
             consumer_inactive_threshold: None,
             consumer_memory_storage: false,

@@ -9,7 +9,8 @@ use gannet_stream::errand::{Epoch, Errand, Loss};
 use tokio::sync::oneshot;
 
 use crate::context::Context;
-use crate::{JetStream, catalog};
+use crate::tenant::Tier;
+use crate::{JetStream, catalog, worker};
 
 /// What the names of the streams start with that are the server's own, and get only errands.
 pub(crate) const OWN_STREAMS: &str = "$MQTT_";
@@ -88,6 +89,26 @@ impl JetStream {
         self.context.catalog.post(catalog::Mail::Inspect(Box::new(inspect)));
         // A server that is joining has yet to get the catalog.
         size.await.unwrap_or(0).max(1 + self.context.cluster.others().len())
+    }
+
+    /// The most bytes by which the account is past one of its limits on storage.
+    pub fn overdraft(&self, account: &str) -> u64 {
+        let Some(tenant) = self.context.tenant(account) else { return 0 };
+        let shares = Tier::ALL.into_iter().map(|tier| tenant.share(tier));
+        let quotas = shares.flat_map(|share| [&share.file, &share.memory]);
+        quotas.map(|quota| quota.used().saturating_sub(quota.limit())).max().unwrap_or(0)
+    }
+
+    /// Ends when the account's streams that this server leads have on disk what they were sent, or have refused it.
+    pub fn after_publishes(&self, account: &str) -> impl Future<Output = ()> + use<> {
+        let (sender, all_dropped) = oneshot::channel::<()>();
+        let waiter = Arc::new(sender);
+        if let Some(tenant) = self.context.tenant(account) {
+            for worker in &self.context.workers {
+                worker.post(worker::Mail::AfterPublishes(tenant.index, waiter.clone()));
+            }
+        }
+        async { _ = all_dropped.await }
     }
 
     /// Only the first call counts.

@@ -1,43 +1,51 @@
 //! Stores what NATS clients publish with `Nmqtt-Pub` or `Nmqtt-Retain`. Core subscribers have had it already.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use gannet_reason::{Code, Refusal};
-use gannet_router::{Account, Batch, Inbox, InboxHandle, Publisher, Router};
+use gannet_router::{Batch, Inbox, InboxHandle, Publisher, Router};
 use gannet_wire::Message;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::fault::{Failure, Fault};
-use crate::headers::{self, Marks};
+use crate::headers::Marks;
 use crate::round::Round;
 use crate::stores::Store;
 use crate::tenant::Tenant;
 
 /// The most that may wait for the disk in one account. Publishers are slowed down from a quarter of it.
 const MOST_BYTES: usize = 128 << 20;
+/// A round takes no further batch once it has this much, so that it fits through the line to a hub.
+const ROUND_BYTES: usize = 4 << 20;
 
 /// One account's messages on their way to the streams.
 #[derive(Default)]
 pub(crate) struct Queue {
-    batches: Mutex<Vec<Batch>>,
+    batches: Mutex<VecDeque<Batch>>,
     bytes: AtomicUsize,
     has_news: Notify,
+}
+
+impl Queue {
+    fn next_batch(&self) -> Option<Batch> {
+        self.batches.lock().pop_front()
+    }
 }
 
 /// Brings an account's messages to its tenant, if it has one, as long as this is kept.
 pub(crate) struct Tap {
     door: Arc<Door>,
-    _inbox: InboxHandle,
+    /// What the account is to be tapped with.
+    pub inbox: InboxHandle,
 }
 
 impl Tap {
-    pub fn open(router: &Router, account: &Account) -> Self {
+    pub fn new(router: &Router) -> Self {
         let door = Arc::new(Door::default());
-        let inbox = router.register_inbox(door.clone());
-        account.tap_headers(headers::PREFIX, &inbox, 0);
-        Self { door, _inbox: inbox }
+        Self { inbox: router.register_inbox(door.clone()), door }
     }
 
     pub fn tenant(&self) -> Option<Arc<Tenant>> {
@@ -65,7 +73,7 @@ impl Inbox for Door {
         if waiting < MOST_BYTES {
             tenant.activate();
             tenant.bridge.bytes.fetch_add(batch.bytes(), Relaxed);
-            tenant.bridge.batches.lock().push(batch);
+            tenant.bridge.batches.lock().push_back(batch);
             return tenant.bridge.has_news.notify_one();
         }
         let refusal = Refusal::new(Code::StreamTooManyRequests)
@@ -110,12 +118,16 @@ fn refuse(tenant: &Tenant, failure: Failure) -> Vec<u8> {
 
 pub(crate) async fn run(tenant: Arc<Tenant>) {
     loop {
-        tenant.bridge.has_news.notified().await;
-        let batches = std::mem::take(&mut *tenant.bridge.batches.lock());
         let (mut round, mut bytes) = (Round::default(), 0);
-        for batch in batches {
+        while bytes < ROUND_BYTES
+            && let Some(batch) = tenant.bridge.next_batch()
+        {
             bytes += batch.bytes();
             batch.iter().for_each(|(_, message)| add(&tenant, &mut round, message));
+        }
+        if bytes == 0 {
+            tenant.bridge.has_news.notified().await;
+            continue;
         }
         let outcomes = round.commit(tenant.clone()).await;
         tenant.bridge.bytes.fetch_sub(bytes, Relaxed);

@@ -12,6 +12,8 @@ use gannet_stream::errand::NO_PASS;
 use log::Level;
 use parking_lot::Mutex;
 
+use crate::hub::Outage;
+use crate::hub::line::Break;
 use crate::packet::{PacketError, Reason};
 use crate::stores::Store;
 use crate::topic::TopicError;
@@ -49,6 +51,9 @@ pub(crate) enum Failure {
         "the cluster has lost touch with this server, and has given its sessions up; connect again, and check the network"
     )]
     Deposed,
+    /// It may have been done, in whole or in part.
+    #[error("the streams in JetStream domain {0:?} are out of reach: {1}")]
+    Away(Box<str>, Outage),
     #[error("JetStream is no longer enabled for the account, and MQTT needs it; enable it again")]
     Retired,
     #[error("a stream that takes the message did not have it on disk within {0:?}; check the disk")]
@@ -60,9 +65,9 @@ impl Failure {
         if refusal.code() == NO_PASS { Self::Deposed } else { Self::Refused(store, refusal) }
     }
 
-    /// Whether the same may work once the cluster has a majority again.
+    /// Whether the same may work once the cluster has a majority again, or the hub is back.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Leaderless(_) | Self::Silent(..))
+        matches!(self, Self::Leaderless(_) | Self::Silent(..) | Self::Away(..))
     }
 
     pub fn is_refusal(&self, code: Code) -> bool {
@@ -148,6 +153,10 @@ pub(crate) enum Fault {
     WriteDeadline(Duration),
     #[error("another connection has taken over the session; if both stay, give each a client id of its own")]
     TakenOver,
+    #[error(
+        "its MQTT has to begin anew with this hub, since {0}; run the same release of gannet on both, and check the disk"
+    )]
+    Leaf(Break),
     #[error("the server is shutting down")]
     Shutdown,
 }
@@ -200,6 +209,7 @@ impl Fault {
             | Self::NoJetStream(_)
             | Self::NewerSession(_)
             | Self::SessionBusy(_)
+            | Self::Leaf(_)
             | Self::Store(_) => Reason::ServerUnavailable,
             Self::KeepAlive(_) => Reason::KeepAliveTimeout,
             Self::TakenOver => Reason::SessionTakenOver,

@@ -9,12 +9,15 @@
 //!   rounds back while the `supervisor` mends a stream.
 //! - The `bridge` stores what NATS clients publish with MQTT's headers.
 //! - In a `cluster`, each server has a tenure, and a session's record says which of them holds it.
+//! - A leaf may keep all that in its `hub`, and may have `neighbours` that keep their own.
 
 mod bridge;
 mod cluster;
 mod connection;
 mod fault;
 pub mod headers;
+pub mod hub;
+mod neighbours;
 pub mod packet;
 mod publication;
 mod reload;
@@ -62,7 +65,7 @@ pub struct Mqtt {
 
 /// What all accounts share.
 struct Broker {
-    /// These two are as at the start.
+    /// These two are as at the start. A hub without an `mqtt` block has the defaults.
     options: MqttOptions,
     server: Options,
     current: Mutex<Arc<MqttOptions>>,
@@ -75,6 +78,11 @@ struct Broker {
 }
 
 impl Broker {
+    /// Otherwise it leaves an account alone until a leaf asks for it.
+    fn has_a_port(&self) -> bool {
+        self.server.mqtt.is_some()
+    }
+
     /// The `mqtt` block as last reloaded. It takes a lock: not for each message.
     fn current(&self) -> Arc<MqttOptions> {
         self.current.lock().clone()
@@ -86,20 +94,31 @@ impl Broker {
 }
 
 impl Mqtt {
-    /// Takes up the accounts that have used MQTT before. The others start with their first client.
+    /// For a server that has both.
     pub async fn start(
         server: &Options,
-        options: &MqttOptions,
+        _: &MqttOptions,
         router: Arc<Router>,
-        jetstream: &Arc<JetStream>,
+        own: &Arc<JetStream>,
     ) -> Arc<Self> {
+        Self::start_if_needed(server, router, Some(own)).await.expect("it has an mqtt block")
+    }
+
+    /// Takes up the accounts that have used MQTT before. The others start with their first client. `None` if the
+    /// server has no `mqtt` block, and keeps no state for leaves either.
+    pub async fn start_if_needed(
+        server: &Options,
+        router: Arc<Router>,
+        jetstream: Option<&Arc<JetStream>>,
+    ) -> Option<Arc<Self>> {
+        let options = server.mqtt.clone().or_else(|| hub::lends(server).then(MqttOptions::default))?;
         let broker = Arc::new(Broker {
             options: options.clone(),
             server: server.clone(),
             current: Arc::new(options.clone()).into(),
             max_ack_pending: options.max_ack_pending.into(),
             router: router.clone(),
-            jetstream: Arc::downgrade(jetstream),
+            jetstream: jetstream.map_or_else(Weak::new, Arc::downgrade),
             faults: FaultLog::default(),
             runtime: Handle::current(),
         });
@@ -111,8 +130,8 @@ impl Mqtt {
             tenants,
             connections: watch::Sender::new(()),
         });
-        jetstream.admit(Arc::<Self>::downgrade(&mqtt));
-        mqtt
+        jetstream.inspect(|jetstream| jetstream.admit(Arc::<Self>::downgrade(&mqtt)));
+        Some(mqtt)
     }
 
     /// Accepts clients until lame duck mode or a shutdown begins.
@@ -125,7 +144,7 @@ impl Mqtt {
         tokio::spawn(connection::run(self.clone(), visitor));
     }
 
-    /// `None` unless the account may use JetStream.
+    /// `None` unless the account may use JetStream, here or in a hub.
     fn tenant(&self, account: &str) -> Option<Arc<Tenant>> {
         self.tenants.get(account)
     }
@@ -137,7 +156,9 @@ impl Mqtt {
 
     /// Ends every connection. JetStream must still be running.
     pub async fn shutdown(&self) {
-        self.broker.router.dismiss_visitors().await;
+        if self.broker.has_a_port() {
+            self.broker.router.dismiss_visitors().await;
+        }
         _ = tokio::time::timeout(STOP_PATIENCE, self.connections.closed()).await;
         self.stop();
     }
@@ -150,7 +171,8 @@ impl Mqtt {
 
 impl Insider for Mqtt {
     fn handle_loss(&self, account: &str, stream: &str, loss: Loss) {
-        if let Some((tenant, store)) = self.tenant(account).zip(stores::Store::named(stream)) {
+        if let Some((tenant, store)) = self.tenants.of_the_cluster(account).zip(stores::Store::named(stream))
+        {
             tenant.handle_loss(store, &loss);
         }
     }

@@ -16,6 +16,7 @@ impl Mqtt {
             changes.extend((old != new).then(|| format!("mqtt {key} (from {old} to {new})")));
         };
         compare("js_api_timeout", |o| format!("{:?}", o.js_api_timeout));
+        compare("js_domain", |o| format!("{:?}", o.js_domain.as_deref().unwrap_or_default()));
         compare("reject_qos2_publish", |o| o.reject_qos2_publish.to_string());
         compare("downgrade_qos2_subscribe", |o| o.downgrade_qos2_subscribe.to_string());
         compare("retained_msgs_migration_timeout", |o| format!("{:?}", o.retained_msgs_migration_timeout));

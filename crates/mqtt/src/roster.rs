@@ -1,4 +1,4 @@
-//! The accounts that may use MQTT, which are those that have JetStream.
+//! The accounts that may use MQTT, which are those that have JetStream here or in a hub.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::bridge::Tap;
 use crate::tenant::Tenant;
-use crate::{Broker, stores};
+use crate::{Broker, headers, hub, stores};
 
 /// How often a server of a cluster looks whether an account that it has not served has MQTT's streams.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -36,6 +36,12 @@ impl Roster {
 
     pub fn get(&self, account: &str) -> Option<Arc<Tenant>> {
         self.taps.read().get(account)?.tenant()
+    }
+
+    /// A tenant that has to do with this server's own JetStream and its peers.
+    pub fn of_the_cluster(&self, account: &str) -> Option<Arc<Tenant>> {
+        self.get(account)
+            .filter(|tenant| tenant.hub.is_none() && (self.broker.has_a_port() || tenant.is_active()))
     }
 
     pub fn all(&self) -> Vec<Arc<Tenant>> {
@@ -64,15 +70,26 @@ impl Roster {
 
 impl AccountWatcher for Roster {
     fn put(&self, account: &Arc<Account>, _: &Unsettled) {
-        if !self.broker.jetstream.upgrade().is_some_and(|jetstream| jetstream.serves(account.name())) {
+        let (broker, name) = (&self.broker, account.name());
+        let is_served = broker.jetstream.upgrade().is_some_and(|jetstream| jetstream.serves(name));
+        let domain = hub::borrowed_domain(&broker.server, name, is_served);
+        if !is_served && domain.is_none() {
             return self.removed(account);
         }
         let mut taps = self.taps.write();
-        let tap =
-            taps.entry(account.name().to_owned()).or_insert_with(|| Tap::open(&self.broker.router, account));
-        if tap.tenant().is_none() {
-            let tenant = Tenant::new(self.broker.clone(), account.clone());
-            tap.replace(Some(tenant.clone()));
+        let tap = taps.entry(name.to_owned()).or_insert_with(|| Tap::new(&broker.router));
+        if broker.has_a_port() {
+            account.tap_headers(headers::PREFIX, &tap.inbox, 0);
+        }
+        if tap.tenant().is_some_and(|tenant| tenant.hub.is_some() == domain.is_some()) {
+            return;
+        }
+        let tenant = Tenant::new(broker.clone(), account.clone(), domain);
+        tenant.lender.iter().for_each(|lender| lender.open(&tenant, &tap.inbox));
+        let old = tap.replace(Some(tenant.clone()));
+        drop(taps);
+        old.inspect(|old| old.retire());
+        if broker.has_a_port() && domain.is_none() {
             self.fresh.lock().push(tenant);
             self.has_fresh.notify_one();
         }

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use crate::cluster::passing_claim;
 use crate::fault::{Failure, Fault};
 use crate::headers::{Block, Marks, response_topic};
+use crate::neighbours;
 use crate::packet::Qos;
 use crate::publication::Kept;
 use crate::retained;
@@ -153,7 +154,8 @@ impl<T> Round<T> {
     pub async fn commit(self, tenant: Arc<Tenant>) -> Vec<(T, Outcome)> {
         let edit = async |store: Store, edits: Edits| {
             let edits = Arc::new(edits);
-            (store, tenant.ask(store, |_, done| Errand::Edit(edits.clone(), done)).await)
+            let edited = tenant.ask(store, |_, done| Errand::Edit(edits.clone(), done)).await;
+            (store, edited.inspect(|edited| neighbours::pass_on(&tenant, store, &edits, edited)))
         };
         let settle = async |(consumer, tokens): (Arc<str>, Vec<u64>)| {
             let returned = || Returned::These(Vec::new());
@@ -218,18 +220,25 @@ async fn pass_on(
         let relay = tenant.broker.router.relay();
         let mut relay = if confirmed { relay.confirmed() } else { relay };
         messages.for_each(|(_, message)| relay.publish(&tenant.account, message));
-        let jetstream =
-            (confirmed && relay.has_crossed()).then(|| tenant.broker.jetstream.upgrade()).flatten();
+        let is_trailed = confirmed && relay.has_crossed();
         let here = relay.finish();
-        let Some(elsewhere) = jetstream.map(|jetstream| jetstream.trail_routes(Some(tenant.name()))) else {
+        if !is_trailed {
             return here;
-        };
-        Some(Box::pin(async { _ = join(OptionFuture::from(here), elsewhere).await }))
+        }
+        let elsewhere = tenant.trail(true);
+        Some(Box::pin(async {
+            if !join(OptionFuture::from(here), elsewhere).await.1 {
+                // Nothing will say any more that they are stored.
+                std::future::pending().await
+            }
+        }))
     });
     let (Some(settling), patience) = (settling.flatten(), tenant.broker.options.js_api_timeout) else {
         return Ok(());
     };
-    tokio::time::timeout(patience, settling).await.or(Err(Failure::Unconfirmed(patience)))
+    tokio::time::timeout(patience, settling).await.map_err(|_| {
+        tenant.hub.as_ref().and_then(|hub| hub.outage()).unwrap_or(Failure::Unconfirmed(patience))
+    })
 }
 
 /// Ends a stored block with what would otherwise be lost: the message's expiry and reply subject.

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use gannet_schema::{Discard, Retention, StreamConfig};
+use serde::{Deserialize, Serialize};
 
 /// What each of their names starts with.
 pub(crate) const PREFIX: &str = "$MQTT_";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Store {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Store {
     Retained,
     /// Those at QoS 1 and 2, until every session has acknowledged them.
     Messages,

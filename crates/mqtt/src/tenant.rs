@@ -3,11 +3,13 @@
 //! Errands are posted under the gate's lock. So once the supervisor has closed a stream's gate, it sees
 //! everything that clients have asked of that stream, and nothing more is asked until it has finished.
 
+mod elsewhere;
+
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use gannet_jetstream::{StreamHandle, Trouble};
+use gannet_jetstream::Trouble;
 use gannet_reason::Refusal;
 use gannet_router::Account;
 use gannet_stream::errand::{Done, Edits, Epoch, Errand, Loss, Page, Selection};
@@ -18,9 +20,11 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::cluster::Tenure;
 use crate::fault::Failure;
+use crate::hub::{self, Borrower, Lender};
 use crate::session::{self, Deadlines, Seats, Shares};
 use crate::stores::Store;
 use crate::{Broker, bridge, supervisor};
+pub(crate) use elsewhere::Way;
 
 /// How soon an errand that has met no leader is sent again.
 const RETRY: Duration = Duration::from_millis(40);
@@ -28,7 +32,7 @@ const RETRY: Duration = Duration::from_millis(40);
 /// The way to one stream.
 #[derive(Default)]
 struct Gate {
-    stream: Option<StreamHandle>,
+    stream: Option<Way>,
     is_open: bool,
     /// How often it has been closed.
     closings: u64,
@@ -55,8 +59,12 @@ pub(crate) struct Tenant {
     pub is_migrating: watch::Sender<bool>,
     /// It is this server that moves them.
     pub runs_migration: AtomicBool,
-    /// `None` on a lone server.
+    /// `None` on a lone server that shares its streams with no leaf.
     pub tenure: Option<Tenure>,
+    /// Where the streams are, if not in this server's JetStream.
+    pub hub: Option<Arc<Borrower>>,
+    pub lender: Option<Lender>,
+    pub has_neighbours: AtomicBool,
     pub seats: Seats,
     pub shares: Shares,
     pub deadlines: Deadlines,
@@ -64,12 +72,17 @@ pub(crate) struct Tenant {
 }
 
 impl Tenant {
-    pub fn new(broker: Arc<Broker>, account: Arc<Account>) -> Arc<Self> {
-        let domain = broker.server.jetstream.as_ref().and_then(|jetstream| jetstream.domain.as_ref());
-        let domain = domain.map_or_else(String::new, |domain| format!("{domain}."));
+    /// With a `borrowed` domain, the streams are there.
+    pub fn new(broker: Arc<Broker>, account: Arc<Account>, borrowed: Option<&str>) -> Arc<Self> {
+        let domain = borrowed.unwrap_or(hub::own_domain(&broker.server));
+        let lends = borrowed.is_none() && hub::lends(&broker.server);
         Arc::new(Self {
-            session_prefix: format!("{}{domain}", Store::Sessions.prefix()),
-            tenure: broker.server.cluster.is_some().then(Tenure::new),
+            session_prefix: [Store::Sessions.prefix(), domain, if domain.is_empty() { "" } else { "." }]
+                .concat(),
+            tenure: (broker.server.cluster.is_some() || lends || borrowed.is_some()).then(Tenure::new),
+            hub: borrowed.map(Borrower::new),
+            lender: lends.then(|| Lender::new(&broker)),
+            has_neighbours: AtomicBool::new(false),
             broker,
             account,
             activation: Once::new(),
@@ -91,6 +104,7 @@ impl Tenant {
         self.account.name()
     }
 
+    /// Whether other servers may use the same streams: those of its cluster, its hub or its leaves.
     pub fn is_clustered(&self) -> bool {
         self.tenure.is_some()
     }
@@ -125,17 +139,35 @@ impl Tenant {
     /// Starts looking after the streams, which makes them if need be.
     pub fn activate(self: &Arc<Self>) {
         self.activation.call_once(|| {
-            let (mut tasks, runtime) = (self.tasks.lock(), &self.broker.runtime);
-            tasks.spawn_on(supervisor::run(self.clone()), runtime);
-            tasks.spawn_on(session::watch_deadlines(self.clone()), runtime);
-            tasks.spawn_on(bridge::run(self.clone()), runtime);
+            self.spawn(supervisor::run(self.clone()));
+            self.spawn(session::watch_deadlines(self.clone()));
+            self.spawn(bridge::run(self.clone()));
+            if let Some(borrower) = &self.hub {
+                if self.broker.options.stream_replicas.is_some() {
+                    log::warn!(
+                        "MQTT's stream_replicas has no effect for account '{}', whose streams are in a hub: set it there",
+                        self.name()
+                    );
+                }
+                self.spawn(hub::keep_in_touch(self.clone(), borrower.clone()));
+            }
         });
+    }
+
+    /// Runs a task until the tenant retires.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut tasks = self.tasks.lock();
+        while tasks.try_join_next().is_some() {}
+        if !self.is_retired.load(SeqCst) {
+            tasks.spawn_on(task, &self.broker.runtime);
+        }
     }
 
     /// Lets go of the streams, and sends the clients away. The account has lost JetStream, or the server stops.
     pub fn retire(&self) {
         self.is_retired.store(true, SeqCst);
         self.activation.call_once(|| {});
+        self.lender.iter().for_each(Lender::close);
         // Each task holds this tenant until the set is dropped.
         drop(std::mem::take(&mut *self.tasks.lock()));
         self.tenure.iter().for_each(|tenure| _ = tenure.end(tenure.get()));
@@ -183,7 +215,10 @@ impl Tenant {
                     Ok(Ok(Err(refusal))) => return Err(self.refused(pass, store, refusal)),
                     Ok(Err(_)) if pass.is_some() => {}
                     Ok(Err(_)) => self.alarm.notify_one(),
-                    Err(_) => return Err(Failure::Silent(store, patience)),
+                    Err(_) => {
+                        let outage = self.hub.as_ref().and_then(|hub| hub.outage());
+                        return Err(outage.unwrap_or(Failure::Silent(store, patience)));
+                    }
                 }
             }
             let until = if pass.is_some() { deadline.min(Instant::now() + RETRY) } else { deadline };
@@ -191,6 +226,9 @@ impl Tenant {
             if self.pass()? != pass {
                 return Err(Failure::Deposed);
             } else if is_late {
+                if let Some(failure) = self.hub.as_ref().and_then(|hub| hub.outage().or(hub.trouble(store))) {
+                    return Err(failure);
+                }
                 let gate = &self.gates.lock()[store as usize];
                 return Err(match &gate.trouble {
                     _ if gate.is_leaderless || (is_sent && pass.is_some()) => Failure::Leaderless(store),
@@ -215,15 +253,6 @@ impl Tenant {
         let edits = Arc::new(edits);
         let edited = self.ask(store, |_, done| Errand::Edit(edits.clone(), done)).await?;
         edited.first_refusal().map_or(Ok(()), |refusal| Err(Failure::Refused(store, refusal)))
-    }
-
-    /// Waits until the other servers know of the subscriptions here, as long as the routes take.
-    pub async fn spread_interest(&self) {
-        if let Some(jetstream) = self.broker.jetstream.upgrade().filter(|_| self.is_clustered()) {
-            let spread = jetstream.trail_routes(None);
-            drop(jetstream);
-            _ = tokio::time::timeout(self.broker.options.js_api_timeout, spread).await;
-        }
     }
 
     pub async fn scan(&self, store: Store, selection: Selection) -> Result<Page, Failure> {
@@ -275,7 +304,7 @@ impl Tenant {
     }
 
     /// Whether errands go to this very stream.
-    pub fn is_open_to(&self, store: Store, stream: &StreamHandle) -> bool {
+    pub fn is_open_to(&self, store: Store, stream: &Way) -> bool {
         let gate = &self.gates.lock()[store as usize];
         gate.is_open && gate.stream.as_ref().is_some_and(|own| own.epoch() == stream.epoch())
     }
@@ -291,7 +320,7 @@ impl Tenant {
     }
 
     /// Opens the gate, unless more was lost since `closings` was read.
-    pub fn open(&self, store: Store, stream: &StreamHandle, closings: u64) {
+    pub fn open(&self, store: Store, stream: &Way, closings: u64) {
         let mut gates = self.gates.lock();
         let gate = &mut gates[store as usize];
         if gate.closings != closings || closings == u64::MAX {
@@ -318,7 +347,7 @@ impl Tenant {
     }
 
     pub fn leads(&self, store: Store) -> bool {
-        self.gates.lock()[store as usize].stream.as_ref().is_some_and(StreamHandle::is_led_here)
+        self.gates.lock()[store as usize].stream.as_ref().is_some_and(Way::is_led_here)
     }
 
     pub fn troubles(&self) -> Vec<Trouble> {

@@ -31,6 +31,7 @@ pub(crate) struct Directives<'a> {
     pub scheduler: &'a [u8],
     pub schedule_next: &'a [u8],
     pub source: &'a [u8],
+    pub kept_in: &'a [u8],
     request_info: &'a [u8],
 }
 
@@ -67,6 +68,7 @@ impl<'a> Directives<'a> {
                 b"Schedule-Next" => &mut found.schedule_next,
                 b"Stream-Source" => &mut found.source,
                 b"Request-Info" => &mut found.request_info,
+                _ if name == crate::errand::KEPT_IN.as_bytes() => &mut found.kept_in,
                 _ => continue,
             };
             if field.is_empty() {

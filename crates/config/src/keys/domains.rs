@@ -15,7 +15,8 @@ const BUCKET_SUBJECTS: [&str; 2] = ["$KV.>", "$OBJ.>"];
 #[derive(Clone)]
 pub(crate) struct DefaultDomain {
     account: String,
-    /// None for an empty domain, which matters only to leaf nodes.
+    /// An empty one lets the account's JetStream subjects cross leaf connections, and needs no mappings.
+    domain: String,
     mappings: Vec<Mapping>,
     at: Position,
 }
@@ -63,20 +64,20 @@ fn add_mappings(domain: Option<&str>, mappings: &mut Vec<Mapping>) {
 pub(super) fn read_defaults(draft: &mut Draft, block: Field) -> Checked<()> {
     for (key, entry) in block.map()?.in_order() {
         let field = Field { key, node: &entry.node, ..block };
-        block.report.record(mappings_into(field).map(|mappings| {
-            draft.default_domains.push(DefaultDomain { account: key.into(), mappings, at: field.at() });
-        }));
+        block.report.record(DefaultDomain::read(field).map(|entry| draft.default_domains.push(entry)));
     }
     Ok(())
 }
 
-fn mappings_into(field: Field) -> Checked<Vec<Mapping>> {
-    let Some(domain) = jetstream::domain(field)? else { return Ok(Vec::new()) };
-    let mappings = subjects(&domain).map(|(plain, in_domain)| mapping(plain, &in_domain));
-    mappings.collect::<Option<_>>().ok_or_else(|| field.must_be("the plain name of a domain"))
-}
-
 impl DefaultDomain {
+    fn read(field: Field) -> Checked<Self> {
+        let domain = jetstream::domain(field)?;
+        let pairs = domain.as_deref().into_iter().flat_map(subjects);
+        let mappings = pairs.map(|(plain, in_domain)| mapping(plain, &in_domain)).collect::<Option<_>>();
+        let mappings = mappings.ok_or_else(|| field.must_be("the plain name of a domain"))?;
+        Ok(Self { account: field.key.into(), domain: domain.unwrap_or_default(), mappings, at: field.at() })
+    }
+
     /// Gives the account its mappings, in place of any with the same sources.
     pub fn apply(self, options: &mut Options) -> Checked<()> {
         let name = &self.account;
@@ -96,6 +97,7 @@ impl DefaultDomain {
         };
         mappings.retain(|old| self.mappings.iter().all(|new| new.source != old.source));
         mappings.extend(self.mappings);
+        options.default_js_domain.insert(self.account, self.domain);
         Ok(())
     }
 }

@@ -1,16 +1,15 @@
 //! The `mqtt` block.
 
 use super::server::{address, port};
-use super::{Block, Checked, Field, set, set_some, tls, users};
+use super::{Block, Checked, Field, jetstream, set, set_some, tls, users};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::{Draft, MqttOptions};
+use crate::{Draft, MqttOptions, Options};
 
 /// The block as it is read. It has no effect without a port.
 #[derive(Clone, Default)]
 pub(crate) struct MqttDraft {
     options: MqttOptions,
     port: Option<u16>,
-    domain: Option<String>,
     at: Option<Position>,
 }
 
@@ -31,7 +30,7 @@ pub(super) const MQTT: Block<MqttDraft> = Block {
             set(&mut m.options.max_ack_pending, f.count_or(MqttOptions::default().max_ack_pending, 0xffff)?)
         }),
         ("js_api_timeout api_timeout", |m, f| set_some(&mut m.options.js_api_timeout, f.interval()?)),
-        ("js_domain", |m, f| set(&mut m.domain, f.optional_text()?)),
+        ("js_domain", |m, f| set(&mut m.options.js_domain, jetstream::domain(f)?)),
         ("stream_replicas", |m, f| match f.integer()? {
             ..=0 => set(&mut m.options.stream_replicas, None),
             count @ 1..=5 => set(&mut m.options.stream_replicas, Some(count as u8)),
@@ -71,18 +70,24 @@ impl MqttDraft {
             .login
             .check("mqtt", draft)
             .map_err(|message| Diagnostic::new(self.at.as_ref(), message))?;
+        let Options { cluster, leafnodes, gateway, .. } = &draft.options;
+        let has_leaves = leafnodes.listener.is_some() || !leafnodes.remotes.is_empty();
+        let is_alone = cluster.is_none() && gateway.is_none() && !has_leaves;
+        let is_elsewhere =
+            self.options.js_domain.is_some() && self.options.js_domain != draft.jetstream.domain;
         let message = match () {
-            () if !draft.jetstream_enabled && draft.options.cluster.is_some() => {
-                "mqtt requires JetStream to be enabled on this very server, also in a cluster: add a jetstream block"
-            }
-            () if !draft.jetstream_enabled => {
+            () if !draft.jetstream_enabled && is_alone => {
                 "mqtt requires JetStream to be enabled if running in standalone mode: add a jetstream block"
             }
-            () if self.options.stream_replicas > Some(1) && draft.options.cluster.is_none() => {
-                "mqtt's stream_replicas must be 1, since this server is in no cluster"
+            () if is_elsewhere && is_alone => {
+                "mqtt's js_domain is not this server's, and no link leads to another: add a remote in leafnodes, or remove js_domain"
             }
-            () if self.domain.is_some() && self.domain != draft.jetstream.domain => {
-                "a js_domain other than this server's needs leaf nodes, which are not built yet in gannet"
+            () if self.options.stream_replicas > Some(1)
+                && cluster.is_none()
+                && draft.jetstream_enabled
+                && !is_elsewhere =>
+            {
+                "mqtt's stream_replicas must be 1, since this server is in no cluster"
             }
             () => {
                 return Ok(Some(MqttOptions { port, ..self.options.clone() }));

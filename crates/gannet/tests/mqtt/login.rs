@@ -61,7 +61,7 @@ fn what_cannot_work_is_refused_at_the_start() {
     for (mqtt, rest, expected) in [
         ("stream_replicas: 3", "", "in no cluster"),
         ("stream_replicas: 6", "", "from 1 to 5"),
-        ("js_domain: hub", "", "needs leaf nodes"),
+        ("js_domain: hub", "", "no link leads to another"),
         ("max_ack_pending: 65536", "", "from 1 to 65535"),
         ("no_auth_user: nobody", "", "no_auth_user"),
         ("authorization { user: u }", ACCOUNTS, "not compatible with presence of users"),

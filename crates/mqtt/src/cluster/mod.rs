@@ -6,5 +6,5 @@
 mod calls;
 mod tenure;
 
-pub(crate) use calls::{Presence, Wish, answer, call, call_all};
+pub(crate) use calls::{Presence, Wish, answer, call_all, has_answer_of, presence};
 pub(crate) use tenure::{Tenure, is_a_tenure, is_passing, passing_claim, revoke};

@@ -137,6 +137,9 @@ async fn log_in(
     let tenant =
         &mqtt.tenant(account.name()).ok_or_else(|| Fault::NoJetStream(Shown::new(account.name())))?;
     tenant.activate();
+    if let Some(hub) = &tenant.hub {
+        hub.reach(mqtt.broker.options.js_api_timeout).await?;
+    }
 
     let (server, options) = (&mqtt.broker.server, mqtt.broker.current());
     let max_payload = visitor.max_payload();

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::{join, join_all, try_join_all};
 use gannet_schema::SECOND;
 use gannet_stream::errand::{CONFLICT, Edit, Edits, Errand, Returned};
@@ -155,8 +154,13 @@ async fn is_in_office(tenant: &Tenant, tenure: u64) -> Result<bool, Failure> {
 async fn evict(tenant: &Tenant, key: Key, holder: u64) -> Result<(), Failure> {
     let until = Instant::now() + SEARCH;
     loop {
-        let answers = cluster::call(tenant, Wish::Evict { key: key.as_str().into(), tenure: holder });
-        let has_answered = answers.any(|presence| std::future::ready(presence.tenure == Some(holder))).await;
+        let has_answered = match &tenant.hub {
+            Some(hub) => hub.evict(key, holder).await,
+            None => {
+                let wish = Wish::Evict { key: key.as_str().into(), tenure: holder };
+                cluster::has_answer_of(tenant, wish, holder).await
+            }
+        };
         if has_answered || !is_in_office(tenant, holder).await? {
             return Ok(());
         } else if Instant::now() >= until {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use gannet_jetstream::StreamHandle;
 use gannet_reason::Code;
 use gannet_router::{Batch, Inbox, Publisher};
 use gannet_schema::StreamConfig;
@@ -12,13 +11,13 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::fault::Failure;
 use crate::stores::{self, Store};
-use crate::tenant::Tenant;
+use crate::tenant::{Tenant, Way};
 
 #[derive(Clone)]
 pub(super) struct Stream {
     pub store: Store,
     pub config: StreamConfig,
-    pub handle: StreamHandle,
+    pub handle: Way,
     /// The server's tenure, in a cluster.
     pub pass: Option<u64>,
 }
@@ -31,7 +30,7 @@ pub(super) async fn look_up(tenant: &Tenant) -> [Option<Stream>; Store::ALL.len(
     let pass = tenant.pass().unwrap_or(Some(0));
     for (config, handle) in jetstream.streams(tenant.name(), stores::PREFIX).await {
         if let Some(store) = Store::named(&config.name) {
-            found[store as usize] = Some(Stream { store, config, handle, pass });
+            found[store as usize] = Some(Stream { store, config, handle: Way::Here(handle), pass });
         }
     }
     found
@@ -81,8 +80,11 @@ impl Stream {
 
     /// The next page of the messages that match, which moves `from` on. `None` after the last.
     pub async fn next_page(&self, filter: &str, from: &mut u64) -> Result<Option<Page>, Failure> {
-        let selection =
-            Selection::Oldest { filters: vec![filter.to_owned()], from: *from, through: u64::MAX };
+        self.next_page_of(&[filter.to_owned()], from).await
+    }
+
+    pub async fn next_page_of(&self, filters: &[String], from: &mut u64) -> Result<Option<Page>, Failure> {
+        let selection = Selection::Oldest { filters: filters.into(), from: *from, through: u64::MAX };
         let page = self.ask(|done| Errand::Scan(selection, done)).await?;
         let Some((last, _)) = page.messages.iter().next_back() else { return Ok(None) };
         *from = last.seq + 1;

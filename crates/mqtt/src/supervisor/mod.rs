@@ -4,6 +4,7 @@
 //! configuration, and `restore`s what its gates wait for. The rest is for one of them, the `steward`.
 
 mod api;
+mod borrowed;
 mod migration;
 mod reconcile;
 mod restore;
@@ -19,6 +20,7 @@ use gannet_stream::errand::{Epoch, Errand};
 use tokio::task::JoinSet;
 
 use crate::fault::Failure;
+use crate::neighbours;
 use crate::session::{self, KEEPER};
 use crate::stores::Store;
 use crate::tenant::Tenant;
@@ -61,10 +63,12 @@ pub(crate) async fn run(tenant: Arc<Tenant>) {
         steward: Steward::default(),
         is_waiting: false,
     };
+    let _lookout = tenant.hub.is_none().then(|| neighbours::watch(&tenant));
     loop {
         supervisor.pass().await;
         let pause = match () {
             () if std::mem::take(&mut supervisor.is_waiting) => WAIT_EVERY,
+            () if tenant.hub.is_some() => LOOK_EVERY,
             () if tenant.is_clustered() || !tenant.troubles().is_empty() => RETRY_EVERY,
             () => LOOK_EVERY,
         };
@@ -87,7 +91,11 @@ impl Supervisor {
         }
         // Read before the look-up, so that no gate opens to a stream that is deleted in between.
         let closings = Store::ALL.map(|store| tenant.closings(store));
+        if let Some(hub) = &tenant.hub {
+            return self.pass_at_a_leaf(hub, closings).await;
+        }
         let mut streams = self.put_streams(look_up(&tenant).await).await;
+        neighbours::count(&tenant);
         match tenant.is_clustered() {
             true => self.claim(&mut streams).await,
             false if streams[Store::Retained as usize].is_none() => {

@@ -109,13 +109,18 @@ pub(super) async fn run(tenant: &Tenant, streams: Streams<'_>, is_first: bool) -
 }
 
 /// Shows `visit` each stored session with its sequence, and nats-server's with the names of their consumers.
+/// With `only`, it is those with these subjects.
 pub(super) async fn for_each_record(
     tenant: &Tenant,
     sessions: &Stream,
+    only: Option<Vec<String>>,
     mut visit: impl FnMut(&mut Plan, Key, u64, Record, Option<Vec<String>>),
 ) -> Result<Plan, Failure> {
     let (mut plan, mut from, prefix) = (Plan::default(), 0, tenant.prefix(Store::Sessions));
-    while let Some(page) = sessions.next_page(&format!("{prefix}*"), &mut from).await? {
+    let filters = only.unwrap_or_else(|| vec![format!("{prefix}*")]);
+    while !filters.is_empty()
+        && let Some(page) = sessions.next_page_of(&filters, &mut from).await?
+    {
         for (stamp, message) in page.messages.iter() {
             let Some(key) = message.subject.get(prefix.len()..).and_then(Key::parse) else { continue };
             match Record::decode(message.payload) {
@@ -158,7 +163,7 @@ async fn read_sessions(tenant: &Tenant, sessions: &Stream) -> Result<Plan, Failu
         session::set_deadline(tenant, key, &record);
         plan.add(key, &record, theirs.unwrap_or_default());
     };
-    let mut plan = for_each_record(tenant, sessions, visit).await?;
+    let mut plan = for_each_record(tenant, sessions, None, visit).await?;
     for (key, record) in seated {
         plan.add(key, &record, Vec::new());
         session::push_record(&mut plan.records, Edit::Put, tenant, key, &record);

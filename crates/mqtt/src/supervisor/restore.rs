@@ -17,6 +17,8 @@ use crate::tenant::Tenant;
 
 pub(super) async fn run(tenant: &Tenant, sessions: &Stream, messages: &Stream) -> Result<(), Failure> {
     let (mut seated, mut lost) = (tenant.seats.records(), HashSet::default());
+    // A hub sees to all other sessions, and may have very many.
+    let only = tenant.hub.as_ref().map(|_| seated.keys().map(|key| key.subject(tenant)).collect());
     let visit = |plan: &mut Plan, key, seq, record: Record, theirs: Option<Vec<String>>| {
         match seated.remove(&key) {
             Some(seat) if seat.holder == record.holder => return plan.add(key, &seat, Vec::new()),
@@ -31,7 +33,7 @@ pub(super) async fn run(tenant: &Tenant, sessions: &Stream, messages: &Stream) -
         }
         plan.add(key, &record, theirs.unwrap_or_default());
     };
-    let mut plan = reconcile::for_each_record(tenant, sessions, visit).await?;
+    let mut plan = reconcile::for_each_record(tenant, sessions, only, visit).await?;
     let (first_seated, mut keys) = (plan.records.len(), Vec::new());
     for (key, record) in seated {
         plan.add(key, &record, Vec::new());

@@ -43,7 +43,9 @@ impl Steward {
         let claims = sessions.ask(Errand::Survey).await?.claims;
         let others = cluster::call_all(tenant, Wish::Roll).await;
         let comes_first = |other: &Presence| {
-            other.tenure.is_some() && (other.leads_sessions || other.tenure < sessions.pass)
+            other.tenure.is_some()
+                && !other.is_a_leaf
+                && (other.leads_sessions || other.tenure < sessions.pass)
         };
         self.is_in_office = sessions.handle.is_led_here() || !others.iter().any(comes_first);
         self.sees_migration = others.iter().any(|other| other.runs_migration);

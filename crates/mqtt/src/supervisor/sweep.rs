@@ -48,7 +48,7 @@ pub(super) async fn run(tenant: Arc<Tenant>, streams: [Stream; Store::ALL.len()]
         }
         plan.add(key, &record, Vec::new());
     };
-    let plan = reconcile::for_each_record(&tenant, sessions, visit).await?;
+    let plan = reconcile::for_each_record(&tenant, sessions, None, visit).await?;
     if closings != tenant.closings(Store::Sessions) {
         return Ok(false);
     }

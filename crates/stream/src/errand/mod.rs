@@ -20,6 +20,9 @@ pub const NO_PASS: Code = Code::ClusterPeerNotMember;
 /// Refuses an [`Edit::Swap`] that has come second.
 pub const CONFLICT: Code = Code::StreamWrongLastSequenceConstant;
 
+/// A published message with this header is passed over by the stream whose [`Epoch::token`] of 0 it names.
+pub const KEPT_IN: &str = "Nmqtt-Kept-In";
+
 /// Where an errand's outcome goes.
 pub type Done<T> = oneshot::Sender<Result<T, Refusal>>;
 

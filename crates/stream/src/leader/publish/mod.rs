@@ -164,6 +164,11 @@ impl Leader {
         message: Message<'_>,
     ) -> Result<(), Verdict> {
         let directives = Directives::read(message.headers);
+        if !directives.kept_in.is_empty()
+            && directives.kept_in == stream.epoch().token(0).to_string().as_bytes()
+        {
+            return Ok(());
+        }
         let mut buffer = Vec::new();
         let message = Message { headers: directives.stored_part(message.headers, &mut buffer), ..message };
         match FastBatch::parse(message.reply) {
