@@ -6,6 +6,7 @@ mod catching_up;
 mod hosted;
 mod inbox;
 mod messages;
+mod migrating;
 mod outlet;
 mod queries;
 mod scrub;
@@ -63,6 +64,8 @@ pub(crate) enum Mail {
     AfterTurn(Arc<dyn Send + Sync>),
     /// Is dropped once the streams of the account with this index have applied what they were given before.
     AfterPublishes(usize, Arc<dyn Send + Sync>),
+    /// Hands this tenant's leads to any of these servers.
+    Migrate(usize, Vec<gannet_replica::Node>),
     /// A start from the checkpoint passes over the items through the ticket.
     Checkpoint(Ticket, mpsc::Sender<Share>),
     CheckpointIsOnDisk,
@@ -298,6 +301,7 @@ impl Worker {
             Mail::Answer(asker, payload) => asker.answer(&mut self.desk.publisher, Ok(payload)),
             Mail::AfterTurn(waiter) => self.after_turn.push(waiter),
             Mail::AfterPublishes(tenant, waiter) => self.keep_behind_publishes(tenant, &waiter),
+            Mail::Migrate(tenant, heirs) => self.migrate(tenant, &heirs),
             Mail::Checkpoint(covered, keeper) => _ = keeper.send(self.save(covered)),
             Mail::CheckpointIsOnDisk => {
                 self.touch_all(|hosted| hosted.group.finish_checkpoint());

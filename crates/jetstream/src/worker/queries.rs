@@ -63,7 +63,12 @@ impl Worker {
         }
     }
 
-    fn step_down(&mut self, id: GroupId, heirs: &[Node], consumer: Option<String>) -> Result<(), Refusal> {
+    pub(super) fn step_down(
+        &mut self,
+        id: GroupId,
+        heirs: &[Node],
+        consumer: Option<String>,
+    ) -> Result<(), Refusal> {
         let hosted =
             self.groups.get_mut(&id).filter(|hosted| hosted.group.reign().is_some()).ok_or_else(no_leader)?;
         if consumer
