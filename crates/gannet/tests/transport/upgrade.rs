@@ -30,10 +30,10 @@ fn a_request_that_is_no_upgrade_gets_its_status() {
 }
 
 #[test]
-fn a_leaf_node_is_refused() {
+fn a_leaf_node_is_refused_without_a_leaf_port() {
     let server = gannet(websocket_block("")).start();
     assert!(server.websocket().upgrade("/leafnode").err().unwrap().to_string().starts_with("HTTP/1.1 404 "));
-    server.wait_for_log("leaf nodes are not built yet");
+    server.wait_for_log("leafnode websocket endpoint not enabled");
 }
 
 #[test]
