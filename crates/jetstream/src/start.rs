@@ -14,6 +14,7 @@ use gannet_store::{Cipher, Disk, GroupId, Keys, OpenError};
 use gannet_stream::Stream;
 
 use crate::catalog::{Catalog, Listings, Server};
+use crate::cluster::homeward::Homeward;
 use crate::cluster::{Cluster, Profile, network};
 use crate::context::Context;
 use crate::import::{self, Consent, Folders};
@@ -108,10 +109,13 @@ impl JetStream {
 
         // The other half of the cores is for the network and the journal.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let tenants = Roster::new(router.clone(), jetstream.clone());
+        let homeward = Homeward::new(&router, founder.node(), options.system_account_name());
+        let tenants = Roster::new(router.clone(), jetstream.clone(), homeward);
         let (name, tags) = (router.server_name().to_owned(), options.server_tags.clone());
         let boot = founder.another(disk.random()?);
-        let server = Server { name, tags, max_file: max_storage, max_memory, boot };
+        let (cluster, has_gateways) =
+            (options.cluster_name.clone().unwrap_or_default(), options.gateway.is_some());
+        let server = Server { name, cluster, has_gateways, tags, max_file: max_storage, max_memory, boot };
         let cluster = Cluster::new(
             Profile { server, file_founder: founder, memory_founder: boot },
             options.system_account_name().unwrap_or_default().to_owned(),

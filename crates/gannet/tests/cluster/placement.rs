@@ -46,7 +46,7 @@ fn a_refused_placement_says_what_each_server_lacks() {
     let (text, reason) = refused(json!({"placement": {"tags": ["t1"]}}));
     assert_eq!(text, "no suitable peers for placement, tags not matched ['t1']");
     assert!(
-        reason.starts_with("1 of the cluster's 3 servers") && reason.contains("n0") && reason.contains("n2"),
+        reason.starts_with("1 of the 3 servers") && reason.contains("n0") && reason.contains("n2"),
         "{reason}"
     );
     let (text, reason) = refused(json!({"max_bytes": 5_000_000}));

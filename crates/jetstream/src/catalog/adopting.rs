@@ -114,7 +114,7 @@ impl Catalog {
     /// Hears from a worker what it has of a group that is not listed.
     pub(super) fn keep_orphan(&mut self, group: GroupId, offer: Option<Box<Offer>>) {
         self.adoptions.unsorted.remove(&group);
-        if self.listings.of_group(group).is_some() || self.listings.was_deleted(group) {
+        if self.listings.knows(group) {
             return;
         }
         if let Some(offer) = offer {
@@ -148,9 +148,7 @@ impl Catalog {
 
     pub(super) fn take_offer(&mut self, from: Node, offer: Box<Offer>) {
         let (listing, now) = (&offer.listing, self.now);
-        let is_known =
-            self.listings.of_group(listing.group).is_some() || self.listings.was_deleted(listing.group);
-        if !is_known && listing.assignment.holders().eq([from]) {
+        if !self.listings.knows(listing.group) && listing.assignment.holders().eq([from]) {
             let name = (listing.definition.account.clone(), listing.definition.config.name.clone());
             let offers = self
                 .adoptions

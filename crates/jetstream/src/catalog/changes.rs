@@ -7,11 +7,11 @@ use gannet_store::{Fault, GroupId, encode};
 use gannet_stream::{Definition, disk_refusal};
 use gannet_subject::Trie;
 
-use super::Catalog;
 use super::deciding::{Decision, Then, configured, put};
 use super::listings::{Change, Listing, replicas_of};
 use super::requests::stream_not_found;
 use super::routing::Configure;
+use super::{Asker, Catalog};
 use crate::Trouble;
 use crate::context::Context;
 use crate::tenant::{Tenant, or_unlimited};
@@ -49,7 +49,11 @@ impl Catalog {
         tier.map(|_| config)
     }
 
-    pub(super) fn create(&self, tenant: &Tenant, request: StreamRequest) -> Result<Decision, Refusal> {
+    pub(super) fn create(
+        &self,
+        Asker { tenant, origin, .. }: &Asker,
+        request: StreamRequest,
+    ) -> Result<Decision, Refusal> {
         let config = self.checked(tenant, request)?;
         match self.listings.get(tenant.name(), &config.name) {
             Some(old) if config.same_as(&old.definition.config) => {
@@ -60,7 +64,7 @@ impl Catalog {
                 let mut listing = self.new_listing(tenant, config)?;
                 if self.is_clustered() {
                     listing.assignment =
-                        self.placer_for(tenant.name()).place_new(&listing.definition.config)?;
+                        self.placer_for(tenant.name()).place_new(&listing.definition.config, *origin)?;
                 }
                 Ok(put(Box::new(listing), false))
             }
@@ -101,33 +105,37 @@ impl Catalog {
     }
 
     /// Checks a stream before its backup is uploaded.
-    pub(super) fn plan_restore(&self, tenant: &Tenant, config: StreamConfig) -> Result<Listing, Refusal> {
+    pub(super) fn plan_restore(
+        &self,
+        Asker { tenant, origin, .. }: &Asker,
+        config: StreamConfig,
+    ) -> Result<Listing, Refusal> {
         let config = self.checked(tenant, StreamRequest { config, pedantic: false })?;
         self.check_name_is_free(tenant, &config.name)?;
         let listing = self.new_listing(tenant, config)?;
-        self.servers_for_restored(&listing).map(|_| listing)
+        self.servers_for_restored(&listing, *origin).map(|_| listing)
     }
 
-    fn servers_for_restored(&self, listing: &Listing) -> Result<Vec<Node>, Refusal> {
+    fn servers_for_restored(&self, listing: &Listing, origin: Node) -> Result<Vec<Node>, Refusal> {
         let (config, own) = (&listing.definition.config, self.context.cluster.node());
         if !self.is_clustered() {
             return Ok(vec![own]);
         }
-        let (mut placer, mut nodes) = (self.placer_for(&listing.definition.account), Vec::new());
-        placer.fill(config, &mut nodes, |_, _| true);
-        if nodes.len() < listing.replicas() { Err(placer.refusal(config, &nodes)) } else { Ok(nodes) }
+        let mut placer = self.placer_for(&listing.definition.account);
+        let clusters = placer.clusters_for(config, &[origin]);
+        placer.find_within(&clusters, config, |placer, nodes| placer.fill(config, nodes, |_, _| true))
     }
 
     /// Checks it again, since other streams may have come meanwhile.
     pub(super) fn list_restored(
         &self,
-        tenant: &Tenant,
+        Asker { tenant, origin, .. }: &Asker,
         mut listing: Box<Listing>,
     ) -> Result<Decision, Refusal> {
         let config = &listing.definition.config;
         let checked =
             self.check_name_is_free(tenant, &config.name).and_then(|()| self.check_room_for(tenant, config));
-        let nodes = checked.and_then(|()| self.servers_for_restored(&listing));
+        let nodes = checked.and_then(|()| self.servers_for_restored(&listing, *origin));
         let nodes = nodes.inspect_err(|_| self.context.order(listing.group, Order::Delete))?;
         log::info!("Completed restore for stream '{}'", listing.label());
         listing.definition.revision += 1;
@@ -149,7 +157,11 @@ impl Catalog {
         self.check_overlap(account, config)
     }
 
-    pub(super) fn update(&self, tenant: &Tenant, request: StreamRequest) -> Result<Decision, Refusal> {
+    pub(super) fn update(
+        &self,
+        Asker { tenant, origin, .. }: &Asker,
+        request: StreamRequest,
+    ) -> Result<Decision, Refusal> {
         let mut config = self.checked(tenant, request)?;
         let old = self.listing(tenant, &config.name)?;
         config.check_update(&old.definition.config)?;
@@ -162,7 +174,7 @@ impl Catalog {
         if encode(&definition).len() > SMALL_DEFINITION {
             self.make_room(&definition)?;
         }
-        let listing = Box::new(self.relocated(old, definition)?);
+        let listing = Box::new(self.relocated(old, definition, *origin)?);
         if !concerns_consumers {
             return Ok(put(listing, true));
         }

@@ -136,8 +136,11 @@ impl Catalog {
             .replica
             .settled_revision()
             .filter(|&revision| self.listings.assignment.clone().settle(revision));
-        self.next_admission()
-            .or(settled.map(Change::Settle))
+        let about_servers = self.next_admission().or(settled.map(Change::Settle));
+        if about_servers.is_some() || self.listings.heir.is_some() {
+            return about_servers.or_else(|| self.next_retraction());
+        }
+        self.next_merger_step()
             .or_else(|| assign(self.settle_groups()))
             .or_else(|| assign(self.found_groups_again()))
             .or_else(|| assign(self.reassign()))
@@ -157,14 +160,15 @@ impl Catalog {
             cluster.acquaintances().into_iter().filter(|other| may_grow && self.peers.is_up(other.node));
         for profile in [cluster.profile()].into_iter().chain(others.map(|other| other.profile)) {
             let (node, server) = (profile.node(), profile.server);
-            let is_taken = self
-                .listings
-                .members()
-                .any(|(other, known)| other != node && known.name == server.name && cluster.is_up(other));
+            let namesakes = || {
+                self.listings.members().filter(|&(other, known)| other != node && known.name == server.name)
+            };
+            let is_taken = namesakes().any(|(other, _)| cluster.is_up(other));
             let known = self.listings.servers.get(&node);
             // Only a restart ends an evacuation or a removal, and a reload of tags or limits does not.
             let is_settled = |known: &Enrolment| match known.status {
-                Status::Active => known.server == server,
+                // A merger may bring in the store that it had before.
+                Status::Active => known.server == server && (is_taken || namesakes().next().is_none()),
                 Status::Replaced => false,
                 Status::Evacuated | Status::Leaving | Status::Removed => known.server.boot == server.boot,
             };
@@ -175,7 +179,7 @@ impl Catalog {
                     log::info!("JetStream admits server {:?} to the cluster", server.name);
                     self.adoptions.expect_offers(self.now);
                 }
-                return Some(Change::Admit { catalog, node, server });
+                return Some(Change::Admit { catalog, time: crate::now(), node, server });
             } else if self.chores.namesakes.insert(node) {
                 log::error!(
                     "JetStream admits no second server named {:?}. Give each its own server_name",

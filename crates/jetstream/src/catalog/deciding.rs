@@ -87,11 +87,10 @@ impl Catalog {
         let Some((asker, wish, _)) = (!self.must_wait()).then(|| self.wishes.pop_front()).flatten() else {
             return false;
         };
-        let tenant = asker.tenant.clone();
         let decision = match wish {
-            Wish::Create(request) => self.create(&tenant, *request),
-            Wish::Update(request) => self.update(&tenant, *request),
-            Wish::List(listing) => self.list_restored(&tenant, listing),
+            Wish::Create(request) => self.create(&asker, *request),
+            Wish::Update(request) => self.update(&asker, *request),
+            Wish::List(listing) => self.list_restored(&asker, listing),
             Wish::Operate(operation) => self.operate(&asker, *operation),
             Wish::PurgeAccount(account) => match self.first_deletion_in(&account) {
                 // The wish stays first in line until no stream is left.
@@ -105,7 +104,7 @@ impl Catalog {
                     Ok(Decision::Do(Then::Answer(asker.kind.ok(&Initiated::TRUE))))
                 }
             },
-            Wish::Delete(name) => self.listing(&tenant, &name).map(|listing| {
+            Wish::Delete(name) => self.listing(&asker.tenant, &name).map(|listing| {
                 Decision::Log(
                     listing.deletion(),
                     Then::AnswerBehind(listing.group, asker.kind.ok(&Success::TRUE)),

@@ -105,6 +105,7 @@ impl Catalog {
         let names = self.listings.servers.iter().map(|(&node, enrolment)| (node, &enrolment.server.name));
         self.context.cluster.learn_names(names);
         self.joining.has_news = true;
+        self.merger.may_list = true;
         self.chores.look_at_servers();
     }
 
@@ -126,6 +127,7 @@ impl Catalog {
             self.expect_account(&account);
         }
         self.chores.forget_group(group);
+        self.merger.may_list = true;
         let (listing, own) = (self.listings.of_group(group), self.context.cluster.node());
         if listing.is_some() || self.listings.was_deleted(group) {
             self.adoptions.orphans.remove(&group);
@@ -146,6 +148,10 @@ impl Catalog {
                 }
                 self.hosted.remove(&group);
                 Order::Delete
+            }
+            None if self.hosted.contains(&group) && self.listings.set_aside.contains_key(&group) => {
+                self.adoptions.orphans.remove(&group);
+                Order::Withhold
             }
             None if self.hosted.contains(&group) => {
                 self.adoptions.unsorted.insert(group);
@@ -180,6 +186,7 @@ impl Catalog {
         if std::mem::replace(&mut self.reign, reign) != reign {
             self.context.cluster.announce_leads(vec![(CATALOG, reign)]);
             self.chores.start_afresh();
+            self.joining.has_news = true;
             self.adoptions.expect_offers(self.now);
             self.sequels.applied.clear();
             self.parked.retry_soon();
@@ -190,7 +197,7 @@ impl Catalog {
                 self.announce_lead();
             }
         }
-        if reign.is_none() {
+        if reign.is_none() || self.listings.heir.is_some() {
             for (asker, wish, _) in std::mem::take(&mut self.wishes) {
                 self.abandon(wish);
                 self.answer(&asker, Err(lost_the_lead()));

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use gannet_schema::ClusterInfo;
 use parking_lot::Mutex;
 
-use super::{CATALOG, Catalog};
+use super::merging::MERGING;
+use super::{CATALOG, Catalog, Listing};
 use crate::cluster::CatalogInfo;
 use crate::context::Context;
 use crate::{Scope, Trouble, worker};
@@ -56,26 +57,28 @@ impl Catalog {
             () if !self.is_admitted || !self.replica.is_current() => {
                 "JetStream is not current with the meta leader".to_owned()
             }
-            () => format!(
-                "JetStream on server {:?} belongs to another cluster's catalog",
-                self.joining.rival.as_ref()?
-            ),
+            () if self.listings.heir.is_some() => format!("JetStream {MERGING}"),
+            () => self.joining.rival.clone()?,
         })
     }
 
     pub fn check_health(&self, scope: Scope, answer: impl FnOnce(Vec<Trouble>) + Send + 'static) {
         let context = self.context.clone();
         let fault = context.disk.fault().map(|fault| format!("JetStream {fault}"));
-        let orphans = self.adoptions.orphans.values().map(|orphan| {
-            let (account, stream) = (
-                orphan.offer.listing.definition.account.clone(),
-                orphan.offer.listing.definition.config.name.clone(),
-            );
-            let error =
-                orphan.refusal.as_ref().map_or("is being adopted by the cluster".to_owned(), |refusal| {
-                    format!("is kept on this server, and cannot be adopted by the cluster: {refusal}")
-                });
-            Trouble::Stream { account, stream, error }
+        let offered =
+            self.adoptions.orphans.values().map(|orphan| (&orphan.offer.listing, orphan.refusal.clone()));
+        let set_aside =
+            self.listings.set_aside.values().filter(|listing| self.hosted.contains(&listing.group));
+        let set_aside = set_aside.map(|listing| (listing, self.check_no_clash(&listing.definition).err()));
+        let orphans = offered.chain(set_aside).map(|(Listing { definition, .. }, refusal)| {
+            let error = refusal.map_or("is being adopted by the cluster".to_owned(), |refusal| {
+                format!("is kept on this server, and cannot be adopted by the cluster: {refusal}")
+            });
+            Trouble::Stream {
+                account: definition.account.clone(),
+                stream: definition.config.name.clone(),
+                error,
+            }
         });
         let found =
             fault.into_iter().chain(self.cluster_trouble()).map(Trouble::Store).chain(orphans).collect();

@@ -1,15 +1,19 @@
 //! Which catalog a server belongs to. Empty servers found one only when all have answered and none has one.
 //! Two catalogs never merge their logs: a server that is alone in its own joins the other, and offers its streams.
+//! Larger ones that meet over gateways are the business of `merging`.
 
 use gannet_reason::{Code, Refusal};
 use gannet_replica::Assignment;
 use gannet_schema::{Reply, RescueRequest, Rescued, SECOND};
 
+use super::listings::Status;
 use super::{Catalog, Listings};
 use crate::cluster::{Acquaintance, CatalogStatus};
 
 const FIRST_REMINDER: i64 = SECOND;
 const REMIND_EVERY: i64 = 10 * SECOND;
+/// How long other clusters are waited for. One that is down may be nats-server's, and a later merger loses nothing.
+const GATEWAY_PATIENCE: i64 = 3 * SECOND;
 
 #[derive(Default)]
 pub(super) struct Joining {
@@ -17,7 +21,9 @@ pub(super) struct Joining {
     /// The catalog that it has founded or is joining, until that is in the listings.
     chosen: Option<u64>,
     remind_at: Option<i64>,
-    /// The name of a server with another catalog that cannot be joined.
+    /// Until when it founds no catalog without the other clusters. It is set at the first look.
+    patient_until: Option<i64>,
+    /// Why another server's catalog and this one cannot become one.
     pub rival: Option<String>,
 }
 
@@ -30,7 +36,18 @@ impl Catalog {
     /// `None` if it has nothing of a catalog.
     fn weight(&self) -> Option<(u64, bool)> {
         let has_it = self.listings.id.is_some() || self.catalog_id() == Some(self.context.store_id);
-        has_it.then(|| (self.listings.members().count().max(1) as u64, self.listings.iter().next().is_some()))
+        let least = if self.must_merge() { 2 } else { 1 };
+        has_it.then(|| {
+            (self.listings.members().count().max(least) as u64, self.listings.iter().next().is_some())
+        })
+    }
+
+    /// Whether another catalog may have yielded to this one, which must then not just be given up.
+    fn must_merge(&self) -> bool {
+        let cluster = &self.context.cluster;
+        cluster.own.server.has_gateways
+            && self.listings.is_established()
+            && self.listings.status_of(cluster.node()).is_some_and(Status::belongs)
     }
 
     pub(super) fn share_status(&self) {
@@ -41,19 +58,26 @@ impl Catalog {
             weight: self.weight(),
             survivor,
             is_offering,
+            lineage: self.lineage(),
         });
     }
 
     /// Gives the time to look again.
     pub(super) fn join_or_found(&mut self) -> Option<i64> {
-        if std::mem::take(&mut self.joining.has_news) {
+        let has_gateways = self.context.cluster.own.server.has_gateways;
+        let patient_until = *self.joining.patient_until.get_or_insert(self.now + GATEWAY_PATIENCE);
+        let is_patient = has_gateways && self.now < patient_until;
+        if std::mem::take(&mut self.joining.has_news) || self.catalog_id().is_none() {
             let others = self.context.cluster.acquaintances();
-            self.choose_catalog(&others);
+            self.choose_catalog(&others, is_patient);
             self.guide_replica(&others);
+            self.merger.may_yield = true;
         }
         if self.catalog_id().is_some() {
             self.joining.remind_at = None;
             return None;
+        } else if is_patient {
+            return Some(patient_until);
         }
         if *self.joining.remind_at.get_or_insert(self.now + FIRST_REMINDER) <= self.now {
             log::warn!("JetStream {}", self.why_not_founded());
@@ -64,6 +88,9 @@ impl Catalog {
 
     pub(super) fn why_not_founded(&self) -> String {
         match &self.context.cluster.awaited()[..] {
+            [] if self.context.cluster.own.server.has_gateways && self.joining.remind_at.is_none() => {
+                "has not formed its cluster, and waits briefly for its gateways".to_owned()
+            }
             [] => "has not formed its cluster: another server is to found it, and waits for its own routes"
                 .to_owned(),
             awaited => format!(
@@ -74,35 +101,63 @@ impl Catalog {
         }
     }
 
-    fn choose_catalog(&mut self, others: &[Acquaintance]) {
-        let standing = |other: &Acquaintance| other.catalog.weight.zip(other.catalog.id);
-        let (own, id) = (self.weight().zip(self.catalog_id()), self.catalog_id());
-        let best =
-            others.iter().filter(|other| standing(other).is_some()).max_by_key(|other| standing(other));
-        let foreign = best.filter(|best| best.catalog.id != id);
-        let rival = foreign.filter(|other| {
-            self.replica.voter_count() > 1 && standing(other).is_some_and(|((count, _), _)| count > 1)
-        });
-        let rival = rival.map(|other| other.profile.server.name.clone());
-        if let Some(name) = rival.as_ref().filter(|_| self.joining.rival.is_none()) {
-            log::error!(
-                "JetStream on server {name:?} belongs to another cluster's catalog, and the two cannot merge. Nothing \
-                 is lost. Take the routes between them away, and move streams by backup or mirror"
-            );
+    fn note_rival(&mut self, others: &[Acquaintance], foreign: Option<&Acquaintance>) {
+        let is_larger = |other: &&Acquaintance| other.catalog.weight.is_some_and(|(count, _)| count > 1);
+        let rival = match self.context.cluster.own.server.has_gateways {
+            true => self.namesake_among(others).map(|name| {
+                format!(
+                    "JetStream cannot merge its catalog with another cluster's: both have a server named {name:?}. \
+                     Nothing is lost. Give each server its own server_name"
+                )
+            }),
+            false => foreign.filter(|_| self.replica.voter_count() > 1).filter(is_larger).map(|other| {
+                format!(
+                    "JetStream on server {:?} belongs to another cluster's catalog, and the two cannot merge. Nothing \
+                     is lost. Take the routes between them away, and join the clusters by gateways",
+                    other.profile.server.name
+                )
+            }),
+        };
+        if let Some(rival) = rival.as_ref().filter(|_| self.joining.rival.is_none()) {
+            log::error!("{rival}");
         }
         self.joining.rival = rival;
+    }
 
+    fn defect_to(&mut self, other: &Acquaintance) {
+        log::info!("JetStream joins the cluster of server {:?}", other.profile.server.name);
+        self.replica.defect(fastrand::u64(..));
+        (self.listings, self.joining.chosen) = (Listings::default(), other.catalog.id);
+        self.give_all_orders();
+    }
+
+    fn choose_catalog(&mut self, others: &[Acquaintance], is_patient: bool) {
+        let standing = |other: &Acquaintance| other.catalog.weight.zip(other.catalog.id);
+        let successor_of = |id: Option<u64>| others.iter().find(|other| other.catalog.has_absorbed(id));
+        let (own, id) = (self.weight().zip(self.catalog_id()), self.catalog_id());
+        if let Some(successor) = successor_of(id) {
+            return self.defect_to(successor);
+        }
+        let has_ended = |id: Option<u64>| {
+            successor_of(id).is_some() || id.is_some_and(|id| self.listings.absorbed.contains(&id))
+        };
+        let living = others.iter().filter(|other| standing(other).is_some() && !has_ended(other.catalog.id));
+        let best = living.max_by_key(|other| standing(other));
+        let foreign = best.filter(|best| best.catalog.id != id);
+        self.note_rival(others, foreign);
+
+        let may_defect = self.replica.voter_count() <= 1 && !self.must_merge();
         match foreign {
-            Some(other) if self.replica.voter_count() <= 1 && standing(other) > own => {
-                log::info!("JetStream joins the cluster of server {:?}", other.profile.server.name);
-                self.replica.defect(fastrand::u64(..));
-                (self.listings, self.joining.chosen) = (Listings::default(), other.catalog.id);
-                self.give_all_orders();
-            }
+            Some(other) if may_defect && standing(other) > own => self.defect_to(other),
             _ if own.is_some() || best.is_some() => {}
             _ => {
-                let is_first = others.iter().all(|other| other.node > self.context.cluster.node());
-                let founds = is_first && self.context.cluster.awaited().is_empty();
+                let cluster = &self.context.cluster;
+                // A server of another cluster may wait for its own routes for ever.
+                let mut competitors =
+                    others.iter().filter(|other| is_patient || !cluster.is_remote(other.node));
+                let founds = competitors.all(|other| other.node > cluster.node())
+                    && cluster.awaited().is_empty()
+                    && !(is_patient && cluster.awaits_gateways());
                 self.joining.chosen = founds.then_some(self.context.store_id);
                 if founds {
                     log::info!("JetStream founds its cluster");
@@ -128,7 +183,11 @@ impl Catalog {
         RescueRequest { quorum_needed }: RescueRequest,
     ) -> Result<Vec<u8>, Refusal> {
         let refusal = |text: &str| Refusal::new(Code::ClusterRescue).detail(text);
-        if self.replica.leader().is_some() || self.catalog_id().is_none() {
+        if self.listings.heir.is_some() && self.replica.leader().is_some() {
+            self.merger.must_retract = self.reign.is_some();
+            let quorum = self.listings.members().count() / 2 + 1;
+            return Ok(self.rescued(quorum, quorum));
+        } else if self.replica.leader().is_some() || self.catalog_id().is_none() {
             return Err(refusal("the meta group has a leader"));
         }
         let mut others = self.context.cluster.acquaintances();
@@ -150,7 +209,11 @@ impl Catalog {
             );
             self.replica.found_again(fastrand::u64(..));
         }
+        Ok(self.rescued(prev_quorum, present / 2 + 1))
+    }
+
+    fn rescued(&self, prev_quorum: usize, new_quorum: usize) -> Vec<u8> {
         let (server, server_id) = (self.context.router.server_name(), self.context.router.server_id());
-        Ok(Reply::MetaRescue.ok(&Rescued { server, server_id, prev_quorum, new_quorum: present / 2 + 1 }))
+        Reply::MetaRescue.ok(&Rescued { server, server_id, prev_quorum, new_quorum })
     }
 }

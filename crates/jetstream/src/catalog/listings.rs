@@ -79,6 +79,9 @@ pub(crate) fn reserved_in<'a>(listings: impl Iterator<Item = &'a Listing>, stora
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Server {
     pub name: String,
+    /// Empty if the servers agree on a name as they meet, which only those without gateways do.
+    pub cluster: String,
+    pub has_gateways: bool,
     pub tags: Vec<String>,
     pub max_file: u64,
     pub max_memory: u64,
@@ -130,6 +133,7 @@ pub(crate) enum Change {
     /// Enrols a server, in place of any other of its name. The first names the catalog.
     Admit {
         catalog: u64,
+        time: i64,
         node: Node,
         server: Server,
     },
@@ -138,16 +142,28 @@ pub(crate) enum Change {
     Forget(Node, Vec<GroupId>),
     /// The catalog's own members fit.
     Settle(u64),
+    /// Sets [`Listings::heir`].
+    Yield(Option<u64>),
+    /// Takes over the last state of another catalog, and sets these of its streams aside.
+    Absorb(Box<Listings>, BTreeSet<GroupId>),
 }
 
 /// The servers that have gone and are remembered. Beyond it, those that hold nothing are forgotten.
 const GONE_REMEMBERED: usize = 256;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Listings {
     by_account: BTreeMap<String, BTreeMap<String, Listing>>,
     /// `None` until it has been part of a cluster.
     pub id: Option<u64>,
+    /// When it got its id.
+    pub founded: i64,
+    /// The catalog that is to absorb this one, whose streams no longer change.
+    pub heir: Option<u64>,
+    /// The catalogs that have become part of this one.
+    pub absorbed: BTreeSet<u64>,
+    /// Their streams that clash with a listed one. They are kept, and not served.
+    pub set_aside: BTreeMap<GroupId, Listing>,
     pub servers: BTreeMap<Node, Enrolment>,
     /// Of the catalog itself, which is on every server.
     pub assignment: Assignment,
@@ -188,8 +204,10 @@ impl Listings {
                     .map(|(group, assignment)| self.assign(group, assignment))
                     .collect());
             }
-            Change::Admit { catalog, node, server } => {
-                self.id = Some(catalog);
+            Change::Admit { catalog, time, node, server } => {
+                if self.id.replace(catalog).is_none() {
+                    self.founded = time;
+                }
                 let namesakes = self.servers.values_mut().filter(|other| other.server.name == server.name);
                 namesakes
                     .filter(|other| other.status.belongs())
@@ -208,12 +226,39 @@ impl Listings {
                 self.tombstones.retain(|_, nodes| !nodes.is_empty());
             }
             Change::Settle(revision) => _ = self.assignment.settle(revision),
+            Change::Yield(heir) => self.heir = heir,
+            Change::Absorb(other, clashing) => self.absorb(*other, &clashing),
         }
         Ok(Vec::new())
     }
 
+    /// No server of this catalog holds any of the streams, so the workers have nothing to follow.
+    fn absorb(&mut self, mut other: Self, clashing: &BTreeSet<GroupId>) {
+        self.absorbed.extend(other.absorbed.into_iter().chain(other.id));
+        self.tombstones.append(&mut other.tombstones);
+        self.set_aside.append(&mut other.set_aside);
+        for listing in other.by_account.into_values().flat_map(BTreeMap::into_values) {
+            match clashing.contains(&listing.group) {
+                true => _ = self.set_aside.insert(listing.group, listing),
+                false => _ = self.insert(listing),
+            }
+        }
+        for (node, enrolment) in other.servers {
+            if !self.status_of(node).is_some_and(Status::belongs) {
+                self.servers.insert(node, enrolment);
+            }
+        }
+        self.follow_servers();
+    }
+
+    /// Whether it has ever had a second server.
+    pub fn is_established(&self) -> bool {
+        self.servers.len() > 1
+    }
+
     pub fn insert(&mut self, listing: Listing) -> GroupId {
         let (group, Definition { account, config, .. }) = (listing.group, &listing.definition);
+        self.set_aside.remove(&group);
         self.names.insert(group, (account.clone(), config.name.clone()));
         self.by_account.entry(account.clone()).or_default().insert(config.name.clone(), listing);
         group
@@ -249,7 +294,7 @@ impl Listings {
     fn follow_servers(&mut self) {
         self.assignment.want(self.members().map(|(node, _)| node).collect());
         if self.servers.len() > self.members().count() + GONE_REMEMBERED {
-            let holders: BTreeSet<_> = self.iter().flat_map(|listing| listing.assignment.holders()).collect();
+            let holders: BTreeSet<_> = self.holders().collect();
             self.servers.retain(|node, enrolment| enrolment.status.belongs() || holders.contains(node));
             self.tombstones.retain(|_, nodes| nodes.iter().any(|node| self.servers.contains_key(node)));
         }
@@ -261,8 +306,12 @@ impl Listings {
         belonging.map(|(&node, enrolment)| (node, &enrolment.server))
     }
 
+    fn holders(&self) -> impl Iterator<Item = Node> {
+        self.iter().chain(self.set_aside.values()).flat_map(|listing| listing.assignment.holders())
+    }
+
     pub fn holds_something(&self, node: Node) -> bool {
-        self.iter().any(|listing| listing.assignment.holders().any(|holder| holder == node))
+        self.holders().any(|holder| holder == node)
     }
 
     pub fn status_of(&self, node: Node) -> Option<Status> {
@@ -280,11 +329,16 @@ impl Listings {
         self.forget(|listing| listing.replicas() > 1);
     }
 
-    fn forget(&mut self, is_gone: impl Fn(&Listing) -> bool) {
+    pub fn forget(&mut self, is_gone: impl Fn(&Listing) -> bool) {
         for streams in self.by_account.values_mut() {
             let gone = streams.extract_if(.., |_, listing| is_gone(listing));
             gone.for_each(|(_, listing)| _ = self.names.remove(&listing.group));
         }
+    }
+
+    /// Whether the group is listed, set aside or deleted.
+    pub fn knows(&self, group: GroupId) -> bool {
+        self.names.contains_key(&group) || self.set_aside.contains_key(&group) || self.was_deleted(group)
     }
 
     pub fn was_deleted(&self, group: GroupId) -> bool {

@@ -1,7 +1,6 @@
 //! Answers about a whole account.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gannet_config::{TierLimits, Tiers};
@@ -9,35 +8,13 @@ use gannet_schema::{
     AccountInfo, AccountLimits, AccountUsage, ApiStats, LIST_PAGE, NAMES_PAGE, Page, Storage, StreamList,
     StreamNames, StreamsRequest,
 };
-use parking_lot::Mutex;
 use serde_json::value::RawValue;
 
 use super::listings::{Listing, reserved_in};
 use super::{Asker, Catalog, Mail};
+use crate::checkup::Gathering;
 use crate::cluster::{Answer, Asking, Question};
-use crate::mailbox::Mailbox;
 use crate::tenant::{Share, Tenant, Terms, Tier, or_unlimited};
-
-/// A page of stream infos, which the streams fill in. It is answered when the last lets go of it.
-struct Gathering {
-    asker: Asker,
-    page: Page,
-    infos: Mutex<BTreeMap<String, Option<Box<RawValue>>>>,
-    catalog: Arc<Mailbox<Mail>>,
-}
-
-impl Drop for Gathering {
-    fn drop(&mut self) {
-        let mut list = StreamList { page: self.page, ..StreamList::default() };
-        for (name, info) in std::mem::take(self.infos.get_mut()) {
-            match info {
-                Some(info) => list.streams.push(info),
-                None => list.missing.push(name),
-            }
-        }
-        self.catalog.post(Mail::Answer(self.asker.clone(), Ok(self.asker.kind.ok(&list))));
-    }
-}
 
 fn shown(limits: &TierLimits) -> AccountLimits {
     AccountLimits {
@@ -127,11 +104,17 @@ impl Catalog {
 
     pub(super) fn list_streams(&self, asker: &Asker, request: &StreamsRequest) {
         let (page, listings) = self.page(asker, request, LIST_PAGE);
-        let gathering = Arc::new(Gathering {
-            asker: asker.clone(),
-            page,
-            infos: Mutex::default(),
-            catalog: self.context.catalog.clone(),
+        let (asker, catalog) = (asker.clone(), self.context.catalog.clone());
+        let gathering = Gathering::new(BTreeMap::new(), move |infos| {
+            let mut list = StreamList { page, ..StreamList::default() };
+            for (name, info) in infos {
+                match info {
+                    Some(info) => list.streams.push(info),
+                    None => list.missing.push(name),
+                }
+            }
+            let payload = asker.kind.ok(&list);
+            catalog.post(Mail::Answer(asker, Ok(payload)));
         });
         for listing in listings {
             let (gathering, name) = (gathering.clone(), listing.definition.config.name.clone());
@@ -140,7 +123,7 @@ impl Catalog {
                     Some(Answer::Info(json)) => RawValue::from_string(json).ok(),
                     _ => None,
                 };
-                gathering.infos.lock().insert(name, info);
+                gathering.lock().insert(name, info);
             });
             self.context.ask(listing.group, Question::Describe, asking);
         }

@@ -11,6 +11,7 @@ mod inbox;
 mod joining;
 mod listings;
 mod lists;
+mod merging;
 mod operations;
 mod placing;
 mod requests;
@@ -41,7 +42,7 @@ use deciding::{Busy, Wish};
 use following::Replicated;
 use inbox::Door;
 pub(crate) use inbox::Waiting;
-pub(crate) use listings::{Listing, Listings, Server, reserved_in};
+pub(crate) use listings::{Listing, Listings, Server};
 use tenancy::{Reception, Tenancy};
 
 /// The catalog's group in every store. Which catalog that is, its state says.
@@ -67,6 +68,8 @@ pub(crate) enum Mail {
     Restored(Asker, Box<Listing>),
     /// A worker has shelved a group that is not listed, and may have something to offer.
     Orphan(GroupId, Option<Box<Offer>>),
+    /// Another catalog has yielded to this one.
+    Bequest(Box<Listings>, Unhandled),
     /// An answer that other threads have put together.
     Answer(Asker, Result<Vec<u8>, Refusal>),
     Inspect(Box<dyn FnOnce(&Listings) + Send>),
@@ -85,6 +88,8 @@ pub(crate) struct Asker {
     pub tenant: Arc<Tenant>,
     pub reply: Box<[u8]>,
     pub kind: Reply,
+    /// The server that has taken the request from its client.
+    pub origin: Node,
 }
 
 impl Asker {
@@ -128,6 +133,7 @@ pub(crate) struct Catalog {
     /// The groups that this server's workers have.
     hosted: BTreeSet<GroupId>,
     adoptions: adopting::Adoptions,
+    merger: merging::Merger,
     parked: routing::Parked,
     tenancy: Tenancy,
 
@@ -166,6 +172,7 @@ impl Catalog {
             following: Vec::new(),
             hosted,
             adoptions: Default::default(),
+            merger: Default::default(),
             parked: Default::default(),
             tenancy: Default::default(),
             publisher: context.router.publisher(),
@@ -223,6 +230,7 @@ impl Catalog {
             Mail::Vetted(number, verdict) => self.take_verdict(number, verdict),
             Mail::Restored(asker, listing) => self.queue(asker, Wish::List(listing)),
             Mail::Orphan(group, offer) => self.keep_orphan(group, offer),
+            Mail::Bequest(listings, _unhandled) => self.merger.bequest = Some(listings),
             Mail::Followed(group) => {
                 let place = self.following.iter().position(|&other| other == group);
                 place.into_iter().for_each(|place| _ = self.following.swap_remove(place));
@@ -306,11 +314,11 @@ impl Catalog {
             }
             let mut letters = self.replica.take_letters().map(|letter| (CATALOG, letter)).collect();
             self.context.cluster.send_letters(&mut letters);
-            let (reports, parked) = (self.send_reports(), self.retry_parked());
+            let (reports, parked, bequeaths) = (self.send_reports(), self.retry_parked(), self.bequeath());
             self.advance();
             let drains = self.until_drained.as_ref().map(|&(_, end)| end).filter(|&end| end > self.now);
             let letters = self.replica.has_letters().then_some(self.now);
-            due = [due, joins, tends, reports, parked, self.sequels.due(), drains, letters]
+            due = [due, joins, tends, reports, parked, bequeaths, self.sequels.due(), drains, letters]
                 .into_iter()
                 .flatten()
                 .min();

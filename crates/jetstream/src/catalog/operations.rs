@@ -69,8 +69,10 @@ impl Catalog {
         if preferred == self.context.router.server_name() {
             return Err(refusal(format!("preferred server {preferred:?} is already leader")));
         }
-        let is_here = cluster.is_empty() || cluster == self.context.cluster.name();
-        let fit = self.listings.members().filter(|(_, server)| is_here && server.has_tags(&tags));
+        let fit = self
+            .listings
+            .members()
+            .filter(|&(node, server)| self.is_in(node, &cluster) && server.has_tags(&tags));
         let heirs: Vec<_> = fit
             .filter(|(_, server)| preferred.is_empty() || server.name == preferred)
             .map(|(node, _)| node)
@@ -80,6 +82,13 @@ impl Catalog {
             () if preferred.is_empty() => Err(refusal("no replacement peer connected".to_owned())),
             () => Err(refusal(format!("preferred server {preferred:?} not known"))),
         }
+    }
+
+    /// Any server is in a cluster that is not named.
+    fn is_in(&self, node: Node, cluster: &str) -> bool {
+        let known = self.listings.servers.get(&node);
+        cluster.is_empty()
+            || known.is_some_and(|known| self.context.cluster.name_for(&known.server) == cluster)
     }
 
     fn is_named(&self, node: Node, PeerRequest { peer, peer_id }: &PeerRequest) -> bool {
@@ -154,8 +163,7 @@ impl Catalog {
             named.min_by_key(|&node| self.context.cluster.is_up(node)).ok_or(Code::ClusterPeerNotMember)?;
         let mut nodes: Vec<_> =
             old.assignment.wanted().iter().copied().filter(|&other| other != node).collect();
-        self.placer_for(&old.definition.account)
-            .fill(&old.definition.config, &mut nodes, |other, _| other != node);
+        self.placer_around(old).fill(&old.definition.config, &mut nodes, |other, _| other != node);
         let is_needless = nodes.len() < old.replicas() && !is_evacuation && self.context.cluster.is_up(node);
         if nodes.is_empty() || is_needless {
             return Err(Refusal::new(Code::PeerRemap)
@@ -191,7 +199,8 @@ impl Catalog {
         let (&node, enrolment) = named
             .min_by_key(|(_, enrolment)| enrolment.status.belongs())
             .ok_or(Code::ClusterServerNotMember)?;
-        let name = enrolment.server.name.clone();
+        let (name, cluster) =
+            (enrolment.server.name.clone(), &self.context.cluster.name_for(&enrolment.server));
         if self.listings.members().map(|(other, _)| other).eq([node]) {
             return Err(Refusal::new(Code::BadRequest)
                 .cause("it is the cluster's last server")
@@ -199,7 +208,7 @@ impl Catalog {
         }
         log::info!("JetStream {} server {name:?}", if is_evacuation { "evacuates" } else { "removes" });
         if let Some(system) = self.context.system.as_ref().filter(|_| !is_evacuation) {
-            let (server_id, cluster) = (&short_hash(&name), &self.context.cluster.name());
+            let server_id = &short_hash(&name);
             system.announce(
                 &mut self.publisher,
                 Event::ServerRemoved { server: &name, server_id, cluster },
@@ -222,45 +231,59 @@ impl Catalog {
         if old.origin.is_some() {
             return Err(in_progress());
         }
-        let is_here = (cluster.is_empty() || *cluster == self.context.cluster.name())
-            && (domain.is_empty() || Some(domain) == self.context.options.domain.as_ref());
-        let is_meant =
-            |&node: &Node| is_here && (server.is_empty() || self.context.cluster.name_of(node) == *server);
-        let from =
-            old.assignment.wanted().iter().copied().find(is_meant).ok_or(Code::ClusterPeerNotMember)?;
-        let (config, mut placer) = (&old.definition.config, self.placer_for(&old.definition.account));
-        let mut nodes: Vec<_> =
-            old.assignment.wanted().iter().copied().filter(|&node| node != from).collect();
-        placer.fill(config, &mut nodes, |node, server| node != from && server.has_tags(tags));
-        if nodes.len() < old.assignment.wanted().len() {
-            return Err(placer.refusal(config, &nodes));
-        }
+        let is_our_domain = domain.is_empty() || Some(domain) == self.context.options.domain.as_ref();
+        let is_meant = |&node: &Node| {
+            is_our_domain
+                && self.is_in(node, cluster)
+                && (server.is_empty() || self.context.cluster.name_of(node) == *server)
+        };
+        let (config, wanted) = (&old.definition.config, old.assignment.wanted());
+        let from = wanted.iter().copied().find(is_meant).ok_or(Code::ClusterPeerNotMember)?;
+        // As in nats-server, the whole stream leaves a cluster that has no other server for the replica.
+        let mut placer = self.placer_for(&old.definition.account);
+        let nodes = placer.find_within(&placer.clusters_from(wanted), config, |placer, nodes| {
+            nodes.extend(wanted.iter().filter(|&&node| node != from && placer.is_within(node)));
+            placer.fill(config, nodes, |node, server| node != from && server.has_tags(tags));
+        })?;
         Ok(moved(old, old.definition.clone(), nodes))
     }
 
     /// The listing after an update, which may change the number of replicas or their placement.
-    pub(super) fn relocated(&self, old: &Listing, definition: Definition) -> Result<Listing, Refusal> {
+    pub(super) fn relocated(
+        &self,
+        old: &Listing,
+        definition: Definition,
+        origin: Node,
+    ) -> Result<Listing, Refusal> {
         let (before, after) = (&old.definition.config, &definition.config);
         let (is_scaled, is_moved) =
             (before.num_replicas != after.num_replicas, before.placement != after.placement);
         if !self.is_clustered() || !(is_scaled || is_moved) {
             return Ok(Listing { definition, ..old.clone() });
         }
-        let (mut placer, cluster) = (self.placer_for(&old.definition.account), &self.context.cluster);
-        let mut nodes = old.assignment.wanted().to_vec();
-        nodes.retain(|&node| !is_moved || placer.suits(node, after));
-        let must_move = nodes.len() < old.assignment.wanted().len();
+        let (mut placer, cluster) = (self.placer_around(old), &self.context.cluster);
+        let mut kept = old.assignment.wanted().to_vec();
+        let (home, mut clusters) =
+            (placer.clusters_from(&kept), placer.clusters_for(after, &[&kept[..], &[origin]].concat()));
+        let must_move = is_moved
+            && (clusters.first() != home.first() || !kept.iter().all(|&node| placer.suits(node, after)));
         if must_move && is_scaled {
             return Err(Code::StreamMoveAndScale.into());
         } else if must_move && old.origin.is_some() {
             return Err(in_progress());
         }
-        if nodes.len() > after.num_replicas as usize {
-            let leader = cluster.leader_of(old.group);
-            nodes.sort_by_key(|&node| (Some(node) != leader, !cluster.is_up(node)));
-            nodes.truncate(after.num_replicas as usize);
+        if !must_move {
+            clusters = home.into_iter().take(1).collect();
         }
-        let nodes = placer.complete(after, nodes)?;
+        if kept.len() > after.num_replicas as usize {
+            let leader = cluster.leader_of(old.group);
+            kept.sort_by_key(|&node| (Some(node) != leader, !cluster.is_up(node)));
+            kept.truncate(after.num_replicas as usize);
+        }
+        let nodes = placer.find_within(&clusters, after, |placer, nodes| {
+            nodes.extend(kept.iter().filter(|&&node| !must_move || placer.suits(node, after)));
+            placer.complete(after, nodes);
+        })?;
         Ok(moved(old, definition, nodes))
     }
 }

@@ -1,12 +1,12 @@
-//! Chooses servers for a stream's replicas: by tags and room, and then those with the fewest.
+//! Chooses servers for a stream's replicas: all in one cluster, by tags and room, and then those with the fewest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gannet_reason::{Code, Refusal};
 use gannet_replica::{Assignment, MemberId, Node};
 use gannet_schema::{Storage, StreamConfig};
 
-use super::listings::Status;
+use super::listings::{Enrolment, Status, replicas_of};
 use super::{Catalog, Listing, Listings, Server};
 use crate::context::Context;
 
@@ -46,11 +46,49 @@ enum Obstacle {
     TooManyReplicated,
 }
 
+/// Why the clusters that were tried cannot hold a stream.
+#[derive(Default)]
+struct Shortfall<'a> {
+    counts: Vec<String>,
+    most_found: usize,
+    by_obstacle: BTreeMap<Obstacle, Vec<&'a str>>,
+}
+
+impl Shortfall<'_> {
+    fn refusal(self, config: &StreamConfig) -> Refusal {
+        let tags =
+            config.placement.iter().flat_map(|placement| &placement.tags).map(|tag| format!("'{tag}'"));
+        let tags = format!("tags not matched [{}]", tags.collect::<Vec<_>>().join(", "));
+        let (mut text, mut cause) = ("no suitable peers for placement".to_owned(), self.counts.join("; "));
+        for (obstacle, names) in self.by_obstacle {
+            let (wire_text, why) = match obstacle {
+                Obstacle::Offline => ("peer offline", Some("down or without the account")),
+                Obstacle::Evacuated => ("peer evacuated", None),
+                Obstacle::Tags => (&*tags, None),
+                Obstacle::Storage => ("insufficient storage", None),
+                Obstacle::NotUnique => ("server tag not unique", None),
+                Obstacle::TooManyReplicated => ("miscellaneous issue", Some("at max_ha_assets")),
+            };
+            text += &format!(", {wire_text}");
+            cause += &format!("; {}: {}", why.unwrap_or(wire_text), names.join(", "));
+        }
+        Refusal::new(Code::ClusterNoPeers)
+            .detail(text)
+            .cause(cause)
+            .limit("num_replicas", config.num_replicas.max(1) as u64, self.most_found as u64)
+            .fix("start or add servers, or change num_replicas, placement or max_bytes")
+    }
+}
+
 pub(super) struct Placer<'a> {
     context: &'a Context,
     listings: &'a Listings,
     loads: BTreeMap<Node, Load>,
     account: Option<&'a str>,
+    /// The cluster of each server that has one on record.
+    clusters: BTreeMap<Node, String>,
+    /// The cluster that it chooses servers in.
+    within: String,
     max_ha_assets: Option<u64>,
 }
 
@@ -58,6 +96,13 @@ impl Catalog {
     /// It takes a server that lacks the account for one that is down.
     pub(super) fn placer_for<'a>(&'a self, account: &'a str) -> Placer<'a> {
         Placer { account: Some(account), ..Placer::new(&self.context, &self.listings) }
+    }
+
+    /// One that stays in the stream's cluster.
+    pub(super) fn placer_around<'a>(&'a self, listing: &'a Listing) -> Placer<'a> {
+        let mut placer = Placer::new(&self.context, &self.listings);
+        placer.turn_to(listing);
+        placer
     }
 }
 
@@ -71,13 +116,62 @@ impl<'a> Placer<'a> {
                 load.firsts += usize::from(place == 0);
             }
         }
+        let cluster_of = |(&node, known): (_, &Enrolment)| (node, context.cluster.name_for(&known.server));
         Self {
             context,
             listings,
             loads,
             account: None,
+            clusters: listings.servers.iter().map(cluster_of).collect(),
+            within: context.cluster.name(),
             max_ha_assets: context.tenants.server_limits().max_ha_assets,
         }
+    }
+
+    fn turn_to(&mut self, listing: &'a Listing) {
+        self.account = Some(&listing.definition.account);
+        let home = listing.assignment.holders().find_map(|node| self.clusters.get(&node));
+        self.within = home.cloned().unwrap_or_else(|| self.context.cluster.name());
+    }
+
+    pub fn is_within(&self, node: Node) -> bool {
+        self.clusters.get(&node) == Some(&self.within)
+    }
+
+    /// Every cluster, and those of these servers first.
+    pub fn clusters_from(&self, near: &[Node]) -> Vec<String> {
+        let mut seen = BTreeSet::new();
+        let nodes = near.iter().copied().chain(self.listings.members().map(|(node, _)| node));
+        let clusters = nodes.filter_map(|node| self.clusters.get(&node));
+        clusters.filter(|&cluster| seen.insert(cluster)).cloned().collect()
+    }
+
+    /// The same, unless the stream's `placement` names one.
+    pub fn clusters_for(&self, config: &StreamConfig, near: &[Node]) -> Vec<String> {
+        let named = config.placement.as_ref().map(|placement| &placement.cluster);
+        named
+            .filter(|name| !name.is_empty())
+            .map_or_else(|| self.clusters_from(near), |name| vec![name.clone()])
+    }
+
+    /// The servers in the first of the clusters where `choose` finds enough.
+    pub fn find_within(
+        &mut self,
+        clusters: &[String],
+        config: &StreamConfig,
+        choose: impl Fn(&mut Self, &mut Vec<Node>),
+    ) -> Result<Vec<Node>, Refusal> {
+        let mut shortfall = Shortfall::default();
+        for cluster in clusters {
+            self.within.clone_from(cluster);
+            let mut nodes = Vec::new();
+            choose(self, &mut nodes);
+            if nodes.len() >= replicas_of(config) {
+                return Ok(nodes);
+            }
+            self.note(&mut shortfall, config, &nodes);
+        }
+        Err(shortfall.refusal(config))
     }
 
     fn load(&self, node: Node) -> Load {
@@ -94,13 +188,11 @@ impl<'a> Placer<'a> {
         self.max_ha_assets.is_some_and(|most| self.load(node).replicated >= most)
     }
 
-    /// Whether the stream's `placement` allows the server.
+    /// Whether the server is in the cluster in question, and has the tags of the stream's `placement`.
     pub fn suits(&self, node: Node, config: &StreamConfig) -> bool {
         let server = self.listings.servers.get(&node).map(|enrolment| &enrolment.server);
-        config.placement.as_ref().is_none_or(|placement| {
-            (placement.cluster.is_empty() || placement.cluster == self.context.cluster.name())
-                && server.is_some_and(|server| server.has_tags(&placement.tags))
-        })
+        let tags = config.placement.as_ref().map_or(&[][..], |placement| &placement.tags);
+        self.is_within(node) && server.is_some_and(|server| server.has_tags(tags))
     }
 
     fn obstacle(
@@ -163,51 +255,37 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// As [`Placer::fill`], and refuses if that is not enough. A minority may be servers that are down.
-    pub fn complete(&mut self, config: &StreamConfig, mut nodes: Vec<Node>) -> Result<Vec<Node>, Refusal> {
-        self.fill(config, &mut nodes, |_, _| true);
-        let replicas = config.num_replicas.max(1) as usize;
-        if 2 * nodes.len() > replicas {
-            self.fill_despite(Some(Obstacle::Offline), config, &mut nodes, |_, _| true);
+    /// As [`Placer::fill`], but a minority may be servers that are down.
+    pub fn complete(&mut self, config: &StreamConfig, nodes: &mut Vec<Node>) {
+        self.fill(config, nodes, |_, _| true);
+        if 2 * nodes.len() > replicas_of(config) {
+            self.fill_despite(Some(Obstacle::Offline), config, nodes, |_, _| true);
         }
-        if nodes.len() >= replicas { Ok(nodes) } else { Err(self.refusal(config, &nodes)) }
     }
 
-    pub fn refusal(&self, config: &StreamConfig, found: &[Node]) -> Refusal {
-        let mut by_obstacle: BTreeMap<Obstacle, Vec<&str>> = BTreeMap::new();
-        for (node, server) in self.listings.members().filter(|(node, _)| !found.contains(node)) {
-            let obstacle = self.obstacle(node, server, config, found);
-            obstacle
-                .into_iter()
-                .for_each(|obstacle| by_obstacle.entry(obstacle).or_default().push(&server.name));
+    fn note(&self, shortfall: &mut Shortfall<'a>, config: &StreamConfig, found: &[Node]) {
+        let servers: Vec<_> = self.listings.members().filter(|&(node, _)| self.is_within(node)).collect();
+        for &(node, server) in servers.iter().filter(|(node, _)| !found.contains(node)) {
+            if let Some(obstacle) = self.obstacle(node, server, config, found) {
+                shortfall.by_obstacle.entry(obstacle).or_default().push(&server.name);
+            }
         }
-        let tags =
-            config.placement.iter().flat_map(|placement| &placement.tags).map(|tag| format!("'{tag}'"));
-        let tags = format!("tags not matched [{}]", tags.collect::<Vec<_>>().join(", "));
-        let (mut text, servers) =
-            ("no suitable peers for placement".to_owned(), self.listings.members().count());
-        let mut cause = format!("{} of the cluster's {servers} servers can hold the stream", found.len());
-        for (obstacle, names) in by_obstacle {
-            let (wire_text, why) = match obstacle {
-                Obstacle::Offline => ("peer offline", Some("down or without the account")),
-                Obstacle::Evacuated => ("peer evacuated", None),
-                Obstacle::Tags => (&*tags, None),
-                Obstacle::Storage => ("insufficient storage", None),
-                Obstacle::NotUnique => ("server tag not unique", None),
-                Obstacle::TooManyReplicated => ("miscellaneous issue", Some("at max_ha_assets")),
-            };
-            text += &format!(", {wire_text}");
-            cause += &format!("; {}: {}", why.unwrap_or(wire_text), names.join(", "));
-        }
-        Refusal::new(Code::ClusterNoPeers)
-            .detail(text)
-            .cause(cause)
-            .limit("num_replicas", config.num_replicas.max(1) as u64, found.len() as u64)
-            .fix("start or add servers, or change num_replicas, placement or max_bytes")
+        shortfall.most_found = shortfall.most_found.max(found.len());
+        shortfall.counts.push(match servers.len() {
+            0 => format!("no server is in cluster {:?}", self.within),
+            all => format!(
+                "{} of the {all} servers of cluster {:?} can hold the stream",
+                found.len(),
+                self.within
+            ),
+        });
     }
 
-    pub fn place_new(&mut self, config: &StreamConfig) -> Result<Assignment, Refusal> {
-        let (cluster, mut nodes) = (&self.context.cluster, self.complete(config, Vec::new())?);
+    /// `origin` is the server of the client that asks.
+    pub fn place_new(&mut self, config: &StreamConfig, origin: Node) -> Result<Assignment, Refusal> {
+        let (cluster, clusters) = (&self.context.cluster, self.clusters_for(config, &[origin]));
+        let mut nodes =
+            self.find_within(&clusters, config, |placer, nodes| placer.complete(config, nodes))?;
         nodes.sort_by_cached_key(|&node| (!self.serves(node), self.load(node).firsts, fastrand::u32(..)));
         let founder = |node| cluster.founder_on(node, config.storage).unwrap_or(MemberId::absent(node));
         Ok(Assignment::founded_by(nodes.into_iter().map(founder).collect()))
@@ -224,9 +302,14 @@ impl<'a> Placer<'a> {
         let listings = self.listings;
         let names: Vec<_> =
             gone.iter().filter_map(|node| listings.servers.get(node)).map(|gone| &gone.server.name).collect();
-        self.account = Some(&listing.definition.account);
+        self.turn_to(listing);
         self.fill(config, &mut nodes, |_, server| names.contains(&&server.name));
         self.fill(config, &mut nodes, |node, _| !listing.written_off.contains(&node));
+        if nodes.is_empty() {
+            // Its cluster has no server left for it.
+            let fill = |placer: &mut Self, nodes: &mut _| placer.fill(config, nodes, |_, _| true);
+            nodes = self.find_within(&self.clusters_for(config, &[]), config, fill).unwrap_or_default();
+        }
         if nodes.len() < listing.replicas() && !gone.is_empty() {
             log::warn!(
                 "JetStream stream '{}' is short of replicas: {} of {} servers can hold it. {}",

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gannet_formats::api::{RestoreRequest, SnapshotRequest};
 use gannet_reason::{Code, Refusal};
+use gannet_replica::Node;
 use gannet_router::{Batch, Message};
 use gannet_schema::{
     Api, ConsumerRequest, ConsumersRequest, MessageDeleteRequest, MessageGetRequest, PauseRequest,
@@ -66,7 +67,7 @@ impl Catalog {
     pub(super) fn handle_batch(&mut self, batch: &Batch) {
         // A request must not overtake the change that has let it in.
         self.follow_tenants();
-        let is_open = self.reception.is_some();
+        let (is_open, own) = (self.reception.is_some(), self.context.cluster.node());
         let server = self.context.cluster.own.server.name.clone();
         let sender = || Sender::of(batch, &server);
         for (tenant, message) in batch.iter().filter(|_| is_open) {
@@ -81,9 +82,9 @@ impl Catalog {
                 _ if is_for_the_system && !self.context.is_system(&tenant) => {}
                 _ if !tenant.is_served() && is_imported(&tenant, message.subject) => {}
                 _ if !tenant.is_served() && !is_for_the_system => {
-                    self.handle_request(tenant, message, &sender)
+                    self.handle_request(tenant, message, own, &sender)
                 }
-                Handler::Here => self.handle_request(tenant, message, &sender),
+                Handler::Here => self.handle_request(tenant, message, own, &sender),
                 _ => self.pass_on(&tenant, message, sender()),
             }
         }
@@ -94,6 +95,7 @@ impl Catalog {
         &mut self,
         tenant: Arc<Tenant>,
         message: Message<'_>,
+        origin: Node,
         sender: &dyn Fn() -> Option<Sender>,
     ) {
         let Some((kind, api)) = operation_of(message.subject).and_then(|api| Some((api.reply()?, api)))
@@ -103,7 +105,7 @@ impl Catalog {
         if kind != Reply::MessageGet {
             tenant.audit(&mut self.publisher, message, sender);
         }
-        let asker = Asker { tenant, reply: message.reply.into(), kind };
+        let asker = Asker { tenant, reply: message.reply.into(), kind, origin };
         let (name, task) = match self.route(&asker, api, message, sender) {
             Ok(Work::Answer(payload)) => return self.answer(&asker, Ok(payload)),
             Ok(Work::Started) => return,
@@ -208,7 +210,7 @@ impl Catalog {
             }
             Api::StreamRestore { stream } => {
                 let listing =
-                    self.plan_restore(&asker.tenant, RestoreRequest::parse(stream, body, strict)?.config)?;
+                    self.plan_restore(asker, RestoreRequest::parse(stream, body, strict)?.config)?;
                 Transfer::new(&self.context, asker, client(), stream, listing.group)?
                     .restore(listing)
                     .map(|()| Work::Started)?

@@ -1,7 +1,8 @@
 //! Takes a request to the server that leads what it is about. While there is none, it waits briefly.
 //!
 //! It goes over the route, in the system account, and so stays behind what its client sent before: the
-//! subscription for the answer, and messages that the answer must show.
+//! subscription for the answer, and messages that the answer must show. Over a gateway subscriptions take another
+//! way than messages, so there the answer comes back through the first server. See [`homeward`].
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,8 +16,10 @@ use gannet_store::{GroupId, decode, encode};
 use gannet_stream::{Call, Request};
 use serde::{Deserialize, Serialize};
 
+use super::merging::MERGING;
 use super::requests::{operation_of, stream_not_found};
 use super::{Asker, CATALOG, Catalog, Listing, Mail, Waiting};
+use crate::cluster::homeward;
 use crate::context::Context;
 use crate::tenant::{Sender, Tenant};
 use crate::worker;
@@ -38,6 +41,7 @@ const MOST_HOPS: u8 = 4;
 pub(super) struct Forwarded {
     pub account: String,
     pub reply: Bytes,
+    origin: Node,
     hops: u8,
     content: Content,
 }
@@ -99,6 +103,12 @@ pub(super) enum Handler {
     },
 }
 
+fn is_merging() -> Refusal {
+    Refusal::new(Code::ClusterNotAvail)
+        .cause(format_args!("JetStream {MERGING}"))
+        .fix("try again; if the other cluster is gone for good, ask for $JS.API.META.RESCUE")
+}
+
 impl Catalog {
     pub(super) fn handler_of(&self, tenant: &Tenant, api: &Api<'_>) -> Handler {
         use Api::*;
@@ -137,6 +147,7 @@ impl Catalog {
                     };
                     let refusal = (!self.is_admitted)
                         .then(is_starting)
+                        .or_else(|| self.listings.heir.map(|_| is_merging()))
                         .or_else(|| self.awaits_adoption(tenant.name(), named))
                         .or_else(|| is_new.then(|| self.awaits_account(tenant))?);
                     refusal.map_or(Handler::Here, |refusal| Handler::Nobody { refusal, may_come: true })
@@ -198,12 +209,17 @@ impl Catalog {
         let [subject, reply, headers, payload] =
             [message.subject, message.reply, message.headers, message.payload].map(Bytes::copy_from_slice);
         let content = Content::Request { subject, headers, payload, sender: sender.map(Box::new) };
-        self.take_forwarded(Forwarded { account: tenant.name().to_owned(), reply, hops: 0, content });
+        let (account, origin) = (tenant.name().to_owned(), self.context.cluster.node());
+        self.take_forwarded(Forwarded { account, reply, origin, hops: 0, content });
     }
 
-    pub(super) fn route_configure(&mut self, Asker { tenant, reply, .. }: Asker, configure: Configure) {
+    pub(super) fn route_configure(
+        &mut self,
+        Asker { tenant, reply, origin, .. }: Asker,
+        configure: Configure,
+    ) {
         let (account, content) = (tenant.name().to_owned(), Content::Configure(configure));
-        self.take_forwarded(Forwarded { account, reply: reply.into(), hops: 0, content });
+        self.take_forwarded(Forwarded { account, reply: reply.into(), origin, hops: 0, content });
     }
 
     pub(super) fn take_forwarded(&mut self, request: Forwarded) {
@@ -252,7 +268,7 @@ impl Catalog {
                 ));
                 (refusal.fix("give all servers the same accounts"), true)
             }
-            Handler::Server(node) if self.forward(node, &mut request) => return,
+            Handler::Server(node) if self.forward(node, kind, &mut request) => return,
             Handler::Server(node) => {
                 let cause = format!(
                     "there is no route to server {:?}, which leads",
@@ -298,10 +314,13 @@ impl Catalog {
         }
     }
 
-    fn forward(&mut self, to: Node, request: &mut Forwarded) -> bool {
+    fn forward(&mut self, to: Node, kind: Reply, request: &mut Forwarded) -> bool {
         let Some(system) = self.context.system.as_ref().filter(|_| request.hops < MOST_HOPS) else {
             return false;
         };
+        if self.context.cluster.is_remote(to) {
+            homeward::redirect(&mut request.reply, request.origin, kind);
+        }
         request.hops += 1;
         let (subject, payload) = (format!("{FORWARD_PREFIX}{to}"), &encode(request));
         request.hops -= 1;
@@ -309,12 +328,17 @@ impl Catalog {
         self.publisher.publish(&system.account, message.subject, message) != Delivery::Nobody
     }
 
-    fn take_here(&mut self, tenant: Arc<Tenant>, kind: Reply, Forwarded { reply, content, .. }: Forwarded) {
+    fn take_here(
+        &mut self,
+        tenant: Arc<Tenant>,
+        kind: Reply,
+        Forwarded { reply, origin, content, .. }: Forwarded,
+    ) {
         match content {
             Content::Request { subject, headers, payload, sender } => {
                 let message =
                     Message { subject: &subject, reply: &reply, headers: &headers, payload: &payload };
-                self.handle_request(tenant, message, &|| sender.as_deref().cloned());
+                self.handle_request(tenant, message, origin, &|| sender.as_deref().cloned());
             }
             Content::Configure(Configure { group, .. }) => {
                 let Some(listing) = self.listings.of_group(group) else { return };

@@ -11,7 +11,7 @@ use gannet_store::{GroupId, encode_onto};
 use gannet_stream::errand::{Loss, Outcome, Wish};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Report, Server};
+use crate::catalog::{Listings, Report, Server};
 
 /// The versions of the protocol that this release speaks.
 pub(super) const VERSIONS: (u32, u32) = (1, 1);
@@ -63,6 +63,8 @@ pub(super) enum Frame {
     /// With the account and the stream.
     Loss(String, String, Loss),
     Accounts(Accounts),
+    /// The last state of the sender's catalog, for the leader of the one that it has yielded to.
+    Bequest(Box<Listings>),
 }
 
 impl Frame {
@@ -110,6 +112,24 @@ pub(crate) struct CatalogStatus {
     pub survivor: Option<Survivor>,
     /// It has streams that the catalog's leader has yet to hear of.
     pub is_offering: bool,
+    /// `None` unless that catalog has ever had a second server.
+    pub lineage: Option<Lineage>,
+}
+
+impl CatalogStatus {
+    pub fn has_absorbed(&self, catalog: Option<u64>) -> bool {
+        self.lineage.as_ref().zip(catalog).is_some_and(|(lineage, id)| lineage.absorbed.contains(&id))
+    }
+}
+
+/// What decides whether and how two catalogs merge.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lineage {
+    pub founded: i64,
+    pub absorbed: BTreeSet<u64>,
+    pub has_yielded: bool,
+    /// The server leads its catalog, and would take over another.
+    pub is_receptive: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod asking;
 mod describe;
 mod errands;
 mod frame;
+pub(crate) mod homeward;
 mod link;
 pub(crate) mod network;
 mod trailing;
@@ -20,15 +21,15 @@ use gannet_schema::Storage;
 use gannet_store::{GroupId, Ticket};
 use parking_lot::Mutex;
 
-use crate::catalog::{Report, Server};
+use crate::catalog::{Listings, Report, Server};
 pub(crate) use asking::Asking;
 pub use describe::CatalogInfo;
 use frame::{AccountUsage, Accounts, Frame, Status};
-pub(crate) use frame::{Answer, CatalogStatus, Profile, Question, Reign};
+pub(crate) use frame::{Answer, CatalogStatus, Lineage, Profile, Question, Reign};
 use link::Link;
 
 pub(crate) struct Cluster {
-    /// `None` for a lone server.
+    /// `None` for a server without routes.
     mesh: Option<Mesh>,
     /// As at the start. [`Cluster::profile`] has the tags and limits of now.
     pub own: Profile,
@@ -55,6 +56,8 @@ struct State {
     awaited: Option<Vec<String>>,
     /// The ids of the servers that have a route and JetStream.
     expected: Vec<String>,
+    /// The same behind gateways. `None` while a configured gateway has not answered.
+    expected_remotely: Option<Vec<String>>,
     /// nats-servers with JetStream that have been warned of.
     strangers: Vec<String>,
     /// The journal's last ticket on disk, and since when it has had more to write.
@@ -84,6 +87,10 @@ pub(crate) struct Acquaintance {
 }
 
 impl State {
+    fn has_answered(&self, server_id: &str) -> bool {
+        self.peers.values().any(|peer| peer.server_id == server_id && peer.status.hears_you)
+    }
+
     fn broadcast(&self, frame: &Frame) {
         let bytes = bytes::Bytes::from(frame.to_bytes());
         self.peers.values().for_each(|peer| peer.link.send(bytes.clone()));
@@ -116,11 +123,26 @@ impl Cluster {
     }
 
     pub fn is_clustered(&self) -> bool {
-        self.mesh.is_some()
+        self.mesh.is_some() || self.own.server.has_gateways
     }
 
     pub fn name(&self) -> String {
-        self.mesh.as_ref().map(Mesh::cluster_name).unwrap_or_default()
+        self.mesh.as_ref().map_or_else(|| self.own.server.cluster.clone(), Mesh::cluster_name)
+    }
+
+    /// The name of the cluster that a server is in.
+    pub fn name_for(&self, server: &Server) -> String {
+        if server.cluster.is_empty() { self.name() } else { server.cluster.clone() }
+    }
+
+    /// Whether a linked server is behind a gateway.
+    pub fn is_remote(&self, node: Node) -> bool {
+        let own = &self.own.server;
+        let is_elsewhere = |peer: &Peer| {
+            let server = &peer.profile.server;
+            server.has_gateways && server.cluster != own.cluster
+        };
+        own.has_gateways && self.state.lock().peers.get(&node).is_some_and(is_elsewhere)
     }
 
     pub fn node(&self) -> Node {
@@ -166,9 +188,8 @@ impl Cluster {
     /// The configured routes and the routed servers that have yet to answer.
     pub fn awaited(&self) -> Vec<String> {
         let state = self.state.lock();
-        let has_answered =
-            |id: &String| state.peers.values().any(|peer| peer.server_id == *id && peer.status.hears_you);
-        let silent = state.expected.iter().filter(|id| !has_answered(id)).map(|id| format!("server {id}"));
+        let silent =
+            state.expected.iter().filter(|id| !state.has_answered(id)).map(|id| format!("server {id}"));
         state
             .awaited
             .clone()
@@ -176,6 +197,12 @@ impl Cluster {
             .into_iter()
             .chain(silent)
             .collect()
+    }
+
+    /// Whether a configured gateway, or a server behind any, has yet to answer.
+    pub fn awaits_gateways(&self) -> bool {
+        let state = self.state.lock();
+        state.expected_remotely.as_ref().is_none_or(|ids| !ids.iter().all(|id| state.has_answered(id)))
     }
 
     /// Of the servers that are up and say that they lead the group, the latest to have been elected.
@@ -244,6 +271,21 @@ impl Cluster {
 
     pub fn send_report(&self, to: Node, report: Report) {
         self.send(to, &Frame::Report(report));
+    }
+
+    /// Sends a catalog that has yielded to a server of its heir, which is not up for it.
+    pub fn bequeath(&self, to: Node, listings: &Listings) {
+        let link = self.state.lock().peers.get(&to).map(|peer| peer.link.clone());
+        if let Some(link) = link.filter(|link| link.queued_bytes() == 0) {
+            link.send(Frame::Bequest(Box::new(listings.clone())).to_bytes());
+        }
+    }
+
+    /// Whether the server may send frames of any size.
+    fn may_send_much(&self, node: Node) -> bool {
+        let state = self.state.lock();
+        let lineage = state.peers.get(&node).and_then(|peer| peer.status.catalog.lineage.as_ref());
+        state.view.is_up(node) || lineage.is_some_and(|lineage| lineage.has_yielded)
     }
 }
 

@@ -38,13 +38,16 @@ pub(crate) type Unhandled = Arc<OwnedSemaphorePermit>;
 pub(crate) async fn run(context: Arc<Context>, mesh: Mesh) {
     let (mut view, mut callers) = (mesh.view(), mesh.take_side_channels());
     let (mut tasks, mut dialling) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
-    let _trailers = context.take_trailers();
+    let _subscriptions = (context.take_trailers(), context.take_answers());
     let mut beats = tokio::time::interval(BEAT_EVERY);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     view.mark_changed();
     loop {
         tokio::select! {
-            _ = beats.tick() => context.beat(),
+            _ = beats.tick() => {
+                context.beat();
+                context.tenants.homeward.forget_old_marks();
+            }
             Some(_) = tasks.join_next() => {}
             Some((server_id, socket)) = callers.recv() => drop(tasks.spawn(serve(context.clone(), server_id, socket))),
             Ok(()) = view.changed() => {
@@ -181,7 +184,8 @@ async fn read(context: &Arc<Context>, node: Node, link: &Arc<Link>, reader: &mut
     let mut guests = Guests::new(context.clone(), node, link.clone());
     let room = Arc::new(Semaphore::new(MOST_UNHANDLED));
     loop {
-        let most = || if context.cluster.is_up(node) { MOST_FRAME_BYTES } else { MOST_STRANGERS_BYTES };
+        let most =
+            || if context.cluster.may_send_much(node) { MOST_FRAME_BYTES } else { MOST_STRANGERS_BYTES };
         let (frame, len) = reader.next(most, || context.cluster.hear(node)).await?;
         let permit = room.clone().acquire_many_owned((256 + len).min(MOST_UNHANDLED) as u32).await;
         let unhandled = Arc::new(permit.expect("it is never closed"));
@@ -197,6 +201,7 @@ async fn read(context: &Arc<Context>, node: Node, link: &Arc<Link>, reader: &mut
             }
             Frame::Errand { number, group, pass, wish } => guests.take_errand(number, len, group, pass, wish),
             Frame::Call { number, request } => guests.take_call(number, &request),
+            Frame::Bequest(listings) => context.catalog.post(catalog::Mail::Bequest(listings, unhandled)),
             _ if !context.cluster.is_up(node) => {}
             Frame::Loss(account, stream, loss) => context.take_loss(&account, &stream, loss),
             Frame::Report(report) => {

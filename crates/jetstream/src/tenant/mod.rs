@@ -15,6 +15,7 @@ use gannet_subject::short_hash;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::homeward::Homeward;
 pub(crate) use quota::{Quota, Share};
 pub(crate) use roster::{MOST_TENANTS, News, Roster};
 pub(crate) use terms::{Terms, Tier, storage_limit};
@@ -41,6 +42,7 @@ pub(crate) struct Tenant {
     warnings: Mutex<Throttle>,
     /// The open requests by their reply subjects, while someone listens for audits.
     audited: Mutex<BTreeMap<Box<[u8]>, Audited>>,
+    homeward: Arc<Homeward>,
 }
 
 struct Audited {
@@ -82,7 +84,13 @@ pub(crate) fn or_unlimited(limit: Option<u64>) -> i64 {
 }
 
 impl Tenant {
-    fn new(index: usize, account: Arc<Account>, server_name: String, domain: String) -> Self {
+    fn new(
+        index: usize,
+        account: Arc<Account>,
+        server_name: String,
+        domain: String,
+        homeward: Arc<Homeward>,
+    ) -> Self {
         let ack_scope =
             format!("{}.{}.", if domain.is_empty() { "_" } else { &domain }, short_hash(account.name()));
         let (terms, shares, transfers, requests, refusals, warnings, audited) = Default::default();
@@ -99,6 +107,7 @@ impl Tenant {
             refusals,
             warnings,
             audited,
+            homeward,
         }
     }
 
@@ -180,7 +189,10 @@ impl Tenant {
 
     /// Sends the answer to an API request, and its audit.
     pub fn send_answer(&self, publisher: &mut Publisher, to: &[u8], headers: &[u8], payload: &[u8]) {
-        self.reply(publisher, to, headers, payload);
+        let answer = Message { subject: to, reply: b"", headers, payload };
+        if let Some(to) = self.homeward.send(publisher, self.name(), answer) {
+            self.reply(publisher, to, headers, payload);
+        }
         let audited = self.audited.lock().remove(to);
         if let Some(Audited { subject, request, client }) = &audited {
             let (server, response) = (&self.server_name, &String::from_utf8_lossy(payload));

@@ -10,6 +10,7 @@ use gannet_stream::{BatchSettings, BatchSlots, ConsumerLimits, ConsumerTiers, Se
 use parking_lot::{Mutex, RwLock};
 
 use super::{Tenant, Terms, Tier, or_unlimited};
+use crate::cluster::homeward::Homeward;
 
 /// What a subscription's tag has room for.
 pub(crate) const MOST_TENANTS: usize = 1 << 21;
@@ -20,6 +21,7 @@ pub(crate) struct Roster {
     router: Arc<Router>,
     /// As at the start.
     options: JetStreamOptions,
+    pub homeward: Arc<Homeward>,
     /// Open batches are counted over all accounts.
     batch_slots: [BatchSlots; 2],
     table: RwLock<Table>,
@@ -41,9 +43,9 @@ pub(crate) struct News {
 }
 
 impl Roster {
-    pub fn new(router: Arc<Router>, options: JetStreamOptions) -> Self {
+    pub fn new(router: Arc<Router>, options: JetStreamOptions, homeward: Homeward) -> Self {
         let (batch_slots, table, news) = Default::default();
-        Self { router, options, batch_slots, table, news }
+        Self { router, options, homeward: Arc::new(homeward), batch_slots, table, news }
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Tenant>> {
@@ -77,7 +79,13 @@ impl Roster {
             return None;
         }
         let domain = self.options.domain.clone().unwrap_or_default();
-        let tenant = Arc::new(Tenant::new(index, account.clone(), self.router.server_name().into(), domain));
+        let tenant = Arc::new(Tenant::new(
+            index,
+            account.clone(),
+            self.router.server_name().into(),
+            domain,
+            self.homeward.clone(),
+        ));
         table.by_index.push(tenant.clone());
         table.by_name.insert(name.to_owned(), tenant.clone());
         Some(tenant)
