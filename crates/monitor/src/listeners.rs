@@ -75,7 +75,7 @@ impl Monitor {
             "urls": options.routes.iter().map(|url| url.address.to_string()).collect::<Vec<_>>(),
             "tls_timeout": seconds(USUAL_TLS_TIMEOUT),
             "pool_size": -1,
-            "write_deadline": options.write_deadline.map(nanos),
+            "write_deadline": options.upkeep.write_deadline.map(nanos),
         }));
         fields.extend(
             self.tls(Role::Cluster, &["tls_required", "tls_verify", "tls_timeout", "tls_cert_not_after"]),

@@ -66,7 +66,7 @@ fn route(report: &RouteReport, interest: Value) -> Value {
         "in_bytes": stats.in_bytes,
         "out_bytes": stats.out_bytes,
         "subscriptions": stats.subscriptions,
-        "compression": "off",
+        "compression": vitals.compression,
     });
     object(all, interest)
 }
