@@ -15,7 +15,6 @@ use crate::node::Node;
 use crate::pass::Pass;
 use crate::plumbing::{Caller, Stream, in_time};
 use crate::route::Route;
-use crate::side::SideChannel;
 
 enum Purpose {
     Route(Box<Info>, Accord),
@@ -45,14 +44,14 @@ pub(crate) async fn serve(node: Arc<Node>, Caller { mut stream, address, turn }:
                     }
                 }
             }
-            Ok(Purpose::SideChannel(server_id)) => match node.side_channels().try_reserve_owned() {
-                Ok(place) => {
+            Ok(Purpose::SideChannel(server_id)) => match node.side_channels.reserve() {
+                Some(place) => {
                     if stream.send(b"+OK\r\n").await.is_ok() {
-                        place.send((server_id, SideChannel::new(node, stream, pass)));
+                        place.send((server_id, pass.into_side_channel(node, stream)));
                     }
                     return;
                 }
-                Err(_) => (Fault::NoSideChannels, true),
+                None => (Fault::NoSideChannels, true),
             },
             Err(fault) => (fault, false),
         };
@@ -73,7 +72,7 @@ fn note_refusal(node: &Node, address: SocketAddr, fault: &Fault) {
 /// Unlike a client's connection, a route starts with the TLS handshake, if it has one.
 async fn secure(node: &Node, stream: &mut Stream) -> Result<Pass, Fault> {
     let mut pass = Pass { settings: node.settings(), peer: None, login: None };
-    if let Some(tls) = &pass.settings.tls {
+    if let Some(tls) = &pass.settings.gate.tls {
         pass.peer = Some(stream.accept_tls(tls).await?);
     }
     Ok(pass)
@@ -87,7 +86,7 @@ async fn greet(node: &Node, stream: &mut Stream, pass: &mut Pass) -> Result<Purp
         return Err(Fault::WrongPort);
     }
     pass.login = Some(User::new(connect.user, connect.pass));
-    pass.check(node).await?;
+    pass.check().await?;
     node.members.agree_on_cluster(&connect.cluster, connect.cluster_dynamic)?;
     if connect.gannet_side_channel {
         return Ok(Purpose::SideChannel(connect.name));

@@ -153,7 +153,7 @@ async fn side_channel_at(node: &Arc<Node>, member: &Member, address: &Address) -
         };
         stream.send(&connect.to_line()).await?;
         stream.expect("+OK", |_| Some(())).await?;
-        Ok(SideChannel::new(node.clone(), stream, pass))
+        Ok(pass.into_side_channel(node.clone(), stream))
     })
     .await
 }
@@ -163,7 +163,7 @@ async fn side_channel_at(node: &Arc<Node>, member: &Member, address: &Address) -
 async fn call(node: &Node, addresses: &[SocketAddr], names: &[String]) -> Result<Call, Fault> {
     let settings = node.settings();
     let (mut stream, address) = connect(addresses, settings.patience()).await?;
-    let peer = match &settings.tls {
+    let peer = match &settings.gate.tls {
         Some(tls) => Some(stream.connect_tls(tls, names).await?),
         None => None,
     };

@@ -49,20 +49,6 @@ pub(crate) enum Fault {
     TlsRequired,
     #[error("TLS route handshake error: {0}")]
     Tls(HandshakeError),
-    #[error("the cluster has TLS now, and this connection is plain")]
-    NotEncrypted,
-    #[error("certificate not pinned: a reload has taken the peer's key out of pinned_certs")]
-    NotPinned,
-    #[error(
-        "authentication error - certificate {0} names neither the cluster's user (verify_and_map) nor the host \
-         of a configured route (verify_cert_and_check_known_urls)"
-    )]
-    Unnamed(String),
-    #[error(
-        "authentication error - User {0:?} or its password is not that of the cluster's authorization; \
-         correct the peer's route URL"
-    )]
-    Denied(String),
     #[error(
         "Rejecting connection, cluster name {theirs:?} does not match {ours:?}; give all servers the same \
          cluster name"
@@ -123,7 +109,6 @@ impl Fault {
             Self::Removed if is_to_gannet => REMOVED,
             Self::Unparsable(_) | Self::Expected(_) => "Unknown Protocol Operation",
             Self::WrongPort => "attempted to connect to route port",
-            Self::Denied(_) | Self::Unnamed(_) => "Authorization Violation",
             Self::Link(mishap) => mishap.wire_text()?,
             Self::OtherCluster { theirs, ours } => {
                 &format!("Rejecting connection, cluster name {theirs:?} does not match {ours:?}")

@@ -28,7 +28,7 @@ pub(crate) fn own_info(node: &Node, compression: &str) -> Vec<u8> {
 pub(crate) fn check_peer(node: &Node, info: &Info) -> Result<(), Fault> {
     match () {
         () if !info.route_account.is_empty() => Err(Fault::ForOneAccount),
-        () if info.tls_required && node.settings().tls.is_none() => Err(Fault::TlsRequired),
+        () if info.tls_required && node.settings().gate.tls.is_none() => Err(Fault::TlsRequired),
         () if info.proto < WITH_ACCOUNTS => Err(Fault::NoRoutePort),
         () if info.server_id == node.router.server_id() => Err(Fault::Duplicate),
         () if info.server_name == node.router.server_name() => Err(Fault::SameName(info.server_name.clone())),

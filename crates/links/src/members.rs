@@ -340,7 +340,6 @@ impl Members {
             peers: state.seats.values().map(Seat::summary).collect(),
             awaited: state.configured.awaited(|id| state.seats.contains_key(id)),
         };
-        self.view.send_if_modified(|known| std::mem::replace(known, view) != *known);
         let others = state.seats.values().map(|seat| &seat.latest).filter(|info| !info.ldm);
         let servers: Vec<_> =
             state.advertised.iter().flat_map(|own| [own].into_iter().chain(others.clone())).collect();
@@ -349,6 +348,8 @@ impl Members {
             connect_urls: servers.iter().flat_map(|info| info.connect_urls.clone()).collect(),
             ws_connect_urls: servers.iter().flat_map(|info| info.ws_connect_urls.clone()).collect(),
         });
+        // Last, since those who watch it read the membership.
+        self.view.send_if_modified(|known| std::mem::replace(known, view) != *known);
     }
 }
 
@@ -394,6 +395,8 @@ impl Seat {
             is_gannet: self.member.is_gannet(),
             has_jetstream: self.latest.jetstream,
             leaf_url: self.latest.leafnode_urls.first().cloned(),
+            gateway_url: self.latest.gateway_url.clone(),
+            domain: self.latest.domain.clone(),
         }
     }
 }

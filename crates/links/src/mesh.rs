@@ -8,7 +8,7 @@ use std::time::Duration;
 use gannet_config::{ClusterOptions, Options};
 use gannet_router::Router;
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -43,6 +43,10 @@ pub struct RoutePeer {
     pub has_jetstream: bool,
     /// Where leaf nodes reach it.
     pub leaf_url: Option<String>,
+    /// Where other clusters do.
+    pub gateway_url: Option<String>,
+    /// Its JetStream domain, or empty.
+    pub domain: String,
 }
 
 /// One server's routes.
@@ -126,7 +130,16 @@ impl Mesh {
 
     /// The other ends of the peers' [`Mesh::dial_side`]. A later call takes them from an earlier one.
     pub fn take_side_channels(&self) -> SideChannels {
-        self.0.take_side_channels()
+        self.0.side_channels.take()
+    }
+
+    /// The other clusters that peers tell of from now on, each with the addresses of its gateway ports.
+    pub(crate) fn gateway_news(&self) -> broadcast::Receiver<(String, Vec<String>)> {
+        self.0.gateway_news.subscribe()
+    }
+
+    pub(crate) fn tell_all(&self, line: &[u8]) {
+        self.0.members.tell_all(line);
     }
 
     /// Has the peers stop sending clients to this server.

@@ -110,7 +110,8 @@ impl Route {
     fn handle_info(&self, info: Info) -> Result<(), Fault> {
         let Occupancy { node, member, .. } = &self.seat;
         match () {
-            () if !info.gateway.is_empty() || !info.route_account.is_empty() => {}
+            () if !info.gateway.is_empty() => _ = node.gateway_news.send((info.gateway, info.gateway_urls)),
+            () if !info.route_account.is_empty() => {}
             () if info.server_id != member.info.server_id => node.members.hear_of(node, info),
             // It has forgotten the interest that its old rule refused.
             () if info.export != member.info.export => return Err(Fault::NewPermissions),

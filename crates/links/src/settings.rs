@@ -1,17 +1,15 @@
 //! What a reload may change, as one value: a handshake sees the old settings or the new.
 
-use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use gannet_config::{Address, ClusterOptions, Options, SubjectRule, User};
 use gannet_router::{NATS_VERSION, Router};
-use gannet_tls::{Role, Tls};
+use gannet_tls::Role;
 use gannet_transport::s2::wish;
 use gannet_wire::route::{Info, Rule};
 
 use crate::node::WITH_TRACES;
-use crate::plumbing::Timing;
+use crate::plumbing::{Gate, Timing, names_for};
 
 const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -22,11 +20,13 @@ pub struct ClientUrls {
     pub websocket: Vec<String>,
     /// Where leaf nodes do, unless their block says `no_advertise`.
     pub leaf: Option<String>,
+    /// Where other clusters do.
+    pub gateway: Option<String>,
 }
 
 pub(crate) struct Settings {
     pub options: ClusterOptions,
-    pub tls: Option<Arc<Tls>>,
+    pub gate: Gate,
     pub timing: Timing,
     /// All but the cluster's name and lame duck mode.
     pub info: Info,
@@ -37,11 +37,14 @@ impl Settings {
     pub fn new(server: &Options, options: &ClusterOptions, urls: ClientUrls, router: &Router) -> Self {
         let tls = router.keyring().get(Role::Cluster);
         assert_eq!(tls.is_some(), options.tls.is_some(), "certificates are loaded before routes use them");
-        let urls =
-            if options.no_advertise { ClientUrls { leaf: urls.leaf, ..ClientUrls::default() } } else { urls };
+        let urls = if options.no_advertise {
+            ClientUrls { nats: Vec::new(), websocket: Vec::new(), ..urls }
+        } else {
+            urls
+        };
         let timing = Timing::new(&options.upkeep, server);
         Self {
-            tls,
+            gate: Gate::new(tls, &options.login, &options.routes),
             timing: Timing { ping_interval: timing.ping_interval.min(LONGEST_PING_INTERVAL), ..timing },
             info: own_info(server, options, urls, router),
             options: options.clone(),
@@ -62,12 +65,9 @@ impl Settings {
         usable.next().cloned().unwrap_or_default()
     }
 
-    /// The names of which the certificate at `host` must have one. Peers are introduced by their IP
-    /// addresses, which few certificates list, so there the name of any configured route serves too.
+    /// The names of which the certificate at `host` must have one.
     pub fn names_for(&self, host: &str) -> Vec<String> {
-        let is_ip = |host: &str| host.parse::<IpAddr>().is_ok();
-        let configured = self.options.routes.iter().map(|url| url.address.host.as_str());
-        configured.filter(|name| is_ip(host) && !is_ip(name)).chain([host]).map(String::from).collect()
+        names_for(host, self.options.routes.iter().map(|url| url.address.host.as_str()))
     }
 }
 
@@ -97,6 +97,7 @@ fn own_info(server: &Options, options: &ClusterOptions, urls: ClientUrls, router
         connect_urls: urls.nats,
         ws_connect_urls: urls.websocket,
         leafnode_urls: urls.leaf.into_iter().collect(),
+        gateway_url: urls.gateway,
         compression: wish(&options.compression).into(),
         import: rule(&options.permissions.import),
         export: rule(&options.permissions.export),

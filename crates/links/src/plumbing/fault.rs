@@ -33,6 +33,20 @@ pub(crate) enum Mishap {
     Reported(String),
     #[error("TLS handshake error: {0}")]
     Tls(#[from] HandshakeError),
+    #[error("the cluster has TLS now, and this connection is plain")]
+    NotEncrypted,
+    #[error("certificate not pinned: a reload has taken the peer's key out of pinned_certs")]
+    NotPinned,
+    #[error(
+        "authentication error - certificate {0} names neither the link's user (verify_and_map) nor the host \
+         of a configured URL (verify_cert_and_check_known_urls)"
+    )]
+    Unnamed(String),
+    #[error(
+        "authentication error - User {0:?} or its password is not that of the link's authorization; \
+         correct the peer's URL"
+    )]
+    Denied(String),
     #[error(
         "Authentication Timeout: the handshake took over {0:?}; check the peer and the network, and that both \
          ends or neither have TLS, or raise the timeout in the link's authorization"
@@ -89,6 +103,7 @@ impl Mishap {
     pub fn wire_text(&self) -> Option<&'static str> {
         Some(match self {
             Self::LineTooLong | Self::Expected(_) => "Unknown Protocol Operation",
+            Self::Denied(_) | Self::Unnamed(_) => "Authorization Violation",
             Self::HandshakeTimeout(_) => "Authentication Timeout",
             Self::Compression(_) => "unsupported compression mode",
             Self::Stale { .. } => "Stale Connection",

@@ -46,6 +46,9 @@ pub struct Info {
     /// Where leaf nodes do.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub leafnode_urls: Vec<String>,
+    /// Where other clusters do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway_url: Option<String>,
     /// Its setting in a first `INFO`, and then the mode that it has chosen.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub compression: String,
@@ -64,6 +67,9 @@ pub struct Info {
     /// This is about a gateway, and not about a member of the cluster.
     #[serde(skip_serializing)]
     pub gateway: String,
+    /// Where that gateway's servers are.
+    #[serde(skip_serializing)]
+    pub gateway_urls: Vec<String>,
 }
 
 /// One direction of a server's route permissions.
