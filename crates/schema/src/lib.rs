@@ -57,8 +57,8 @@ pub use request::{
 };
 pub use response::{
     ConsumerList, ConsumerNames, ConsumerReset, Initiated, LIST_PAGE, MessageFound, NAMES_PAGE, Page, Paused,
-    PublishAck, Purged, Reply, SUBJECTS_PAGE, Status, StoredMessage, StreamCreated, StreamInfoPage,
-    StreamList, StreamNames, Success,
+    PublishAck, Purged, Reply, SUBJECTS_PAGE, Status, StoredMessage, StreamAlternate, StreamCreated,
+    StreamInfoPage, StreamList, StreamNames, Success,
 };
 pub use rules::is_reserved_destination;
 pub use schedule::Schedule;

@@ -18,6 +18,9 @@ pub struct StreamInfoRequest {
     pub deleted_details: bool,
     /// Count the messages of each subject that matches; empty for none.
     pub subjects_filter: String,
+    /// The catalog's part of the answer, which the stream does not know.
+    #[serde(skip)]
+    pub alternates: Vec<crate::StreamAlternate>,
 }
 
 /// `STREAM.NAMES` and `STREAM.LIST`.

@@ -238,6 +238,21 @@ pub struct StreamInfoPage {
     /// The stream.
     #[serde(flatten)]
     pub info: StreamInfo,
+    /// In a cluster, the stream and its mirrors if it has any. Those in the asker's cluster come first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alternates: Vec<StreamAlternate>,
+}
+
+/// A stream from which the same messages can be read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct StreamAlternate {
+    /// The stream's.
+    pub name: String,
+    /// The server's JetStream domain.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub domain: String,
+    /// Where its replicas are.
+    pub cluster: String,
 }
 
 /// Names of streams.

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gannet_config::{TierLimits, Tiers};
 use gannet_schema::{
-    AccountInfo, AccountLimits, AccountUsage, ApiStats, LIST_PAGE, NAMES_PAGE, Page, Storage, StreamList,
-    StreamNames, StreamsRequest,
+    AccountInfo, AccountLimits, AccountUsage, ApiStats, LIST_PAGE, NAMES_PAGE, Page, Storage,
+    StreamAlternate, StreamList, StreamNames, StreamsRequest,
 };
 use serde_json::value::RawValue;
 
@@ -92,6 +92,28 @@ impl Catalog {
         let mut listings: Vec<_> = self.listings.of(asker.tenant.name()).filter(is_wanted).collect();
         let page = Page::new(listings.len(), request.offset, limit);
         (page, listings.drain(page.range()).collect())
+    }
+
+    pub(super) fn alternates(
+        &self,
+        Asker { tenant, origin, .. }: &Asker,
+        stream: &str,
+    ) -> Vec<StreamAlternate> {
+        let cluster_of =
+            |node| Some(self.context.cluster.name_for(&self.listings.servers.get(&node)?.server));
+        let alternate = |Listing { definition, assignment, .. }: &Listing| {
+            let config = &definition.config;
+            let is_a_mirror =
+                config.mirror.as_ref().is_some_and(|of| of.name == stream && of.external.is_none());
+            let cluster = (is_a_mirror || config.name == stream)
+                .then(|| assignment.holders().find_map(cluster_of))??;
+            Some(StreamAlternate { name: config.name.clone(), domain: tenant.domain.clone(), cluster })
+        };
+        let listings = self.is_clustered().then(|| self.listings.of(tenant.name()));
+        let (mut all, near) =
+            (Vec::from_iter(listings.into_iter().flatten().filter_map(alternate)), cluster_of(*origin));
+        all.sort_by_key(|alternate| Some(&alternate.cluster) != near.as_ref());
+        if all.len() > 1 { all } else { Vec::new() }
     }
 
     pub(super) fn stream_names(&self, asker: &Asker, request: &StreamsRequest) -> StreamNames {

@@ -8,8 +8,8 @@ use gannet_replica::Node;
 use gannet_router::{Batch, Message};
 use gannet_schema::{
     Api, ConsumerRequest, ConsumersRequest, MessageDeleteRequest, MessageGetRequest, PauseRequest,
-    PurgeRequest, Reply, ResetRequest, StreamRequest, UnpinRequest, check_required_level, is_empty_request,
-    parse_or_default,
+    PurgeRequest, Reply, ResetRequest, StreamInfoRequest, StreamRequest, UnpinRequest, check_required_level,
+    is_empty_request, parse_or_default,
 };
 use gannet_stream::Call;
 
@@ -163,7 +163,13 @@ impl Catalog {
             Api::StreamDelete { stream } => {
                 expect_empty(body).map(|()| Work::Wish(Wish::Delete(stream.to_owned())))?
             }
-            Api::StreamInfo { stream } => Work::Stream(stream, Call::Info(parse_or_default(body, strict)?)),
+            Api::StreamInfo { stream } => {
+                let alternates = self.alternates(asker, stream);
+                Work::Stream(
+                    stream,
+                    Call::Info(StreamInfoRequest { alternates, ..parse_or_default(body, strict)? }),
+                )
+            }
             Api::StreamPurge { stream } => {
                 Work::Stream(stream, Call::Purge(PurgeRequest::parse(body, strict)?))
             }

@@ -433,6 +433,6 @@ impl Leader {
             info.state.subjects =
                 listed.map(|&(name, count)| (String::from_utf8_lossy(name).into_owned(), count)).collect();
         }
-        StreamInfoPage { page, info }
+        StreamInfoPage { page, info, alternates: request.alternates.clone() }
     }
 }
