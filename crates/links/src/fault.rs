@@ -1,6 +1,6 @@
 //! Why a connection did not become a route, or stopped being one.
 
-use gannet_router::TooMuchInterest;
+use gannet_router::LinkError;
 use gannet_tls::HandshakeError;
 use gannet_wire::route;
 
@@ -63,7 +63,16 @@ pub(crate) enum Fault {
     #[error("Route Error {0:?}; the peer's log has the cause")]
     Reported(String),
     #[error("{0}; have its clients use wildcards")]
-    TooMuchInterest(#[from] TooMuchInterest),
+    TooMuchInterest(LinkError),
+}
+
+impl From<LinkError> for Fault {
+    fn from(error: LinkError) -> Self {
+        match error {
+            LinkError::Malformed(error) => error.into(),
+            _ => Self::TooMuchInterest(error),
+        }
+    }
 }
 
 impl From<Mishap> for Fault {

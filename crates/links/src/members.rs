@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use gannet_config::{Address, RouteUrl, User};
-use gannet_router::{LinkPeer, Membership, Router};
+use gannet_router::{LinkEnd, LinkPeer, Membership, Router};
 use gannet_wire::route::Info;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -241,18 +241,22 @@ impl Members {
         let peer = LinkPeer {
             address,
             name: &info.server_name,
+            id: &info.server_id,
+            is_gannet: !info.gannet_version.is_empty(),
             takes_headers: info.headers && node.takes_headers(),
             takes_traces: info.proto >= WITH_TRACES,
         };
-        let (link, vitals) =
-            (self.router.link(stream.into_socket(), &peer), Arc::new(Mutex::new(Vitals::new())));
+        let (link, vitals) = (
+            self.router.link(stream.into_socket(), &peer, info.lnocu || info.ln, None),
+            Arc::new(Mutex::new(Vitals::new())),
+        );
         let member = Arc::new(Member {
             info,
             address,
             listener,
             proved_names: proved_names.collect(),
             has_dialled: dialled.is_some(),
-            gauge: link.gauge().clone(),
+            gauge: link.conduit().gauge().clone(),
             vitals,
             accord,
             expulsion: Mutex::default(),

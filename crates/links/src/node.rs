@@ -65,6 +65,9 @@ impl Node {
             cluster: cluster.name,
             cluster_dynamic: cluster.is_made_up,
             ldm,
+            lnoc: true,
+            lnocu: true,
+            ln: true,
             ..self.settings().info.clone()
         }
     }
@@ -77,6 +80,9 @@ impl Node {
         let cluster = self.members.cluster();
         Connect {
             echo: true,
+            lnoc: true,
+            lnocu: true,
+            ln: true,
             user: login.name.clone(),
             pass: login.password.expose().into(),
             headers: self.takes_headers(),

@@ -1,24 +1,21 @@
 //! A route after its handshake: what its frames mean, and how it ends.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
-use std::{fmt, io};
 
 use gannet_reason::Topic;
-use gannet_router::{Backlog, Dismissal, Link, Settling};
-use gannet_wire::Limits;
-use gannet_wire::route::{Info, Op, parse, parse_usual_message};
+use gannet_router::{Control, Link, LinkEnd};
+use gannet_wire::route::Info;
 
 use crate::fault::Fault;
 use crate::member::{Admitted, Member};
 use crate::node::Node;
-use crate::plumbing::{Carrier, End, LONGEST_LINE, Mishap, Pulse, Timing, pump};
+use crate::plumbing::{Carrier, LONGEST_LINE, Mishap, Pulse, Timing, pump};
 
 pub(crate) struct Route {
     link: Link,
     seat: Occupancy,
-    limits: Limits,
 }
 
 /// Gives the peer's place up however the task ends.
@@ -49,7 +46,7 @@ impl Route {
         let pulse = Pulse::new(member.vitals.clone(), member.accord.clone(), member.has_dialled.into());
         let seat = Occupancy { node: node.clone(), member, is_wanted: true };
         log::info!("{seat} - Route connection created");
-        let mut route = Self { limits: link.limits(), link, seat };
+        let mut route = Self { link, seat };
         let fault = tokio::select! {
             biased;
             fault = pump(&mut route, pulse, node.max_pending) => fault,
@@ -81,28 +78,22 @@ impl Route {
         let level = if fault.is_routine() { log::Level::Info } else { log::Level::Warn };
         log::log!(level, "{seat} - Router connection closed: {fault}");
         if let Some(line) = fault.wire_line(seat.member.is_gannet()) {
-            link.gauge().send(line.as_bytes());
+            link.conduit().gauge().send(line.as_bytes());
         }
         // A shutdown waits for the seats, and so for what is pending. Any other end is news at once.
         let _seat = seat.node.members.is_closed().then_some(seat);
-        link.close().await;
+        link.into_conduit().close().await;
     }
 
-    #[inline(never)]
-    fn handle(&mut self, op: Op<'_>, pulse: &mut Pulse) -> Result<(), Fault> {
-        match op {
-            Op::Message(routed) => self.link.deliver(&routed),
-            Op::Interest { account, filter, queue, weight } => {
-                self.link.set_interest(account, filter, queue, weight)?;
-            }
-            Op::Ping => self.link.gauge().send(b"PONG\r\n"),
-            Op::Info(json) if json.len() > LONGEST_LINE => return Err(Mishap::LineTooLong.into()),
-            Op::Info(json) => {
+    fn handle(&self, control: Control<'_>, pulse: &mut Pulse) -> Result<(), Fault> {
+        match control {
+            Control::Ping => self.link.conduit().gauge().send(b"PONG\r\n"),
+            Control::Info(json) if json.len() > LONGEST_LINE => return Err(Mishap::LineTooLong.into()),
+            Control::Info(json) => {
                 self.handle_info(Info::parse(json).ok_or(Fault::Expected("JSON after INFO"))?)?
             }
-            Op::Error(text) => return Err(Mishap::reported(text).into()),
-            Op::Pong => pulse.pong(),
-            Op::Ok | Op::Connect(_) => {}
+            Control::Error(text) => return Err(Mishap::reported(text).into()),
+            Control::Pong => pulse.pong(),
         }
         Ok(())
     }
@@ -134,37 +125,13 @@ impl Carrier for Route {
     }
 
     fn handle_input(&mut self, mut input: &[u8], pulse: &mut Pulse) -> Result<usize, Fault> {
-        let limits = self.limits;
-        loop {
-            while let Some((routed, length)) = parse_usual_message(input, &limits) {
-                self.link.deliver(&routed);
-                input = &input[length..];
-            }
-            let Some((op, length)) = parse(input, &limits)? else { return Ok(input.len()) };
-            self.handle(op, pulse)?;
-            input = &input[length..];
+        while let Some(control) = self.link.handle_frames(&mut input)? {
+            self.handle(control, pulse)?;
         }
+        Ok(input.len())
     }
 
     fn pinged(&mut self) {
         self.seat.node.members.remind(&self.seat.member);
-    }
-}
-
-impl End for Link {
-    fn poll_read(&self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.poll_read(cx, buffer)
-    }
-
-    fn poll_backlog(&self, cx: &mut Context<'_>) -> Result<Backlog, Dismissal> {
-        self.poll_backlog(cx)
-    }
-
-    fn send(&self, lines: &[u8]) {
-        self.gauge().send(lines);
-    }
-
-    fn flush(&mut self) -> Option<Settling> {
-        self.flush()
     }
 }

@@ -15,10 +15,10 @@ use gannet_config::{AccountLimits, Options};
 use gannet_subject::{Reach, is_valid_filter};
 use parking_lot::{Mutex, RwLock};
 
-use crate::advertised::Advertised;
+use crate::advertised::{Advertised, Source};
 use crate::fault::Fault;
 use crate::inbox::InboxHandle;
-use crate::mappings::Mappings;
+use crate::mappings::{Mappings, is_in_own_domain};
 use crate::subscription::{InboxTarget, Members, Spread, Subscription, Target};
 use crate::watch::InterestWatch;
 use awaited::Awaited;
@@ -73,7 +73,7 @@ impl Tap {
 impl Account {
     /// An account without settings, which nobody can join.
     pub(crate) fn absent(name: &str, is_system: bool, is_clustered: bool) -> Arc<Self> {
-        let subscriptions = Arc::new(Subscriptions::new(is_clustered.then(|| Advertised::new(name))));
+        let subscriptions = Arc::new(Subscriptions::new(Advertised::new(name, is_clustered)));
         Arc::new(Self {
             name: name.into(),
             settings: Arc::new(gannet_config::Account { name: name.into(), ..Default::default() }).into(),
@@ -101,6 +101,14 @@ impl Account {
         }
         self.mappings
             .set(&settings.mappings, options.cluster.as_ref().and_then(|cluster| cluster.name.as_deref()));
+        let entrance = |source: &[u8]| {
+            (
+                source.into(),
+                if is_in_own_domain(options, source) { Source::SoleEntrance } else { Source::Entrance },
+            )
+        };
+        let mapped = settings.mappings.iter().map(|mapping| entrance(mapping.source.as_bytes())).collect();
+        self.subscriptions.advertised.lock().set_mapped(mapped);
         self.samples_traces.store(settings.msg_trace.is_some(), Ordering::Relaxed);
         let services = || settings.exports.iter().filter_map(|export| export.service.as_ref());
         self.vouches_for_callers.store(self.is_system || services().next().is_some(), Ordering::Relaxed);
@@ -296,10 +304,6 @@ impl Account {
         if let Some(client) = subscription.client() {
             client.subscriptions.lock().remove(subscription);
         }
-    }
-
-    pub(crate) fn advertised(&self) -> Option<&Mutex<Advertised>> {
-        self.subscriptions.advertised.as_ref()
     }
 
     #[inline]

@@ -37,15 +37,17 @@ pub(crate) struct Accounts {
     system: Option<String>,
     /// The token by which peers address what they measure for this server.
     pub node: String,
+    /// It is in a cluster or has gateways, so a request may be answered on another server.
+    pub has_peers: bool,
     sweeper: Sweeper,
 }
 
-/// Every account, present or absent, and the routes that each tells of its interest.
+/// Every account, present or absent, and the routes and gateways that each tells of its interest.
 struct Known {
     accounts: HashMap<String, Weak<Account>>,
     /// The number of them at which the dead are next cleared out.
     crowded_at: usize,
-    links: Vec<Listener>,
+    links: Vec<(Arc<Client>, Listener)>,
     is_clustered: bool,
 }
 
@@ -94,8 +96,18 @@ impl Accounts {
         let (present, changes, finder, unsettled, sweeper) = Default::default();
         let system = options.system_account_name().map(str::to_owned);
         let node = gannet_subject::short_hash(unguessable().to_ne_bytes());
-        let accounts =
-            Self { present, known: known.into(), changes, finder, unsettled, system, node, sweeper };
+        let has_peers = options.cluster.is_some() || options.gateway.is_some();
+        let accounts = Self {
+            present,
+            known: known.into(),
+            changes,
+            finder,
+            unsettled,
+            system,
+            node,
+            has_peers,
+            sweeper,
+        };
         accounts.change(configured(options).into_values().collect(), &[], options);
         accounts
     }
@@ -129,9 +141,7 @@ impl Accounts {
             known.crowded_at = 2 * known.accounts.len();
         }
         let account = Account::absent(name, self.system.as_deref() == Some(name), known.is_clustered);
-        if let Some(advertised) = account.advertised() {
-            known.links.iter().for_each(|link| advertised.lock().attach(link));
-        }
+        known.links.iter().for_each(|(_, listener)| account.subscriptions.attach(listener.clone()));
         known.accounts.insert(name.into(), Arc::downgrade(&account));
         account
     }
@@ -141,21 +151,21 @@ impl Accounts {
         self.finder.read().iter().for_each(|finder| finder(name));
     }
 
-    /// Tells a route of the interest in every account, now and from now on.
-    pub fn attach(&self, link: &Listener) {
+    /// Tells a link of the interest in every account, now and from now on.
+    pub fn attach(&self, link: &Arc<Client>, listener: Listener) {
         let mut known = self.known.lock();
         for account in known.accounts.values().filter_map(Weak::upgrade) {
-            account.advertised().iter().for_each(|advertised| advertised.lock().attach(link));
+            account.subscriptions.attach(listener.clone());
         }
-        known.links.push(link.clone());
+        known.links.push((link.clone(), listener));
     }
 
     pub fn detach(&self, link: &Arc<Client>) {
         let mut known = self.known.lock();
         for account in known.accounts.values().filter_map(Weak::upgrade) {
-            account.advertised().iter().for_each(|advertised| advertised.lock().detach(link));
+            account.subscriptions.advertised.lock().detach(link);
         }
-        known.links.retain(|other| !Arc::ptr_eq(&other.link, link));
+        known.links.retain(|(other, _)| !Arc::ptr_eq(other, link));
     }
 
     fn change(&self, put: Vec<gannet_config::Account>, removed: &[String], options: &Options) {

@@ -1,91 +1,205 @@
-//! The interest that one account's peers have been told of.
+//! The interest that one account's links have been told of.
+//!
+//! Each kind of link has its own counts, which are kept from when the first such link comes. A change is
+//! queued on each link at once, so a peer learns of a reply subject before the request comes.
+
+mod gateways;
+mod leaves;
+mod routes;
 
 use std::sync::Arc;
 
-use gannet_auth::Rights;
-use gannet_wire::route::write_interest;
+use gannet_wire::route::Interest;
 use hashbrown::HashMap;
 
 use crate::client::Client;
 use crate::subscription::Subscription;
+pub(crate) use gateways::GatewayListener;
+use gateways::ToGateways;
+use leaves::ToLeaves;
+pub(crate) use leaves::{LOOP_PREFIX, LeafListener, SOLE_TAKER};
+pub(crate) use routes::RouteListener;
+use routes::ToRoutes;
 
-/// A filter and a queue name as one key. A filter has no spaces.
-pub(crate) fn interest_key(filter: &[u8], queue: &[u8]) -> Box<[u8]> {
-    [filter, b" ", queue].concat().into()
+/// Where interest comes from, which decides who is told of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source<'a> {
+    /// A client, or the server itself.
+    Here,
+    /// A mapping or a service import. Those act where a message enters the cluster, so only leaves are told.
+    Entrance,
+    /// An entrance to JetStream, which only one server of a cluster may take a request through.
+    SoleEntrance,
+    Route,
+    Gateway,
+    /// A leaf of this server, with its cluster.
+    Leaf(&'a [u8]),
+    /// A leaf of another server of the cluster.
+    LeafElsewhere(&'a [u8]),
+    /// A hub of this server.
+    Hub(&'a [u8]),
 }
 
-/// A route, as those who tell it of interest see it.
-#[derive(Clone)]
-pub(crate) struct Listener {
-    pub link: Arc<Client>,
-    /// The cluster's permissions, if it has any. What may be imported is what the peer may publish.
-    pub rights: Option<Arc<Rights>>,
+/// So many more subscribers, or fewer.
+#[derive(Clone, Copy)]
+struct Change<'a> {
+    source: Source<'a>,
+    filter: &'a [u8],
+    queue: &'a [u8],
+    by: i64,
 }
 
-impl Listener {
-    fn may_send(&self, filter: &[u8]) -> bool {
-        self.rights.as_ref().is_none_or(|rights| rights.may_publish(filter).0)
+impl<'a> Change<'a> {
+    fn of(subscription: &'a Subscription, by: i64) -> Option<Self> {
+        Some(Self {
+            source: subscription.source()?,
+            filter: &subscription.filter,
+            queue: &subscription.queue,
+            by,
+        })
+    }
+
+    fn of_mapping((filter, source): &'a MappedFilter, by: i64) -> Self {
+        Self { source: *source, filter, queue: b"", by }
+    }
+
+    /// Whether a peer that is told of weights has to hear that there are now `count`.
+    fn is_news(&self, count: u64) -> bool {
+        !self.queue.is_empty() || self.is_first_or_last(count)
+    }
+
+    fn is_first_or_last(&self, count: u64) -> bool {
+        count == 0 || count as i64 == self.by
     }
 }
 
-/// Changes are queued on each route at once. So a peer learns of a reply subject before the request comes.
+/// A filter, a queue name and a leaf's cluster in one. None of them has a space.
+pub(crate) type Key = Box<[u8]>;
+
+pub(crate) fn interest_key(filter: &[u8], queue: &[u8], origin: &[u8]) -> Key {
+    [filter, b" ", queue, b" ", origin].concat().into()
+}
+
+fn interest_of<'a>(account: &'a [u8], key: &'a [u8], count: u64) -> Interest<'a> {
+    let mut parts = key.split(|&byte| byte == b' ');
+    let [filter, queue, origin] = [(); 3].map(|()| parts.next().unwrap_or_default());
+    // nats-server keeps a weight in 31 bits.
+    Interest { origin, account, filter, queue, weight: count.min(i32::MAX as u64) as u32 }
+}
+
+/// Gives the new count. There is no entry for 0.
+fn count(counts: &mut HashMap<Key, u64>, key: &Key, by: i64) -> u64 {
+    let count = counts.entry_ref(&**key).or_default();
+    *count = count.saturating_add_signed(by);
+    let count = *count;
+    if count == 0 {
+        counts.remove(key);
+    }
+    count
+}
+
+/// However much interest there is, a link must be able to form.
+fn introduce(link: &Client, lines: &[u8]) {
+    link.outbox.allow_more(lines.len());
+    link.outbox.enqueue(lines);
+}
+
+/// A link that is told of interest.
+#[derive(Clone)]
+pub(crate) enum Listener {
+    Route(RouteListener),
+    Leaf(LeafListener),
+    Gateway(GatewayListener),
+}
+
+/// A mapping's source, and the kind of entrance that it is.
+pub(crate) type MappedFilter = (Box<[u8]>, Source<'static>);
+
 pub(crate) struct Advertised {
-    account: Box<[u8]>,
-    /// How many subscriptions there are, by [`interest_key`].
-    counts: HashMap<Box<[u8]>, u32>,
-    listeners: Vec<Listener>,
+    account: Box<str>,
+    /// Otherwise every entrance is an ordinary one.
+    is_clustered: bool,
+    mapped: Vec<MappedFilter>,
+    routes: Option<Box<ToRoutes>>,
+    leaves: Option<Box<ToLeaves>>,
+    gateways: Option<Box<ToGateways>>,
 }
 
 impl Advertised {
-    pub fn new(account: &str) -> Self {
-        Self { account: account.as_bytes().into(), counts: HashMap::new(), listeners: Vec::new() }
+    pub fn new(account: &str, is_clustered: bool) -> Self {
+        let account = account.into();
+        Self { account, is_clustered, mapped: Vec::new(), routes: None, leaves: None, gateways: None }
     }
 
-    pub fn add(&mut self, subscription: &Subscription) {
-        let count = self.counts.entry(interest_key(&subscription.filter, &subscription.queue)).or_default();
-        *count += 1;
-        let count = *count;
-        if count == 1 || !subscription.queue.is_empty() {
-            self.announce(subscription, count);
+    pub fn has_gateways(&self) -> bool {
+        self.gateways.is_some()
+    }
+
+    pub fn change(&mut self, subscription: &Subscription, by: i64) {
+        let Some(change) = Change::of(subscription, by) else { return };
+        self.routes.iter_mut().for_each(|routes| routes.apply(self.account.as_bytes(), change));
+        self.leaves.iter_mut().for_each(|leaves| leaves.apply(change));
+        self.gateways.iter_mut().for_each(|gateways| gateways.apply(self.account.as_bytes(), change));
+    }
+
+    pub fn set_mapped(&mut self, mapped: Vec<MappedFilter>) {
+        let earlier = std::mem::replace(&mut self.mapped, mapped);
+        if let Some(leaves) = &mut self.leaves {
+            self.mapped.iter().for_each(|filter| leaves.apply(Change::of_mapping(filter, 1)));
+            earlier.iter().for_each(|filter| leaves.apply(Change::of_mapping(filter, -1)));
         }
     }
 
-    pub fn remove(&mut self, subscription: &Subscription) {
-        let key = interest_key(&subscription.filter, &subscription.queue);
-        let Some(count) = self.counts.get_mut(&key) else { return };
-        *count -= 1;
-        let count = *count;
-        if count == 0 {
-            self.counts.remove(&key);
-        }
-        if count == 0 || !subscription.queue.is_empty() {
-            self.announce(subscription, count);
-        }
-    }
-
-    fn announce(&self, subscription: &Subscription, count: u32) {
-        let mut line = Vec::with_capacity(64);
-        write_interest(&self.account, &subscription.filter, &subscription.queue, count, &mut line);
-        let told = self.listeners.iter().filter(|listener| listener.may_send(&subscription.filter));
-        told.for_each(|listener| listener.link.outbox.enqueue(&line));
-    }
-
-    /// Tells a new route of all interest, and from now on of each change.
-    pub fn attach(&mut self, listener: &Listener) {
-        let mut lines = Vec::new();
-        for (key, &count) in &self.counts {
-            let space = memchr::memchr(b' ', key).expect("a key has a space");
-            if listener.may_send(&key[..space]) {
-                write_interest(&self.account, &key[..space], &key[space + 1..], count, &mut lines);
+    /// Tells a link of all interest, and from now on of each change. `all` are the account's subscriptions.
+    pub fn attach<'a>(&mut self, listener: Listener, all: impl Iterator<Item = &'a Arc<Subscription>>) {
+        let all = all.filter_map(|subscription| Change::of(subscription, subscription.weight().into()));
+        let account = self.account.as_bytes();
+        match listener {
+            Listener::Route(RouteListener { carries: Some(carries), .. }) if !carries(&self.account) => {}
+            Listener::Route(listener) => {
+                let routes = self.routes.get_or_insert_with(|| {
+                    let mut routes = Box::<ToRoutes>::default();
+                    all.for_each(|change| routes.apply(account, change));
+                    routes
+                });
+                routes.attach(account, listener);
+            }
+            Listener::Leaf(listener) => {
+                let leaves = self.leaves.get_or_insert_with(|| {
+                    let mut leaves = Box::new(ToLeaves::new(self.is_clustered));
+                    all.for_each(|change| leaves.apply(change));
+                    self.mapped.iter().for_each(|filter| leaves.apply(Change::of_mapping(filter, 1)));
+                    leaves
+                });
+                leaves.attach(listener);
+            }
+            Listener::Gateway(listener) => {
+                let gateways = self.gateways.get_or_insert_with(|| {
+                    let mut gateways = Box::<ToGateways>::default();
+                    all.for_each(|change| gateways.apply(account, change));
+                    gateways
+                });
+                gateways.attach(account, listener);
             }
         }
-        // However much there is, the route must be able to form.
-        listener.link.outbox.allow_more(lines.len());
-        listener.link.outbox.enqueue(&lines);
-        self.listeners.push(listener.clone());
     }
 
     pub fn detach(&mut self, link: &Arc<Client>) {
-        self.listeners.retain(|other| !Arc::ptr_eq(&other.link, link));
+        let is_other = |other: &Arc<Client>| !Arc::ptr_eq(other, link);
+        self.routes.iter_mut().for_each(|routes| routes.listeners.retain(|each| is_other(&each.link)));
+        self.leaves.iter_mut().for_each(|leaves| leaves.listeners.retain(|each| is_other(&each.link)));
+        self.gateways.iter_mut().for_each(|gateways| gateways.listeners.retain(|each| is_other(&each.link)));
+    }
+
+    /// The same link, with other permissions.
+    pub fn replace_leaf(&mut self, listener: LeafListener) {
+        if let Some(leaves) = &mut self.leaves {
+            leaves.replace(listener);
+        }
+    }
+
+    /// Whether this is the interest that leaves are told of only to see whether it comes back.
+    pub fn is_own_loop_probe(&self, filter: &[u8]) -> bool {
+        self.leaves.as_ref().is_some_and(|leaves| *leaves.loop_probe == *filter)
     }
 }

@@ -38,7 +38,7 @@ impl Peer {
         Self { id: shared.counters.connections.increment(), address, forwarded_for: None }
     }
 
-    /// Routes are numbered apart, since they do not count as connections.
+    /// Routes and gateways are numbered apart, since they do not count as connections.
     pub fn of_route(shared: &Shared, address: SocketAddr) -> Self {
         Self { id: shared.counters.routes.increment(), address, forwarded_for: None }
     }
@@ -48,15 +48,14 @@ impl Peer {
 pub(crate) enum Kind {
     Nats,
     Visitor,
-    Route {
-        /// The peer goes on with a path trace, and delivers no dry run.
-        takes_traces: bool,
-    },
+    Route,
+    Leaf,
+    Gateway,
 }
 
 impl Kind {
-    pub fn is_route(self) -> bool {
-        matches!(self, Self::Route { .. })
+    pub fn is_link(self) -> bool {
+        matches!(self, Self::Route | Self::Leaf | Self::Gateway)
     }
 }
 
@@ -143,7 +142,7 @@ impl SubscriptionTable {
     }
 }
 
-/// The open connections. Routes have slots here, but are neither counted nor listed as clients.
+/// The open connections. Links have slots here, but are neither counted nor listed as clients.
 #[derive(Default)]
 pub(crate) struct Registry(Mutex<Slots>);
 
@@ -160,7 +159,7 @@ impl Registry {
         if slots.clients >= limit {
             return None;
         }
-        slots.clients += usize::from(!kind.is_route());
+        slots.clients += usize::from(!kind.is_link());
         let entry = slots.all.vacant_entry();
         let (subscriptions, profile, ledger, login, screening, summons, takes_headers) = Default::default();
         let client = Client {
@@ -183,7 +182,7 @@ impl Registry {
         *client.summons.lock() = None;
         let mut slots = self.0.lock();
         slots.all.remove(client.slot);
-        slots.clients -= usize::from(!client.kind.is_route());
+        slots.clients -= usize::from(!client.kind.is_link());
     }
 
     pub fn len(&self) -> usize {
@@ -192,6 +191,6 @@ impl Registry {
 
     pub fn snapshot(&self) -> Vec<Arc<Client>> {
         let slots = self.0.lock();
-        slots.all.iter().map(|(_, client)| client).filter(|client| !client.kind.is_route()).cloned().collect()
+        slots.all.iter().map(|(_, client)| client).filter(|client| !client.kind.is_link()).cloned().collect()
     }
 }

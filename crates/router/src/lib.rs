@@ -21,6 +21,7 @@ mod logins;
 mod mappings;
 mod matches;
 mod membership;
+mod neighbour;
 mod outbox;
 mod path_trace;
 mod publisher;
@@ -41,8 +42,13 @@ pub use client::Profile;
 pub use description::Description;
 pub use gannet_wire::Message;
 pub use inbox::{Batch, Inbox, InboxHandle, Receipt};
-pub use link::{Backlog, Link, LinkGauge, LinkPeer, LinkStats, TooMuchInterest};
+pub use link::{
+    Backlog, Conduit, Control, InboundGateway, LeafLink, LeafTerms, Link, LinkEnd, LinkError, LinkGauge,
+    LinkPeer, LinkStats, OutboundGateway,
+};
+pub use logins::{LeafDenial, LeafPass};
 pub use membership::Membership;
+pub use neighbour::{AccountFilter, LeafRole};
 pub use path_trace::Encoded;
 pub use publisher::{Delivery, Interest, Publisher};
 pub use relay::{Relay, Settling};

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::ArcSwapOption;
-use gannet_config::{Mapping, Remainder};
+use gannet_config::{Mapping, Options, Remainder};
 use gannet_subject::{Trie, covers, tokens};
 
 /// They can be replaced while publishers use them.
@@ -30,6 +30,13 @@ fn vagueness(source: &str) -> Vec<u8> {
         _ => 0,
     };
     tokens(source.as_bytes()).map(of_token).collect()
+}
+
+/// Whether the subject asks for this server's JetStream by the name of its domain.
+pub(crate) fn is_in_own_domain(options: &Options, subject: &[u8]) -> bool {
+    let domain = options.jetstream.as_ref().and_then(|jetstream| jetstream.domain.as_ref());
+    let rest = domain.and_then(|domain| subject.strip_prefix(b"$JS.")?.strip_prefix(domain.as_bytes()));
+    rest.is_some_and(|rest| rest.starts_with(b".API."))
 }
 
 impl Mappings {

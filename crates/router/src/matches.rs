@@ -40,6 +40,12 @@ impl Matches {
         self.plain.len() + self.groups.len() > 1
     }
 
+    /// Those of peers included.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        let members = self.groups.iter().flat_map(|group| group.iter());
+        self.plain.iter().chain(members).chain(self.remote.iter().flat_map(|remote| &remote.subscriptions))
+    }
+
     fn clear(&mut self) {
         self.plain.clear();
         self.groups.clear();
@@ -51,7 +57,7 @@ impl Matches {
     #[inline]
     fn add(&mut self, members: &Members) {
         match members {
-            Members::One(only) if only.route().is_some() => self.add_remote(std::slice::from_ref(only)),
+            Members::One(only) if only.remote().is_some() => self.add_remote(std::slice::from_ref(only)),
             Members::One(only) => self.plain.push(only.clone()),
             Members::Many(crowd) => {
                 self.plain.extend_from_slice(&crowd.plain);

@@ -65,7 +65,7 @@ impl Relay {
 
     /// Whether a message has gone to another server.
     pub fn has_crossed(&self) -> bool {
-        self.has_crossed || self.publisher.has_staged_for_routes()
+        self.has_crossed || self.publisher.has_staged_for_links()
     }
 
     fn flush(&mut self) {

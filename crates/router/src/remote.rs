@@ -3,44 +3,55 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gannet_auth::Rights;
 use smallvec::SmallVec;
 
-use crate::client::Client;
 use crate::matches::group_name;
-use crate::subscription::{Group, RouteTarget, Spread, Subscription};
+use crate::neighbour::Bond;
+use crate::subscription::{Group, RemoteTarget, Spread, Subscription};
+
+type Few = SmallVec<[Arc<Subscription>; 2]>;
 
 #[derive(Default)]
 pub(crate) struct Remote {
-    pub subscriptions: SmallVec<[Arc<Subscription>; 2]>,
-    /// The routes with interest outside the queue groups, each once.
-    pub links: SmallVec<[Arc<Client>; 2]>,
+    pub subscriptions: Few,
+    /// One for each lane with interest outside the queue groups.
+    plain: Few,
     /// Every queue group that matches, those without members elsewhere included.
-    pub groups: Vec<ClusterGroup>,
-    /// The cluster's permissions, if a wildcard among them matches subjects that must not be exported.
-    screen: Option<Arc<Rights>>,
+    pub groups: Vec<SpreadGroup>,
+    /// Otherwise a message from a route goes no further.
+    pub has_leaves: bool,
 }
 
 /// A queue group's members on all servers. It has some.
 #[derive(Default)]
-pub(crate) struct ClusterGroup {
+pub(crate) struct SpreadGroup {
     pub local: Option<Group>,
     is_local_first: bool,
-    remote: SmallVec<[Arc<Subscription>; 2]>,
+    remote: Few,
+}
+
+fn targets(subscriptions: &[Arc<Subscription>]) -> impl Iterator<Item = &RemoteTarget> + Clone {
+    subscriptions.iter().filter_map(|subscription| subscription.remote())
 }
 
 impl Remote {
-    /// Whether a message to `subject` must stay on this server.
-    #[inline]
-    pub fn withholds(&self, subject: &[u8]) -> bool {
-        self.screen.as_ref().is_some_and(|rights| !rights.may_receive(subject, b"").0)
+    #[inline(always)]
+    pub fn plain(&self) -> impl Iterator<Item = &RemoteTarget> {
+        targets(&self.plain)
+    }
+
+    /// How many copies of a message it may take.
+    #[inline(always)]
+    pub fn receivers(&self) -> usize {
+        self.plain.len() + self.groups.len()
     }
 
     /// Fills the lists from the subscriptions. `local` is in order of name.
     #[inline(never)]
     pub fn arrange(&mut self, local: &[Group]) {
-        self.screen = self.subscriptions.iter().find_map(|member| member.route()?.screen.clone());
-        self.groups.extend(local.iter().map(|group| ClusterGroup {
+        self.has_leaves =
+            targets(&self.subscriptions).any(|target| matches!(target.neighbour.bond, Bond::Leaf { .. }));
+        self.groups.extend(local.iter().map(|group| SpreadGroup {
             is_local_first: group.iter().any(|member| member.spread() == Spread::LocalFirst),
             local: Some(group.clone()),
             remote: SmallVec::new(),
@@ -49,46 +60,71 @@ impl Remote {
         for members in self.subscriptions.chunk_by(|a, b| a.queue == b.queue) {
             let name = &*members[0].queue;
             if name.is_empty() {
-                self.links.extend(members.iter().filter_map(|member| Some(member.route()?.link.clone())));
+                self.plain = members.into();
                 continue;
             }
             match local.binary_search_by(|group| group_name(group).cmp(name)) {
                 Ok(position) => self.groups[position].remote = members.into(),
-                Err(_) => {
-                    self.groups.push(ClusterGroup { remote: members.into(), ..ClusterGroup::default() })
-                }
+                Err(_) => self.groups.push(SpreadGroup { remote: members.into(), ..SpreadGroup::default() }),
             }
         }
-        self.links.sort_unstable_by_key(Arc::as_ptr);
-        self.links.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        // A link's subscriptions have one screen or none, so the first of each lane takes all that the rest would.
+        let rank =
+            |target: &RemoteTarget| (target.lane(), target.reply_prefix.is_empty(), target.screen.is_some());
+        self.plain.sort_unstable_by_key(|subscription| subscription.remote().map(rank));
+        self.plain.dedup_by_key(|subscription| subscription.remote().map(RemoteTarget::lane));
     }
 }
 
-impl ClusterGroup {
+impl SpreadGroup {
     pub fn name(&self) -> &[u8] {
         self.local.as_ref().map_or_else(|| &*self.remote[0].queue, group_name)
     }
 
-    /// Draws a member, each with the same chance, and gives its route unless it is on this server.
-    pub fn draw(&self, random: &mut fastrand::Rng) -> Option<&Arc<Client>> {
+    /// Draws among the cluster's own members, each with the same chance, and gives its route unless it is on this
+    /// server. Only those count that `may_take` the message.
+    pub fn draw(
+        &self,
+        may_take: impl Fn(&RemoteTarget) -> bool + Copy,
+        random: &mut fastrand::Rng,
+    ) -> Option<&RemoteTarget> {
         if self.is_local_first {
             return None;
         }
-        self.draw_among(self.local.as_ref().map_or(0, |group| group.len() as u64), random)
+        let local = self.local.as_ref().map_or(0, |group| group.len() as u64);
+        self.draw_among(local, |target| target.is_in_cluster() && may_take(target), random)
     }
 
-    /// Draws among the members on other servers.
-    pub fn draw_elsewhere(&self, random: &mut fastrand::Rng) -> Option<&Arc<Client>> {
-        self.draw_among(0, random)
+    /// Draws among the members on other servers: in the cluster, or else on leaves, or else in the nearest
+    /// other cluster.
+    pub fn draw_elsewhere(
+        &self,
+        may_take: impl Fn(&RemoteTarget) -> bool + Copy,
+        random: &mut fastrand::Rng,
+    ) -> Option<&RemoteTarget> {
+        self.draw_among(0, |target| target.is_in_cluster() && may_take(target), random)
+            .or_else(|| {
+                self.draw_among(0, |target| target.leaf_cluster.is_some() && may_take(target), random)
+            })
+            .or_else(|| {
+                let gateways = targets(&self.remote).filter(|target| may_take(target));
+                gateways.min_by_key(|target| target.neighbour.round_trip.load(Relaxed))
+            })
     }
 
-    fn draw_among(&self, local: u64, random: &mut fastrand::Rng) -> Option<&Arc<Client>> {
-        let weight = |route: &RouteTarget| u64::from(route.weight.load(Relaxed));
-        let routes = || self.remote.iter().filter_map(|member| member.route());
-        let total = local + routes().map(weight).sum::<u64>();
+    fn draw_among(
+        &self,
+        local: u64,
+        counts: impl Fn(&RemoteTarget) -> bool + Copy,
+        random: &mut fastrand::Rng,
+    ) -> Option<&RemoteTarget> {
+        let weight = |target: &RemoteTarget| u64::from(target.weight.load(Relaxed));
+        let members = || targets(&self.remote).filter(|target| counts(target));
+        let total = local + members().map(weight).sum::<u64>();
         let mut left = random.u64(..total.max(1)).checked_sub(local)?;
-        let drawn = routes().find(|route| left.checked_sub(weight(route)).map(|rest| left = rest).is_none());
+        let drawn =
+            members().find(|target| left.checked_sub(weight(target)).map(|rest| left = rest).is_none());
         // A weight may have shrunk since it was added up.
-        drawn.or_else(|| routes().next()).map(|route| &route.link)
+        drawn.or_else(|| members().next())
     }
 }

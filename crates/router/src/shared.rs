@@ -10,10 +10,11 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::accounts::Accounts;
 use crate::census::Census;
-use crate::client::Registry;
+use crate::client::{Kind, Registry};
 use crate::fault::FaultLog;
 use crate::logins::Logins;
 pub(crate) use crate::membership::Membership;
+use crate::neighbour::Directory;
 
 pub(crate) struct Shared {
     /// The options at the start, for those that a reload cannot change.
@@ -26,6 +27,10 @@ pub(crate) struct Shared {
     pub accounts: Accounts,
     pub logins: Logins,
     pub clients: Registry,
+    /// By the peers' ids.
+    pub routes: Directory,
+    /// The outbound ones, by their clusters' names.
+    pub gateways: Directory,
     pub census: Census,
     pub counters: Counters,
     pub faults: FaultLog,
@@ -110,11 +115,18 @@ impl Traffic {
 }
 
 #[derive(Default)]
+pub(crate) struct LinkTraffic {
+    pub received: Traffic,
+    pub sent: Traffic,
+}
+
+#[derive(Default)]
 pub(crate) struct Counters {
     pub received: Traffic,
     pub sent: Traffic,
-    pub received_from_routes: Traffic,
-    pub sent_to_routes: Traffic,
+    pub on_routes: LinkTraffic,
+    pub on_leaves: LinkTraffic,
+    pub on_gateways: LinkTraffic,
     pub connections: Counter,
     pub routes: Counter,
     pub slow_consumers: Counter,
@@ -122,4 +134,15 @@ pub(crate) struct Counters {
     pub stalls: Counter,
     /// Messages in which the server describes itself, which are numbered.
     pub reports: Counter,
+}
+
+impl Counters {
+    /// `kind` is that of a link.
+    pub fn of(&self, kind: Kind) -> &LinkTraffic {
+        match kind {
+            Kind::Leaf => &self.on_leaves,
+            Kind::Gateway => &self.on_gateways,
+            _ => &self.on_routes,
+        }
+    }
 }

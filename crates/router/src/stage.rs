@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use crate::client::{Client, Screen};
 use crate::outbox::{Epoch, Piece};
-use crate::shared::{Tally, Traffic};
+use crate::shared::{Counters, Tally};
 use crate::socket::Socket;
 
 /// The most buffer capacity that a publisher keeps from one flush to the next.
@@ -108,18 +108,20 @@ impl Stages {
     }
 
     /// Sends everything. `backed_up` is called with each client that had `threshold` bytes pending.
-    pub fn flush(&mut self, to_clients: &Traffic, threshold: usize, mut backed_up: impl FnMut(&Arc<Client>)) {
+    pub fn flush(&mut self, counters: &Counters, threshold: usize, mut backed_up: impl FnMut(&Arc<Client>)) {
         let (mut total, now) = (Tally::default(), LazyCell::new(SystemTime::now));
         // Every receiver's bytes have their place before the first is written. Otherwise one receiver's
         // answer to a message could reach another receiver ahead of that message.
         for Stage { client, epoch, tape, turn, sent, .. } in &mut self.open {
             client.ledger.note_sent(*sent, || *now);
-            if !client.kind.is_route() {
+            if client.kind.is_link() {
+                counters.of(client.kind).sent.absorb(sent);
+            } else {
                 total.add(*sent);
             }
             *turn = client.outbox.submit(*epoch, tape.pieces(), tape.len());
         }
-        to_clients.absorb(&mut total);
+        counters.sent.absorb(&mut total);
         for Stage { client, backlog, mut tape, turn, .. } in self.open.drain(..) {
             if let Some(socket) = turn {
                 client.outbox.write_through(&socket, tape.pieces());

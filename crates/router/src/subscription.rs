@@ -1,23 +1,30 @@
 //! One subscription, and the set of those that share a filter.
 
+mod moment;
+mod remote;
+
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
-use gannet_auth::Rights;
 use smallvec::SmallVec;
 
 use crate::account::service::{ServiceImport, Side};
-use crate::account::{Account, Shadow};
+use crate::account::{Account, Shadow, StreamImport};
+use crate::advertised::{LOOP_PREFIX, Source};
 use crate::client::Client;
 use crate::inbox::Registration;
+use crate::neighbour::Bond;
+pub(crate) use moment::Moment;
+pub(crate) use remote::RemoteTarget;
 
 /// Where a subscription's messages go. Each new kind of receiver is a variant here.
 pub(crate) enum Target {
     Client(Arc<Client>),
     Inbox(Box<InboxTarget>),
-    Route(Box<RouteTarget>),
+    Remote(Box<RemoteTarget>),
     Crossing(Box<Crossing>),
 }
 
@@ -49,24 +56,15 @@ impl Crossing {
     }
 }
 
-/// Stands for all of a peer's subscriptions with one filter and queue name.
-pub(crate) struct RouteTarget {
-    pub link: Arc<Client>,
-    /// How many members the queue group has there.
-    pub weight: AtomicU32,
-    /// The cluster's permissions, if they deny some of what its filter matches.
-    pub screen: Option<Arc<Rights>>,
-}
-
-/// What a subscription inside the server has to do with the rest of a cluster.
+/// What a subscription inside the server has to do with other servers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spread {
     /// As a client's: peers learn of it, and it gets their messages.
     #[default]
     Everywhere,
-    /// Peers do not learn of it, and it gets nothing that came over a route.
+    /// Peers do not learn of it, and it gets nothing that came over a link.
     LocalOnly,
-    /// As `Everywhere`, but what is published on this server goes to its queue group's members here.
+    /// As `Everywhere`, but a message that is on this server goes to its queue group's members here.
     LocalFirst,
 }
 
@@ -110,7 +108,9 @@ pub(crate) struct Subscription {
     /// Empty for a plain subscription.
     pub queue: Box<[u8]>,
     /// Its index in its list in [`Members`]. Used only under the account's write lock.
-    position: AtomicUsize,
+    position: AtomicU32,
+    /// The [`Moment`] at which gateways were told of it, or 0.
+    told_at: AtomicU32,
 }
 
 impl Subscription {
@@ -122,7 +122,8 @@ impl Subscription {
             sid: sid.into(),
             filter: filter.into(),
             queue: queue.into(),
-            position: AtomicUsize::new(0),
+            position: AtomicU32::new(0),
+            told_at: AtomicU32::new(0),
         })
     }
 
@@ -140,9 +141,9 @@ impl Subscription {
     }
 
     #[inline]
-    pub fn route(&self) -> Option<&RouteTarget> {
+    pub fn remote(&self) -> Option<&RemoteTarget> {
         match &self.target {
-            Target::Route(route) => Some(route),
+            Target::Remote(remote) => Some(remote),
             _ => None,
         }
     }
@@ -154,25 +155,62 @@ impl Subscription {
         }
     }
 
-    pub fn shadow(&self) -> Option<&Shadow> {
-        match self.crossing()? {
-            Crossing::Shadow(shadow) => Some(shadow),
-            _ => None,
+    /// The import that it is a shadow through.
+    pub fn import(&self) -> Option<&Arc<StreamImport>> {
+        match self.crossing() {
+            Some(Crossing::Shadow(shadow)) => Some(&shadow.import),
+            _ => self.remote()?.through.as_ref(),
         }
     }
 
-    /// Whether its receiver is of its account, and on this server.
-    pub fn is_own(&self) -> bool {
-        matches!(self.target, Target::Client(_) | Target::Inbox(_))
+    /// Whether it only carries messages between accounts.
+    pub fn serves_an_import(&self) -> bool {
+        self.crossing().is_some() || self.import().is_some()
     }
 
-    /// A peer's interest is not passed on, since a message makes one hop.
+    /// Whether its receiver is of its account, and has no other server of the cluster to import for it.
+    pub fn casts_shadows(&self) -> bool {
+        match &self.target {
+            Target::Client(_) | Target::Inbox(_) => true,
+            Target::Remote(remote) => {
+                matches!(remote.neighbour.bond, Bond::Leaf { .. })
+                    && remote.through.is_none()
+                    && !self.filter.starts_with(LOOP_PREFIX)
+            }
+            Target::Crossing(_) => false,
+        }
+    }
+
+    /// How many subscribers it stands for.
+    pub fn weight(&self) -> u32 {
+        self.remote().map_or(1, |remote| remote.weight.load(Relaxed))
+    }
+
+    /// `None` if no other server learns of it.
+    pub fn source(&self) -> Option<Source<'_>> {
+        match (self.remote(), self.crossing()) {
+            (Some(remote), _) => Some(remote.source()),
+            (_, Some(Crossing::Requests(import))) if import.leads_to_jetstream() => {
+                Some(Source::SoleEntrance)
+            }
+            (_, Some(Crossing::Requests(_))) => Some(Source::Entrance),
+            _ => (self.spread() != Spread::LocalOnly).then_some(Source::Here),
+        }
+    }
+
+    pub fn told_at(&self) -> Option<Moment> {
+        NonZeroU32::new(self.told_at.load(Relaxed)).map(Moment)
+    }
+
+    pub fn note_told(&self) {
+        self.told_at.store(Moment::now().0.get(), Relaxed);
+    }
+
     #[inline]
     pub fn spread(&self) -> Spread {
         match &self.target {
-            Target::Client(_) => Spread::Everywhere,
+            Target::Client(_) | Target::Remote(_) => Spread::Everywhere,
             Target::Inbox(inbox) => inbox.spread,
-            Target::Route(_) => Spread::LocalOnly,
             Target::Crossing(crossing) => crossing.spread(),
         }
     }
@@ -187,7 +225,8 @@ impl Subscription {
     pub fn wants(&self, subject: &[u8]) -> bool {
         self.is_open()
             && match &self.target {
-                Target::Client(_) | Target::Route(_) => true,
+                Target::Client(_) => true,
+                Target::Remote(remote) => remote.admits(subject, &self.queue),
                 Target::Inbox(inbox) => !inbox.excludes(subject),
                 Target::Crossing(crossing) => match &**crossing {
                     Crossing::Shadow(shadow) => shadow.original.is_open(),
@@ -291,16 +330,16 @@ impl Crowd {
 
     fn add(&mut self, subscription: Arc<Subscription>) {
         let list = match &*subscription.queue {
-            _ if subscription.route().is_some() => &mut self.remote,
+            _ if subscription.remote().is_some() => &mut self.remote,
             [] => &mut self.plain,
             name => Arc::make_mut(self.groups.entry(name.into()).or_default()),
         };
-        subscription.position.store(list.len(), Relaxed);
+        subscription.position.store(list.len() as u32, Relaxed);
         list.push(subscription);
     }
 
     fn remove(&mut self, subscription: &Arc<Subscription>) -> bool {
-        if subscription.route().is_some() {
+        if subscription.remote().is_some() {
             return remove_from(&mut self.remote, subscription);
         }
         if subscription.queue.is_empty() {
@@ -316,13 +355,13 @@ impl Crowd {
 }
 
 fn remove_from(list: &mut Vec<Arc<Subscription>>, subscription: &Arc<Subscription>) -> bool {
-    let position = subscription.position.load(Relaxed);
+    let position = subscription.position.load(Relaxed) as usize;
     if !list.get(position).is_some_and(|found| Arc::ptr_eq(found, subscription)) {
         return false;
     }
     list.swap_remove(position);
     if let Some(moved) = list.get(position) {
-        moved.position.store(position, Relaxed);
+        moved.position.store(position as u32, Relaxed);
     }
     true
 }

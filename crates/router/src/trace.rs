@@ -6,7 +6,7 @@ use gannet_wire::route::Routed;
 use gannet_wire::{Connect, Message, Op};
 use log::trace;
 
-use crate::client::Peer;
+use crate::client::{Client, Kind, Peer};
 
 /// The reply subject and sizes, as in a message's line.
 fn sizes(message: &Message<'_>) -> String {
@@ -108,11 +108,22 @@ pub(crate) fn delivered(peer: Peer, sid: &[u8], message: &Message<'_>) {
 
 /// `arrow` points the way that the message goes.
 #[cold]
-pub(crate) fn routed(peer: Peer, arrow: &str, routed: &Routed<'_>) {
+pub(crate) fn routed(link: &Client, arrow: &str, routed: &Routed<'_>) {
     let mut line = Vec::new();
     routed.write_address(&mut line);
     routed.write_sizes(&mut line);
-    trace!("{} - rid:{} - {arrow} [{}]", peer.address, peer.id, line.trim_ascii_end().escape_ascii());
+    on_link(link, arrow, &line);
+}
+
+#[cold]
+pub(crate) fn on_link(link: &Client, arrow: &str, line: &[u8]) {
+    let letter = match link.kind {
+        Kind::Leaf => 'l',
+        Kind::Gateway => 'g',
+        _ => 'r',
+    };
+    let Peer { address, id, .. } = link.peer;
+    trace!("{address} - {letter}id:{id} - {arrow} [{}]", line.trim_ascii_end().escape_ascii());
 }
 
 /// Traces one of the server's own lines.

@@ -18,5 +18,5 @@ pub(crate) use dial::{Backoff, connect, dial, resolve};
 pub(crate) use door::{Caller, Door};
 pub(crate) use fault::{Mishap, in_time};
 pub(crate) use gate::{Gate, names_for};
-pub(crate) use pump::{Carrier, End, Pulse, Timing, pump};
+pub(crate) use pump::{Carrier, Pulse, Timing, pump};
 pub(crate) use stream::{LONGEST_LINE, Line, Stream};

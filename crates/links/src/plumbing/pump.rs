@@ -2,14 +2,13 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use gannet_config::{Options, Upkeep, WriteTimeout};
-use gannet_router::{Backlog, Dismissal, Settling};
+use gannet_router::{Backlog, Dismissal, LinkEnd};
 use gannet_transport::s2::Accord;
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -22,17 +21,9 @@ const LARGEST_READ: usize = 256 << 10;
 /// The read after a stall is this small, so that the brief pauses really slow the peer down.
 const THROTTLED_READ: usize = 64 << 10;
 
-/// The router's end of a link.
-pub(crate) trait End {
-    fn poll_read(&self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>>;
-    fn poll_backlog(&self, cx: &mut Context<'_>) -> Result<Backlog, Dismissal>;
-    fn send(&self, lines: &[u8]);
-    fn flush(&mut self) -> Option<Settling>;
-}
-
 /// What one kind of link makes of the peer's bytes.
 pub(crate) trait Carrier {
-    type End: End;
+    type End: LinkEnd;
     type Fault: From<Mishap>;
 
     fn end(&mut self) -> &mut Self::End;
@@ -75,27 +66,30 @@ pub(crate) struct Pulse {
     /// How many of all PINGs await their PONG, and when the last went out.
     pongs_owed: u32,
     last_ping: Instant,
+    /// A round trip that the router has not been told of.
+    measured: Option<Duration>,
 }
 
 impl Pulse {
     /// `pongs_owed` is how many PINGs of the handshake have had no answer yet.
     pub fn new(vitals: Arc<Mutex<Vitals>>, accord: Accord, pongs_owed: u32) -> Self {
         vitals.lock().compression = accord.name();
-        Self { vitals, accord, unanswered: 0, pongs_owed, last_ping: Instant::now() }
+        Self { vitals, accord, unanswered: 0, pongs_owed, last_ping: Instant::now(), measured: None }
     }
 
     pub fn pong(&mut self) {
         if self.pongs_owed == 1 {
             let (round_trip, mut vitals) = (self.last_ping.elapsed(), self.vitals.lock());
             self.accord.note_round_trip(round_trip);
+            self.measured = Some(round_trip);
             (vitals.round_trip, vitals.compression) = (Some(round_trip), self.accord.name());
         }
         self.pongs_owed = self.pongs_owed.saturating_sub(1);
     }
 
-    fn ping(&mut self, end: &impl End) {
+    fn ping(&mut self, end: &impl LinkEnd) {
         (self.pongs_owed, self.last_ping) = (self.pongs_owed.saturating_add(1), Instant::now());
-        end.send(b"PING\r\n");
+        end.conduit().gauge().send(b"PING\r\n");
     }
 }
 
@@ -133,7 +127,7 @@ impl<C: Carrier> Pump<'_, C> {
             let room = input.room(most);
             let count = poll_fn(|cx| {
                 // The read comes first, since a backlog that the socket keeps taking can use up the task's turn.
-                let read = self.carrier.end().poll_read(cx, room);
+                let read = self.carrier.end().conduit().poll_read(cx, room);
                 if matches!(read, Poll::Ready(Ok(1..))) {
                     self.pulse.unanswered = 0;
                 }
@@ -147,8 +141,11 @@ impl<C: Carrier> Pump<'_, C> {
             let was_full = count == room.len();
             self.pulse.vitals.lock().last_heard = SystemTime::now();
             let outcome = self.carrier.handle_input(input.fill(count), &mut self.pulse);
+            if let Some(round_trip) = self.pulse.measured.take() {
+                self.carrier.end().conduit().gauge().set_round_trip(round_trip);
+            }
             // What came before a fault is still delivered.
-            let settling = self.carrier.end().flush();
+            let settling = self.carrier.end().conduit_mut().flush();
             input.keep_last(outcome?);
             most = if settling.is_some() { largest_read.min(THROTTLED_READ) } else { largest_read };
             if let Some(mut settling) = settling {
@@ -167,7 +164,7 @@ impl<C: Carrier> Pump<'_, C> {
     /// Does what is due whether or not the link is being read, and has the task woken when more is.
     fn poll_duties(&mut self, cx: &mut Context<'_>) -> Result<(), Mishap> {
         loop {
-            self.debt = match self.carrier.end().poll_backlog(cx) {
+            self.debt = match self.carrier.end().conduit().poll_backlog(cx) {
                 Ok(Backlog::None) => None,
                 Ok(Backlog::Moving { .. }) => Some(Debt { since: Instant::now() }),
                 Ok(Backlog::Stuck) => self.debt.or_else(|| Some(Debt { since: Instant::now() })),

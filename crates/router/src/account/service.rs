@@ -1,4 +1,4 @@
-//! Service imports. One is a subscription in the importing account, which no peer learns of: a request
+//! Service imports. One is a subscription in the importing account, which only leaves learn of: a request
 //! changes accounts on the server that it was published on, and its responses come back through that server.
 
 use std::hash::{BuildHasher, RandomState};
@@ -88,6 +88,10 @@ impl ServiceImport {
             door.iter().for_each(|door| account.remove(door));
             account.awaited().forget_all_through(self);
         }
+    }
+
+    pub fn leads_to_jetstream(&self) -> bool {
+        self.subjects.remote().starts_with("$JS.")
     }
 
     pub fn is_open(&self) -> bool {

@@ -45,12 +45,15 @@ impl StreamImport {
         }
         let mut filter = Vec::new();
         self.subjects.to_remote(&common, &mut filter);
+        if let Some(leaf) = original.remote() {
+            return Some(leaf.shadow(self).subscription(&filter, &original.queue));
+        }
         let shadow = Shadow { original: original.clone(), import: self.clone(), answers_itself };
         Some(Crossing::Shadow(shadow).subscription(&filter, &original.queue))
     }
 
     pub fn withdraw(shadow: Arc<Subscription>) {
-        shadow.shadow().iter().for_each(|cast| cast.import.exporter.remove(&shadow));
+        shadow.import().iter().for_each(|import| import.exporter.remove(&shadow));
     }
 }
 
@@ -65,7 +68,7 @@ pub(super) struct Shadows {
 }
 
 fn is_through(shadow: &Subscription, import: &Arc<StreamImport>) -> bool {
-    shadow.shadow().is_some_and(|shadow| Arc::ptr_eq(&shadow.import, import))
+    shadow.import().is_some_and(|own| Arc::ptr_eq(own, import))
 }
 
 impl Shadows {
@@ -89,6 +92,11 @@ impl Shadows {
     pub fn add_import(&mut self, import: &Arc<StreamImport>, originals: &[Arc<Subscription>]) {
         self.imports.push(import.clone());
         originals.iter().for_each(|original| self.cast_through(self.imports.len() - 1, original));
+    }
+
+    pub fn of(&self, original: &Arc<Subscription>) -> impl Iterator<Item = (&StreamImport, &Subscription)> {
+        let cast = self.by_original.get(&Arc::as_ptr(original).addr()).into_iter().flatten();
+        cast.filter_map(|shadow| Some((&**shadow.import()?, &**shadow)))
     }
 
     /// The caller withdraws them.

@@ -8,8 +8,8 @@ use parking_lot::{Mutex, RwLock};
 
 use super::awaited::Awaited;
 use super::shadows::{Shadows, StreamImport};
-use crate::advertised::Advertised;
-use crate::subscription::{Members, Spread, Subscription};
+use crate::advertised::{Advertised, Listener, Source};
+use crate::subscription::{Members, Subscription};
 use crate::watch::Watches;
 
 /// No two states of any accounts get the same number, so it alone tells whether a cached match still holds.
@@ -27,32 +27,60 @@ pub(crate) struct Subscriptions {
     pub count: AtomicUsize,
     pub ever: AtomicU64,
     pub watches: Arc<Watches>,
-    /// Only in a cluster. Changes with the trie, under its write lock.
-    pub advertised: Option<Mutex<Advertised>>,
+    /// Changes with the trie, under its write lock.
+    pub advertised: Mutex<Advertised>,
     /// A trie may be locked while this is, never the other way round.
     shadows: Mutex<Shadows>,
     pub awaited: Awaited,
 }
 
 impl Subscriptions {
-    pub fn new(advertised: Option<Advertised>) -> Self {
+    pub fn new(advertised: Advertised) -> Self {
         Self {
             trie: RwLock::default(),
             generation: next_generation().into(),
             count: 0.into(),
             ever: 0.into(),
             watches: Arc::default(),
-            advertised: advertised.map(Mutex::new),
+            advertised: advertised.into(),
             shadows: Mutex::default(),
             awaited: Awaited::default(),
         }
     }
 
-    fn advertise(&self, subscription: &Subscription, change: fn(&mut Advertised, &Subscription)) {
-        if let Some(advertised) =
-            self.advertised.as_ref().filter(|_| subscription.spread() != Spread::LocalOnly)
+    /// Tells a link of all interest, and from now on of each change.
+    pub fn attach(&self, listener: Listener) {
+        let trie = self.trie.read();
+        self.advertised.lock().attach(listener, trie.values().flat_map(Members::iter));
+    }
+
+    fn advertise(&self, subscription: &Subscription) {
+        let mut advertised = self.advertised.lock();
+        if advertised.has_gateways() && subscription.source().is_some_and(|source| source != Source::Gateway)
         {
-            change(&mut advertised.lock(), subscription);
+            subscription.note_told();
+        }
+        advertised.change(subscription, subscription.weight().into());
+    }
+
+    /// Sets the number of members that a peer's subscription stands for. Only its link may call this.
+    pub fn reweigh(&self, subscription: &Arc<Subscription>, weight: u32) {
+        if subscription.is_open() {
+            let shadows = self.shadows.lock();
+            self.set_weight(subscription, weight);
+            for (import, shadow) in shadows.of(subscription) {
+                import.exporter.subscriptions.set_weight(shadow, weight);
+            }
+        } else {
+            subscription.remote().iter().for_each(|remote| remote.weight.store(weight, Ordering::Relaxed));
+        }
+    }
+
+    fn set_weight(&self, subscription: &Subscription, weight: u32) {
+        let (mut advertised, Some(remote)) = (self.advertised.lock(), subscription.remote()) else { return };
+        let earlier = remote.weight.swap(weight, Ordering::Relaxed);
+        if earlier != weight {
+            advertised.change(subscription, i64::from(weight) - i64::from(earlier));
         }
     }
 
@@ -61,12 +89,12 @@ impl Subscriptions {
         let mut trie = self.trie.write();
         trie.update(&subscription.filter, |members| Members::add(members, subscription.clone()));
         self.generation.store(next_generation(), Ordering::Release);
-        self.count.fetch_add(usize::from(subscription.crossing().is_none()), Ordering::Relaxed);
-        self.ever.fetch_add(u64::from(subscription.crossing().is_none()), Ordering::Relaxed);
-        self.advertise(subscription, Advertised::add);
+        self.count.fetch_add(usize::from(!subscription.serves_an_import()), Ordering::Relaxed);
+        self.ever.fetch_add(u64::from(!subscription.serves_an_import()), Ordering::Relaxed);
+        self.advertise(subscription);
         drop(trie);
         self.watches.notify(&subscription.filter);
-        if subscription.is_own() {
+        if subscription.casts_shadows() {
             self.shadows.lock().cast(subscription);
         }
     }
@@ -78,11 +106,11 @@ impl Subscriptions {
             return;
         }
         self.generation.store(next_generation(), Ordering::Release);
-        self.count.fetch_sub(usize::from(subscription.crossing().is_none()), Ordering::Relaxed);
-        self.advertise(subscription, Advertised::remove);
+        self.count.fetch_sub(usize::from(!subscription.serves_an_import()), Ordering::Relaxed);
+        self.advertised.lock().change(subscription, -i64::from(subscription.weight()));
         drop(trie);
         self.watches.notify(&subscription.filter);
-        if subscription.is_own() {
+        if subscription.casts_shadows() {
             let shadows = self.shadows.lock().take_of(subscription);
             shadows.into_iter().for_each(StreamImport::withdraw);
         }
@@ -93,7 +121,7 @@ impl Subscriptions {
     pub fn add_stream_import(&self, import: &Arc<StreamImport>) {
         let mut shadows = self.shadows.lock();
         let mut own = Vec::new();
-        self.visit_all(|subscription| own.extend(subscription.is_own().then(|| subscription.clone())));
+        self.visit_all(|subscription| own.extend(subscription.casts_shadows().then(|| subscription.clone())));
         shadows.add_import(import, &own);
     }
 

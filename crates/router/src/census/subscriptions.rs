@@ -26,8 +26,8 @@ pub struct SubscriptionReport {
 
 /// A subscription that can be sorted without a copy of its texts.
 pub struct SubscriptionRef {
-    subscription: Arc<Subscription>,
-    connection: u64,
+    pub(crate) subscription: Arc<Subscription>,
+    pub(crate) connection: u64,
 }
 
 impl SubscriptionRef {
@@ -68,7 +68,7 @@ impl SubscriptionRoll {
 }
 
 impl Router {
-    /// Those on this server, or of them the ones that a message to `subject` would reach.
+    /// Those on this server and its leaf links, or of them the ones that a message to `subject` would reach.
     pub fn subscriptions<'a>(
         &self,
         accounts: &'a [Arc<Account>],
@@ -89,6 +89,7 @@ impl Router {
                 let connection = match &subscription.target {
                     Target::Client(client) => client.peer.id,
                     Target::Inbox(_) => visitors.get(&Arc::as_ptr(&subscription)).copied().unwrap_or(0),
+                    Target::Remote(leaf) if subscription.casts_shadows() => leaf.neighbour.client.peer.id,
                     _ => continue,
                 };
                 found.push((SubscriptionRef { subscription, connection }, &**account));
@@ -102,7 +103,11 @@ impl Router {
         let mut found = Vec::new();
         for account in self.accounts() {
             account.subscriptions.visit_all(|subscription| {
-                if subscription.route().is_some_and(|route| route.link.peer.id == id) {
+                if subscription
+                    .remote()
+                    .map(|remote| &remote.neighbour.client)
+                    .is_some_and(|link| link.kind == Kind::Route && link.peer.id == id)
+                {
                     found.push(SubscriptionRef { subscription: subscription.clone(), connection: id });
                 }
             });

@@ -12,17 +12,17 @@ use gannet_schema::{PathTrace, TraceEvent, TraceStep, TracedConnection, TracedRe
 use gannet_wire::headers;
 
 use crate::account::Account;
-use crate::client::Client;
+use crate::client::{Client, Kind};
 pub use report::Encoded;
 
 pub(crate) const DESTINATION: &str = "Nats-Trace-Dest";
 /// As a destination, it keeps every later server from tracing the message.
 pub(crate) const DISABLED: &str = "trace disabled";
 
-/// Numbers the routes that a traced message took.
+/// Numbers the links that a traced message took.
 pub(crate) const HOP: &str = "Nats-Trace-Hop";
-/// The `kind` of a connection that is a route.
-const ROUTE: u8 = 1;
+/// The `kind` of a connection that is no link.
+const CLIENT: u8 = 0;
 
 /// What a message's headers ask for.
 pub(crate) enum Wish {
@@ -103,14 +103,24 @@ pub(crate) fn disabled(block: &[u8]) -> Vec<u8> {
     with_header(block, DESTINATION, DISABLED)
 }
 
-/// The block for the route that the trace takes next.
+/// The block for the link that the trace takes next.
 pub(crate) fn with_next_hop(block: &[u8], trace: &PathTrace) -> Vec<u8> {
-    with_header(block, HOP, &(trace.steps.iter().filter(|step| is_hop(step)).count() + 1).to_string())
+    with_header(block, HOP, &hop_name(trace, trace.steps.iter().filter(|step| is_hop(step)).count() + 1))
+}
+
+/// A hop's number follows those of the hops that led here.
+fn hop_name(trace: &PathTrace, number: usize) -> String {
+    let first = trace.steps.first().map(|step| &step.event);
+    let is_from_link = matches!(first, Some(TraceEvent::Ingress { from, .. }) if from.kind != CLIENT);
+    match trace.request.header.get(HOP).and_then(|values| values.first()) {
+        Some(earlier) if is_from_link => format!("{earlier}.{number}"),
+        _ => number.to_string(),
+    }
 }
 
 /// Whether the step leads to a server that reports too.
 fn is_hop(step: &TraceStep) -> bool {
-    matches!(&step.event, TraceEvent::Egress { to, error: "", .. } if to.kind == ROUTE)
+    matches!(&step.event, TraceEvent::Egress { to, error: "", .. } if to.kind != CLIENT)
 }
 
 fn with_header(block: &[u8], name: &str, value: &str) -> Vec<u8> {
@@ -127,7 +137,12 @@ fn with_header(block: &[u8], name: &str, value: &str) -> Vec<u8> {
 }
 
 pub(crate) fn connection(client: &Client) -> TracedConnection {
-    let kind = if client.kind.is_route() { ROUTE } else { 0 };
+    let kind = match client.kind {
+        Kind::Nats | Kind::Visitor => CLIENT,
+        Kind::Route => 1,
+        Kind::Gateway => 2,
+        Kind::Leaf => 4,
+    };
     TracedConnection { kind, cid: client.peer.id, name: client.profile.lock().name.to_string() }
 }
 

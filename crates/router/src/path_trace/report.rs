@@ -7,7 +7,7 @@ use gannet_schema::{PathTrace, TraceStep, TracedRequest};
 use serde::Serialize;
 use snap::write::FrameEncoder;
 
-use super::{is_hop, text};
+use super::{hop_name, is_hop, text};
 use crate::description::Description;
 use crate::shared::Shared;
 
@@ -47,7 +47,7 @@ impl Encoded {
         let number = |step| {
             let hop = is_hop(step).then(|| {
                 hops += 1;
-                hops.to_string()
+                hop_name(trace, hops)
             });
             Event { step, hop }
         };

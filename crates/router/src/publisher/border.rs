@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::account::CALLER_HEADER;
 use crate::account::service::REPLY_PREFIX;
+use crate::account::{CALLER_HEADER, Caller};
 use crate::path_trace;
 
 /// With these, MQTT would look for the message in the streams of an account that never stored it.
@@ -69,6 +69,19 @@ pub(super) fn without_caller(block: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+/// A leaf speaks only for the account that it is in, whichever of its own it names.
+pub(crate) fn with_caller_of<'a>(block: &'a [u8], account: &str) -> Cow<'a, [u8]> {
+    let Some((_, line)) = lines(block).find(|(name, _)| is(name, CALLER_HEADER)) else { return block.into() };
+    let json = line.splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default();
+    let caller = serde_json::from_slice(json).ok().map(|caller| Caller {
+        acc: account.into(),
+        svc: String::new(),
+        ..caller
+    });
+    let json = caller.map(|caller| serde_json::to_vec(&caller).expect("every key is a string"));
+    rewritten(block, |name| is(name, CALLER_HEADER), &[(CALLER_HEADER, json.as_deref())]).into()
+}
+
 /// For an account as a whole, with its streams and its peers. `caller` is JSON.
 pub(super) fn cleared<'a>(block: &'a [u8], caller: Option<&[u8]>, tracing: Tracing<'_>) -> Cow<'a, [u8]> {
     let is_dropped = |name: &[u8]| {
@@ -111,12 +124,12 @@ pub(super) fn is_closed_to_importers(subject: &[u8]) -> bool {
     subject.starts_with(REPLY_PREFIX) || is_between_servers(subject)
 }
 
-pub(super) fn is_between_servers(subject: &[u8]) -> bool {
+pub(crate) fn is_between_servers(subject: &[u8]) -> bool {
     [&b"$NRG."[..], b"_GR_.", b"$GR."].iter().any(|prefix| subject.starts_with(prefix))
 }
 
 /// Whether a message to the subject is an order to JetStream, or poses as its word.
-pub(super) fn is_jetstreams(subject: &[u8]) -> bool {
+pub(crate) fn is_jetstreams(subject: &[u8]) -> bool {
     let Some(rest) = subject.strip_prefix(b"$JS.") else { return false };
     let mut tokens = gannet_subject::tokens(rest);
     matches!(tokens.next(), Some(b"API" | b"ACK" | b"FC" | b"SNAPSHOT" | b"EVENT"))

@@ -58,16 +58,26 @@ impl Staging {
     }
 
     /// A consumer's message shows the subject that it was stored under, which its own account chooses freely.
-    /// Streams and the server's services act on the subject, so from another account they get the imported one.
+    /// Streams and the server's services act on the subject, so from another account or a leaf they get the imported one.
     #[inline(never)]
     pub(super) fn deliver_stored_to_inbox(&mut self, target: &InboxTarget, parcel: &Parcel<'_>) -> Delivery {
         let mut message = *parcel.message;
         let has_crossed = !self.trail.hops.is_empty()
+            || parcel.origin.course().is_some_and(|course| course.is_from_leaf)
             || (parcel.account.vouches_for_callers() && border::names_a_caller(message.headers));
         if has_crossed && !target.reads_consumers() {
             message.subject = parcel.to;
         }
         self.deliver_to_inbox(target, &message, parcel.origin)
+    }
+
+    /// What one importer asks and is told is not for another to see. A peer's choice of a queue group stands.
+    pub(super) fn is_kept_from_importers(&self, parcel: &Parcel<'_>, is_for_a_group: bool) -> bool {
+        let is_peers_request = parcel.origin.is_passed_on()
+            && !is_for_a_group
+            && parcel.account.vouches_for_callers()
+            && border::names_a_caller(parcel.message.headers);
+        !self.trail.hops.is_empty() || is_peers_request || border::is_closed_to_importers(parcel.to)
     }
 
     fn deliver_to_original(
@@ -78,12 +88,7 @@ impl Staging {
         tracer: Option<&mut Tracer>,
     ) -> Delivery {
         let (Shadow { original, import, answers_itself }, whole) = (shadow, parcel.message);
-        // What one importer asks and is told is not for another to see. A peer's choice of a queue group stands.
-        let is_peers_request = matches!(parcel.origin, Origin::Route)
-            && original.queue.is_empty()
-            && parcel.account.vouches_for_callers()
-            && border::names_a_caller(whole.headers);
-        if !self.trail.hops.is_empty() || is_peers_request || border::is_closed_to_importers(parcel.to) {
+        if self.is_kept_from_importers(parcel, !original.queue.is_empty()) {
             return Delivery::Nobody;
         }
         let mut to = std::mem::take(&mut self.shadowed_subject);

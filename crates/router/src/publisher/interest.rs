@@ -6,9 +6,10 @@ use super::Staging;
 use super::crossing::MOST_HOPS;
 use crate::client::Client;
 use crate::matches::{Matches, group_name};
+use crate::neighbour::Neighbour;
 use crate::subscription::{Group, Subscription, Target};
 
-/// The subscriptions that listen on a subject, on any server of the cluster, at one moment.
+/// The subscriptions that listen on a subject, on any server, at one moment.
 pub struct Interest<'a> {
     pub(super) matches: &'a Matches,
     pub(super) staging: &'a Staging,
@@ -54,17 +55,25 @@ impl Interest<'_> {
         self.listeners().any(|subscription| self.staging.is_behind(subscription, self.to, &mut visits_left))
     }
 
+    /// The subscriptions outside the queue groups that one link has brought.
+    pub(crate) fn over(&self, link: &Arc<Neighbour>) -> impl Iterator<Item = &Subscription> {
+        let is_over = |found: &&Arc<Subscription>| {
+            found.queue.is_empty()
+                && found.remote().is_some_and(|remote| Arc::ptr_eq(&remote.neighbour, link))
+        };
+        self.remote().filter(is_over).map(|found| &**found)
+    }
+
     fn remote(&self) -> impl Iterator<Item = &Arc<Subscription>> {
         self.matches
             .remote
             .iter()
-            .filter(|remote| !remote.withholds(self.to))
             .flat_map(|remote| &remote.subscriptions)
+            .filter(|found| found.wants(self.to))
     }
 
     fn listeners(&self) -> impl Iterator<Item = &Arc<Subscription>> {
-        let members = self.matches.groups.iter().flat_map(|group| group.iter());
-        self.matches.plain.iter().chain(members).chain(self.remote()).filter(|found| found.wants(self.to))
+        self.matches.all().filter(|found| found.wants(self.to))
     }
 
     fn groups(&self) -> impl Iterator<Item = &[u8]> {
@@ -82,7 +91,7 @@ impl Staging {
         };
         match &subscription.target {
             Target::Client(client) => is_behind(client),
-            Target::Route(route) => is_behind(&route.link),
+            Target::Remote(remote) => is_behind(&remote.neighbour.client),
             Target::Inbox(target) => target.inbox.upgrade().is_some_and(|found| found.inbox.is_congested()),
             Target::Crossing(crossing) => self.is_behind_across(crossing, to, visits_left),
         }

@@ -1,9 +1,11 @@
 //! Matches messages, stages them for their receivers, and sends them in one go.
 
 mod across;
-mod border;
+pub(crate) mod border;
+mod course;
 mod crossing;
 mod interest;
+mod outbound;
 mod parcel;
 mod refusals;
 mod requests;
@@ -13,6 +15,7 @@ mod traced;
 
 use std::sync::{Arc, Weak};
 
+use gannet_wire::route::Queues;
 use gannet_wire::{Message, Publish};
 
 use crate::account::Account;
@@ -20,10 +23,11 @@ use crate::client::Client;
 use crate::inbox::{Batch, Receipt, Registration};
 use crate::laggards::Laggards;
 use crate::matches::{MatchCache, Matches, group_name};
-use crate::shared::{Shared, Tally};
+use crate::shared::Shared;
 use crate::stage::Stages;
-use crate::subscription::{Group, InboxTarget, Subscription, Target, Ticket};
+use crate::subscription::{Group, InboxTarget, Moment, Subscription, Target, Ticket};
 use crate::trace;
+pub(crate) use course::{Course, Turn};
 use crossing::Trail;
 pub use interest::Interest;
 pub(crate) use parcel::Origin;
@@ -75,8 +79,10 @@ struct Staging {
     last_batch_bytes: usize,
     /// Subscriptions that have had their last message.
     spent: Vec<(Arc<Account>, Arc<Subscription>)>,
-    sent_to_routes: Tally,
-    /// Room for the names of the queue groups that one route is left.
+    has_staged_for_links: bool,
+    /// When the first request for a gateway since the last flush was staged.
+    now: Option<Moment>,
+    /// Room for the names of the queue groups that one link is left.
     queue_names: Vec<u8>,
     random: fastrand::Rng,
     congested_bytes: usize,
@@ -103,7 +109,8 @@ impl Publisher {
             batch_places: Default::default(),
             last_batch_bytes: 0,
             spent: Vec::new(),
-            sent_to_routes: Tally::default(),
+            has_staged_for_links: false,
+            now: None,
             queue_names: Vec::new(),
             random: fastrand::Rng::new(),
             congested_bytes: CONGESTED_BYTES.min(max_pending / 2),
@@ -259,7 +266,7 @@ impl Publisher {
 
     pub(crate) fn flush_noting(&mut self, laggards: &mut Laggards) {
         // An inbox may pass a request on over a route, where it must not overtake what its client sent before.
-        if self.has_staged_for_routes() {
+        if self.has_staged_for_links() {
             self.staging.flush(laggards);
         }
         // What an inbox replies may be for an inbox again.
@@ -298,12 +305,10 @@ impl Staging {
         parcel: &mut Parcel<'_>,
         only_group: Option<&[u8]>,
     ) -> Delivery {
-        if let Some(remote) = &matches.remote
-            && !remote.withholds(parcel.to)
-        {
+        if let Some(remote) = &matches.remote {
             // The loop below keeps its registers if the compiler favours it.
             std::hint::cold_path();
-            return self.deliver_across(matches, remote, parcel, only_group);
+            return self.deliver_across(matches, remote, parcel, only_group.map(Queues));
         }
         parcel.has_several_receivers = matches.has_several();
         let mut outcome = Delivery::Nobody;
@@ -335,7 +340,7 @@ impl Staging {
                 std::hint::cold_path();
                 self.cross(crossing, &subscription.filter, parcel, None)
             }
-            // Matches keep routes apart, since a peer gets one copy for all its subscriptions.
+            // Matches keep links apart, since a peer gets one copy for all its subscriptions.
             _ => Delivery::Nobody,
         }
     }
@@ -343,7 +348,8 @@ impl Staging {
     /// Starts at a random member, and goes on until one takes the message.
     fn deliver_to_one(&mut self, group: &Group, parcel: &mut Parcel<'_>) -> Delivery {
         let (before, from) = group.split_at(self.random.usize(..group.len()));
-        for member in from.iter().chain(before) {
+        let origin = parcel.origin;
+        for member in from.iter().chain(before).filter(|member| origin.is_for(member)) {
             match self.deliver(member, parcel) {
                 Delivery::Nobody => {}
                 outcome => return outcome,
@@ -423,7 +429,7 @@ impl Staging {
         let registration = inbox.upgrade()?;
         let was_congested = registration.inbox.is_congested();
         let sender = match origin {
-            Origin::Server | Origin::Route => Weak::new(),
+            Origin::Server | Origin::Link(_) => Weak::new(),
             Origin::Client(client) | Origin::WithoutEcho(client) => Arc::downgrade(client),
         };
         let mut capacity = self.last_batch_bytes + self.last_batch_bytes / 8;
@@ -432,7 +438,7 @@ impl Staging {
             capacity = 0;
         }
         let mut batch = Batch::with_capacity(capacity, sender);
-        batch.is_from_route = matches!(origin, Origin::Route);
+        batch.is_from_route = origin.is_a_peers();
         self.batches.push(OpenBatch { registration, was_congested, batch });
         Some(self.batches.len() - 1)
     }
@@ -445,10 +451,10 @@ impl Staging {
 
     fn flush(&mut self, laggards: &mut Laggards) {
         self.remove_spent();
-        self.shared.counters.sent_to_routes.absorb(&mut self.sent_to_routes);
-        let (sent, threshold) = (&self.shared.counters.sent, self.shared.stall_threshold());
-        self.stages.flush(sent, threshold, |client| laggards.clients.push(client.clone()));
-        (self.staged_bytes, self.has_full_stage) = (0, false);
+        let (counters, threshold) = (&self.shared.counters, self.shared.stall_threshold());
+        self.stages.flush(counters, threshold, |client| laggards.clients.push(client.clone()));
+        (self.staged_bytes, self.has_full_stage, self.has_staged_for_links, self.now) =
+            (0, false, false, None);
     }
 }
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use gannet_wire::Message;
 
+use super::Course;
 use crate::account::Account;
 use crate::client::Client;
 use crate::stage::Tape;
+use crate::subscription::{RemoteTarget, Subscription};
 use crate::trace;
 
 /// A body of this size with several receivers is copied once and shared.
@@ -33,15 +35,42 @@ pub(crate) enum Origin<'a> {
     Client(&'a Arc<Client>),
     /// A client that does not want its own messages.
     WithoutEcho(&'a Arc<Client>),
-    Route,
+    Link(&'a Course<'a>),
 }
 
 impl<'a> Origin<'a> {
+    /// A leaf link counts as a client.
     pub(super) fn client(self) -> Option<&'a Client> {
         match self {
             Self::Client(client) | Self::WithoutEcho(client) => Some(client),
-            Self::Server | Self::Route => None,
+            Self::Link(course) => course.sender(),
+            Self::Server => None,
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn course(self) -> Option<&'a Course<'a>> {
+        if let Self::Link(course) = self { Some(course) } else { None }
+    }
+
+    /// Whether it came from another server of the cluster or supercluster, and not from a leaf.
+    pub(super) fn is_a_peers(self) -> bool {
+        self.course().is_some_and(|course| !course.is_from_leaf)
+    }
+
+    /// Whether it came over a route or a gateway, whoever sent it first.
+    pub(super) fn is_passed_on(self) -> bool {
+        self.course().is_some_and(|course| course.sender().is_none())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_for(self, subscription: &Subscription) -> bool {
+        self.course().is_none_or(|course| course.is_for(subscription))
+    }
+
+    #[inline(always)]
+    pub(super) fn reaches(self, target: &RemoteTarget) -> bool {
+        self.course().is_none_or(|course| course.reaches(target))
     }
 }
 

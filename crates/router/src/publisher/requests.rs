@@ -11,7 +11,7 @@ use gannet_wire::Message;
 use super::border::{self, Tracing};
 use super::responses::{ACK_PREFIX, Awaiting, Passage};
 use super::traced::Tracer;
-use super::{Delivery, Origin, Parcel, Publisher, Staging};
+use super::{Course, Delivery, Origin, Parcel, Publisher, Staging};
 use crate::account::latency::{Measure, Outcome};
 use crate::account::service::{ServiceImport, Side};
 use crate::account::{Account, Caller};
@@ -63,6 +63,11 @@ impl Staging {
     ) -> Delivery {
         let (exporter, address, whole) =
             (import.account(Side::Exporter), Arc::as_ptr(import).addr(), parcel.message);
+        let course =
+            match parcel.origin.course().map(|course| course.through_entrance(import.leads_to_jetstream())) {
+                Some(None) => return Delivery::Nobody,
+                course => course.flatten().map(Course::of_imported_request),
+            };
         let (to, terms) = (target_of(import, parcel.to), import.terms());
         // Under another name, JetStream's subjects would escape the checks on reply and deliver subjects.
         let is_on_anothers_word = self.is_on_anothers_word(parcel);
@@ -107,7 +112,7 @@ impl Staging {
 
         let outer_caller = self.trail.caller.replace(caller);
         let outer_word = replace(&mut self.trail.is_on_anothers_word, is_on_anothers_word);
-        let inner = Parcel::new(exporter, &to, &message, parcel.origin);
+        let inner = Parcel::new(exporter, &to, &message, course.as_ref().map_or(parcel.origin, Origin::Link));
         let outcome = self.hop(address, parcel, inner, tracer.as_deref_mut());
         (self.trail.caller, self.trail.is_on_anothers_word) = (outer_caller, outer_word);
         if let (Some(tracer), Some(destination)) = (tracer, outer_destination) {

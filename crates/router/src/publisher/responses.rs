@@ -78,7 +78,7 @@ impl Staging {
             if reply.ends_with(b".$FI") {
                 let dot = memchr::memrchr_iter(b'.', &reply).nth(FAST_BATCH_TOKENS - 1);
                 subject.extend_from_slice(dot.map_or(b".$FI", |dot| &reply[dot..]));
-            } else if measure.is_some() && requester.advertised().is_some() {
+            } else if measure.is_some() && self.shared.accounts.has_peers {
                 subject.extend([b".", self.shared.accounts.node.as_bytes(), TIMED_SUFFIX].concat());
             }
             (subject, None)
@@ -138,9 +138,8 @@ impl Staging {
         }
         let is_stored = whole.subject != parcel.to;
         let response = Response { import, side, is_last: whole.size() == 0 && !is_stored };
-        let waits_for_peer = matches!(parcel.origin, Origin::Route)
-            && self.trail.hops.is_empty()
-            && parcel.to.ends_with(TIMED_SUFFIX);
+        let waits_for_peer =
+            parcel.origin.is_passed_on() && self.trail.hops.is_empty() && parcel.to.ends_with(TIMED_SUFFIX);
         let time = |measure: &mut Measure| measure.stop(self.responder(parcel)) || !waits_for_peer;
         let Some(answer) = requester.awaited().answer(id, response, time) else { return Delivery::Nobody };
 
@@ -158,9 +157,11 @@ impl Staging {
 
         let outer = (self.trail.caller.take(), std::mem::replace(&mut self.trail.is_on_anothers_word, true));
         let is_awaited = || ANSWERS_TO_JETSTREAM.iter().any(|prefix| answer.reply.starts_with(prefix));
+        let course = parcel.origin.course().map(|course| course.of_imported_response());
+        let origin = course.as_ref().map_or(parcel.origin, Origin::Link);
         let outcome = match border::is_between_servers(to) || (border::is_jetstreams(to) && !is_awaited()) {
             true => Delivery::Nobody,
-            false => self.hop(0, parcel, Parcel::new(requester, to, &message, parcel.origin), None),
+            false => self.hop(0, parcel, Parcel::new(requester, to, &message, origin), None),
         };
         (self.trail.caller, self.trail.is_on_anothers_word) = outer;
         if outcome == Delivery::Nobody && !(is_stored && self.has_hidden_delivery) {

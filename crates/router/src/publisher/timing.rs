@@ -62,7 +62,7 @@ impl Staging {
     }
 
     pub(super) fn take_remote_half(&mut self, exporter: &Account, parcel: &Parcel<'_>) -> Delivery {
-        if matches!(parcel.origin, Origin::Route)
+        if parcel.origin.is_a_peers()
             && let Ok(AddressedHalf { account, req_id, m2 }) = serde_json::from_slice(parcel.message.payload)
             && account == exporter.name()
             && let Some(id) = request_id(req_id.as_bytes())

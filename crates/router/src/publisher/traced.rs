@@ -7,13 +7,13 @@ use gannet_subject::is_valid_subject;
 use gannet_wire::Message;
 use gannet_wire::route::{Queues, Routed};
 
-use super::across::takes_routed;
-use super::{Delivery, Origin, Parcel, Publisher, Staging, border};
+use super::across::is_left;
+use super::{Course, Delivery, Origin, Parcel, Publisher, Staging, border};
 use crate::account::Account;
-use crate::client::{Client, Kind};
+use crate::client::Client;
 use crate::matches::{Matches, group_name};
 use crate::path_trace::{self, Encoded, Wish, text};
-use crate::subscription::{Group, InboxTarget, Subscription, Target};
+use crate::subscription::{Group, InboxTarget, RemoteTarget, Subscription, Target};
 
 /// A trace lists no receivers beyond this many steps. They get the message all the same.
 const MOST_STEPS: usize = 10_000;
@@ -70,9 +70,17 @@ impl Publisher {
         self.follow_trace(account, &Message { headers: &headers, ..*message }, origin, None, trace)
     }
 
-    /// As [`Publisher::relay_routed`], for a message whose headers may ask for a trace.
+    /// As [`Publisher::relay_routed`], for a message whose headers may ask for a trace. It came over the link
+    /// under the subject `as_sent`.
     #[cold]
-    pub(crate) fn relay_routed_traced(&mut self, account: &Arc<Account>, routed: &Routed<'_>, link: &Client) {
+    pub(crate) fn relay_routed_traced(
+        &mut self,
+        account: &Arc<Account>,
+        routed: &Routed<'_>,
+        queues: Option<Queues<'_>>,
+        course: &Course<'_>,
+        (link, as_sent): (&Client, &[u8]),
+    ) {
         let message = &routed.publish.message;
         let is_allowed = |destination: &[u8]| {
             is_valid_subject(destination) && account.takes_from_clients(destination, b"")
@@ -80,16 +88,19 @@ impl Publisher {
         match Wish::read_routed(account, message.headers, message.size()) {
             Wish::Trace(mut trace) if message.subject == routed.to && is_allowed(&trace.destination) => {
                 let (from, acc, subj) =
-                    (path_trace::connection(link), account.name().to_owned(), text(routed.to));
+                    (path_trace::connection(link), account.name().to_owned(), text(as_sent));
                 trace.note(path_trace::now(), TraceEvent::Ingress { from, acc, subj, error: String::new() });
-                self.follow_trace(account, message, Origin::Route, Some(routed.queues), trace);
+                if as_sent != routed.to {
+                    trace.note(path_trace::now(), TraceEvent::Mapping { to: text(routed.to) });
+                }
+                self.follow_trace(account, message, Origin::Link(course), queues, trace);
             }
             Wish::Trace(trace) if trace.is_dry_run && message.subject == routed.to => {}
-            _ => self.relay_routed(account, routed),
+            _ => self.relay_routed(account, routed, queues, course),
         }
     }
 
-    /// `queues` is given for a message from a route.
+    /// `queues` is given if a peer has chosen among the queue groups.
     fn follow_trace(
         &mut self,
         account: &Arc<Account>,
@@ -124,7 +135,7 @@ fn continues_traces(target: &InboxTarget, message: &Message<'_>) -> bool {
 }
 
 impl Staging {
-    /// `queues` is given for a message from a route.
+    /// `queues` is given if a peer has chosen among the queue groups.
     pub(super) fn deliver_all_traced(
         &mut self,
         matches: &Matches,
@@ -132,9 +143,10 @@ impl Staging {
         queues: Option<Queues<'_>>,
         tracer: &mut Tracer,
     ) -> Delivery {
-        let is_in_reach = |subscription: &&Arc<Subscription>| queues.is_none() || takes_routed(subscription);
-        parcel.has_several_receivers = matches.has_several();
-        let (mut outcome, message) = (Delivery::Nobody, parcel.message);
+        let (mut outcome, message, origin) = (Delivery::Nobody, parcel.message, parcel.origin);
+        let is_in_reach = |subscription: &&Arc<Subscription>| origin.is_for(subscription);
+        // A traced reply goes without a prefix, under which it could not be followed.
+        parcel.has_several_receivers = true;
         for subscription in matches.plain.iter().filter(is_in_reach) {
             outcome = outcome.max(match &subscription.target {
                 Target::Inbox(target) if tracer.stream.is_none() && continues_traces(target, message) => {
@@ -154,10 +166,8 @@ impl Staging {
                 members.map(|member| staging.deliver_traced(member, &member.filter, parcel, tracer));
             attempts.find(|&taken| taken != Delivery::Nobody).unwrap_or(Delivery::Nobody)
         };
-        let Some(remote) =
-            matches.remote.as_ref().filter(|remote| queues.is_none() && !remote.withholds(message.subject))
-        else {
-            let is_wanted = |group: &&Group| queues.is_none_or(|queues| queues.contains(group_name(group)));
+        let Some(remote) = &matches.remote else {
+            let is_wanted = |group: &&Group| is_left(queues, group_name(group));
             return matches
                 .groups
                 .iter()
@@ -165,9 +175,9 @@ impl Staging {
                 .map(|group| deliver_to_one(self, group))
                 .fold(outcome, Delivery::max);
         };
-        let (here, hops) = self.share_out(remote, None, deliver_to_one);
-        let there = self.deliver_to_hops(&hops, |staging, link, queues| {
-            staging.forward_traced(link, queues, parcel, &mut tracer.trace)
+        let (here, hops) = self.share_out(remote, message.subject, origin, queues, deliver_to_one);
+        let there = self.deliver_to_hops(&hops, |staging, target, queues| {
+            staging.forward_traced(target, queues, parcel, &mut tracer.trace)
         });
         outcome.max(here).max(there)
     }
@@ -230,12 +240,12 @@ impl Staging {
     /// A peer that cannot go on with the trace gets the message without it, and no dry run.
     fn forward_traced(
         &mut self,
-        link: &Arc<Client>,
+        target: &RemoteTarget,
         queues: Queues<'_>,
         parcel: &Parcel<'_>,
         trace: &mut PathTrace,
     ) -> Delivery {
-        let goes_on = link.kind == Kind::Route { takes_traces: true } && link.takes_headers();
+        let goes_on = target.neighbour.takes_traces && target.through.is_none();
         let block = parcel.message.headers;
         let headers =
             &if goes_on { path_trace::with_next_hop(block, trace) } else { path_trace::disabled(block) };
@@ -243,11 +253,8 @@ impl Staging {
         let outcome = if trace.is_dry_run && !goes_on {
             Delivery::Sent
         } else {
-            self.deliver_to_link(
-                link,
-                queues,
-                &mut Parcel::new(parcel.account, parcel.to, &message, parcel.origin),
-            )
+            let inner = Parcel::new(parcel.account, parcel.to, &message, parcel.origin);
+            self.deliver_to_link(target, queues, &mut Parcel { has_several_receivers: true, ..inner })
         };
         let error = match outcome {
             Delivery::Nobody => "Not delivered because client is closed",
@@ -257,7 +264,7 @@ impl Staging {
                 "Message delivered but remote does not support message tracing so no trace event generated from there"
             }
         };
-        let (to, [acc, sub, queue]) = (path_trace::connection(link), Default::default());
+        let (to, [acc, sub, queue]) = (path_trace::connection(&target.neighbour.client), Default::default());
         trace.note(path_trace::now(), TraceEvent::Egress { to, acc, sub, queue, error });
         outcome
     }

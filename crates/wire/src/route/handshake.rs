@@ -58,6 +58,15 @@ pub struct Info {
     /// What it gives them. It forgets their interest in anything else.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub export: Option<Rule>,
+    /// It reads a leaf's cluster in `LS+` and `LMSG`...
+    #[serde(skip_serializing_if = "is_false")]
+    pub lnoc: bool,
+    /// ...and in `LS-`...
+    #[serde(skip_serializing_if = "is_false")]
+    pub lnocu: bool,
+    /// ...and `_` there for none.
+    #[serde(skip_serializing_if = "is_false")]
+    pub ln: bool,
     /// It is in lame duck mode.
     #[serde(skip_serializing_if = "is_false")]
     pub ldm: bool,
@@ -100,6 +109,10 @@ pub struct Connect {
     pub cluster: String,
     #[serde(skip_serializing_if = "is_false")]
     pub cluster_dynamic: bool,
+    /// As in [`Info`].
+    pub lnoc: bool,
+    pub lnocu: bool,
+    pub ln: bool,
     /// Only clients send this.
     #[serde(skip_serializing)]
     pub lang: String,

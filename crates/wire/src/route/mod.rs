@@ -1,9 +1,11 @@
-//! The protocol between the servers of a cluster.
+//! The protocol between servers: on routes, and in its dialects on leaf links and gateways.
 
 mod handshake;
+mod interest;
 mod message;
 mod parse;
 
 pub use handshake::{Connect, Info, Rule};
-pub use message::{Queues, Routed, write_interest};
-pub use parse::{Error, Op, Parsed, parse, parse_usual_message};
+pub use interest::Interest;
+pub use message::{Queues, Routed, split_reply_prefix};
+pub use parse::{Dialect, Error, Op, Parsed, parse, parse_in, parse_usual_leaf_message, parse_usual_message};

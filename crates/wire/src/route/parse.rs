@@ -1,28 +1,34 @@
 //! Parses what a peer sends, in place and without state, as the clients' parser does.
 
-use super::{Queues, Routed};
+use super::{Interest, Queues, Routed};
 use crate::parse::{usual_message, whole_size, word_and_space};
 use crate::{Limits, Message, Publish};
+
+/// The kind of link, which decides what a line names before its subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// The account, and in `LS+`, `LS-` and `LMSG` a leaf's cluster before it.
+    Route,
+    /// The same, but for no cluster in `LS-`. It is that of a peer without `lnocu`.
+    OlderRoute,
+    /// Nothing.
+    Leaf,
+    /// The account.
+    Gateway,
+}
 
 /// One operation of a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op<'a> {
-    /// `RMSG` or `HMSG`.
     Message(Routed<'a>),
-    /// `RS+`, or `RS-` with a weight of 0. `queue` is empty for plain subscriptions, whose weight is 1.
-    Interest {
-        account: &'a [u8],
-        filter: &'a [u8],
-        queue: &'a [u8],
-        weight: u32,
-    },
+    Interest(Interest<'a>),
     /// `CONNECT`, with its JSON.
     Connect(&'a [u8]),
     /// `INFO`, with its JSON.
     Info(&'a [u8]),
     Ping,
     Pong,
-    /// `+OK`.
+    /// `+OK`. Also a gateway's `A+` and `A-`, which mean nothing where all interest is told.
     Ok,
     /// `-ERR`, with its text.
     Error(&'a [u8]),
@@ -31,7 +37,7 @@ pub enum Op<'a> {
 /// An operation and the number of bytes that it took, or `None` if its frame is not whole yet.
 pub type Parsed<'a> = Option<(Op<'a>, usize)>;
 
-/// Input after which the route cannot go on.
+/// Input after which the link cannot go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("a line starts with no operation of the route protocol")]
@@ -56,13 +62,39 @@ pub fn parse_usual_message<'a>(input: &'a [u8], limits: &Limits) -> Option<(Rout
         _ => return None,
     };
     let (account, rest) = word_and_space(arguments)?;
+    usual_rest(input, account, rest, has_headers, limits)
+}
+
+/// The same on a leaf link.
+#[inline(always)]
+pub fn parse_usual_leaf_message<'a>(input: &'a [u8], limits: &Limits) -> Option<(Routed<'a>, usize)> {
+    match input.split_first_chunk()? {
+        (b"LMSG ", rest) => usual_rest(input, b"", rest, false, limits),
+        (b"HMSG ", rest) => usual_rest(input, b"", rest, true, limits),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+fn usual_rest<'a>(
+    input: &'a [u8],
+    account: &'a [u8],
+    rest: &'a [u8],
+    has_headers: bool,
+    limits: &Limits,
+) -> Option<(Routed<'a>, usize)> {
     let max_control_line = limits.max_control_line.checked_sub(input.len() - rest.len() + 2)?;
     let (publish, after) = usual_message(rest, has_headers, &Limits { max_control_line, ..*limits })?;
     Some((Routed::received(account, Queues::default(), publish), input.len() - after.len()))
 }
 
-/// Parses the first frame of `input`. Here `max_control_line` bounds a whole line, and `headers` is ignored.
+/// [`parse_in`] a route's dialect, which also serves for any handshake.
 pub fn parse<'a>(input: &'a [u8], limits: &Limits) -> Result<Parsed<'a>, Error> {
+    parse_in(Dialect::Route, input, limits)
+}
+
+/// Parses the first frame of `input`. Here `max_control_line` bounds a whole line, and `headers` is ignored.
+pub fn parse_in<'a>(dialect: Dialect, input: &'a [u8], limits: &Limits) -> Result<Parsed<'a>, Error> {
     let limit = limits.max_control_line;
     let Some(end) = memchr::memchr(b'\n', &input[..input.len().min(limit)]) else {
         return if input.len() < limit { Ok(None) } else { Err(Error::LineTooLong { limit }) };
@@ -71,18 +103,26 @@ pub fn parse<'a>(input: &'a [u8], limits: &Limits) -> Result<Parsed<'a>, Error> 
     let verb_length = line.iter().position(|byte| is_blank(byte) || *byte == b'{').unwrap_or(end);
     let (verb, arguments) = (&line[..verb_length], trim(&line[verb_length..]));
     let is = |name: &[u8]| verb.eq_ignore_ascii_case(name);
+    let is_a_leafs = dialect != Dialect::Gateway && (is(b"LMSG") || is(b"LS+") || is(b"LS-"));
+    let scope = match dialect {
+        Dialect::Leaf => Scope::Implied,
+        Dialect::OlderRoute if is(b"LS-") => Scope::Account,
+        _ if is_a_leafs => Scope::OriginAndAccount,
+        _ => Scope::Account,
+    };
     let op = match () {
-        () if is(b"RMSG") || is(b"HMSG") => {
-            let routed = message(arguments, is(b"HMSG"), &input[line_length..], limits)?;
+        () if is(b"RMSG") || is(b"HMSG") || (is_a_leafs && is(b"LMSG")) => {
+            let has_headers = is(b"HMSG") || scope == Scope::OriginAndAccount;
+            let routed = message(arguments, scope, has_headers, &input[line_length..], limits)?;
             let length = |routed: &Routed<'_>| line_length + routed.publish.message.size() + 2;
             return Ok(routed.map(|routed| (Op::Message(routed), length(&routed))));
         }
-        () if is(b"RS+") || is(b"RS-") => interest(arguments, is(b"RS+"))?,
+        () if is(b"RS+") || is(b"RS-") || is_a_leafs => interest(arguments, scope, verb.ends_with(b"+"))?,
         () if is(b"PING") => Op::Ping,
         () if is(b"PONG") => Op::Pong,
         () if is(b"INFO") => Op::Info(arguments),
         () if is(b"CONNECT") => Op::Connect(arguments),
-        () if is(b"+OK") => Op::Ok,
+        () if is(b"+OK") || (dialect == Dialect::Gateway && (is(b"A+") || is(b"A-"))) => Op::Ok,
         () if is(b"-ERR") => Op::Error(arguments),
         () => return Err(Error::UnknownOperation),
     };
@@ -117,23 +157,46 @@ fn last_size(text: &mut &[u8]) -> Option<usize> {
     whole_size(word)
 }
 
-fn interest(arguments: &[u8], is_added: bool) -> Result<Op<'_>, Error> {
-    let usage = if is_added { "RS+ account subject [queue weight]" } else { "RS- account subject [queue]" };
+/// What a line names before its subject.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Implied,
+    Account,
+    OriginAndAccount,
+}
+
+impl Scope {
+    /// Takes the origin and the account off trimmed text. Those that it does not name are empty.
+    fn take<'a>(self, text: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+        let origin = if self == Self::OriginAndAccount { first_word(text)? } else { b"" };
+        Some((origin, if self == Self::Implied { b"" } else { first_word(text)? }))
+    }
+}
+
+fn interest(mut arguments: &[u8], scope: Scope, is_added: bool) -> Result<Op<'_>, Error> {
+    let usage = match (scope, is_added) {
+        (Scope::Implied, true) => "LS+ subject [queue weight]",
+        (Scope::Implied, false) => "LS- subject [queue]",
+        (Scope::Account, true) => "RS+ account subject [queue weight]",
+        (Scope::Account, false) => "RS- account subject [queue]",
+        (Scope::OriginAndAccount, true) => "LS+ cluster account subject [queue weight]",
+        (Scope::OriginAndAccount, false) => "LS- cluster account subject [queue]",
+    };
+    let (origin, account) = scope.take(&mut arguments).ok_or(Error::BadArguments { usage })?;
     let mut all = words(arguments);
-    let (account, filter, queue, weight) = match ([(); 5].map(|()| all.next()), is_added) {
-        ([Some(account), Some(filter), None, ..], true) => (account, filter, None, Some(1)),
-        ([Some(account), Some(filter), queue, Some(weight), None], true) => {
-            (account, filter, queue, whole_size(weight))
-        }
+    let (filter, queue, weight) = match ([(); 4].map(|()| all.next()), is_added) {
+        ([Some(filter), None, ..], true) => (filter, None, Some(1)),
+        ([Some(filter), queue, Some(weight), None], true) => (filter, queue, whole_size(weight)),
         // nats-server may repeat the weight when the last member goes.
-        ([Some(account), Some(filter), queue, _, None], false) => (account, filter, queue, Some(0)),
+        ([Some(filter), queue, _, None], false) => (filter, queue, Some(0)),
         _ => return Err(Error::BadArguments { usage }),
     };
     let weight = weight.and_then(|weight| weight.try_into().ok()).ok_or(Error::BadArguments { usage })?;
-    Ok(Op::Interest { account, filter, queue: queue.unwrap_or_default(), weight })
+    Ok(Op::Interest(Interest { origin, account, filter, queue: queue.unwrap_or_default(), weight }))
 }
 
 struct MessageLine<'a> {
+    origin: &'a [u8],
     account: &'a [u8],
     subject: &'a [u8],
     reply: &'a [u8],
@@ -142,9 +205,9 @@ struct MessageLine<'a> {
     size: usize,
 }
 
-fn message_line(mut arguments: &[u8], has_headers: bool) -> Option<MessageLine<'_>> {
+fn message_line(mut arguments: &[u8], scope: Scope, has_headers: bool) -> Option<MessageLine<'_>> {
     let rest = &mut arguments;
-    let (account, subject, size) = (first_word(rest)?, first_word(rest)?, last_size(rest)?);
+    let ((origin, account), subject, size) = (scope.take(rest)?, first_word(rest)?, last_size(rest)?);
     let header_size = if has_headers { last_size(rest).filter(|&part| part <= size)? } else { 0 };
     let reply = match (first_word(rest).unwrap_or_default(), rest.is_empty()) {
         (reply, true) => reply,
@@ -152,18 +215,25 @@ fn message_line(mut arguments: &[u8], has_headers: bool) -> Option<MessageLine<'
         (b"|", false) => b"",
         _ => return None,
     };
-    Some(MessageLine { account, subject, reply, queues: Queues(rest), header_size, size })
+    Some(MessageLine { origin, account, subject, reply, queues: Queues(rest), header_size, size })
 }
 
 fn message<'a>(
     arguments: &'a [u8],
+    scope: Scope,
     has_headers: bool,
     body: &'a [u8],
     limits: &Limits,
 ) -> Result<Option<Routed<'a>>, Error> {
-    let usage = "account subject [reply, or + reply queue..., or | queue...] [header-size] size";
-    let MessageLine { account, subject, reply, queues, header_size, size } =
-        message_line(arguments, has_headers).ok_or(Error::BadArguments { usage })?;
+    let usage = match scope {
+        Scope::Implied => "subject [reply, or + reply queue..., or | queue...] [header-size] size",
+        Scope::Account => "account subject [reply, or + reply queue..., or | queue...] [header-size] size",
+        Scope::OriginAndAccount => {
+            "cluster account subject [reply, or + reply queue..., or | queue...] header-size size"
+        }
+    };
+    let MessageLine { origin, account, subject, reply, queues, header_size, size } =
+        message_line(arguments, scope, has_headers).ok_or(Error::BadArguments { usage })?;
     if size > limits.max_payload {
         return Err(Error::PayloadTooLarge { size, limit: limits.max_payload });
     }
@@ -172,7 +242,7 @@ fn message<'a>(
         [b'\r', b'\n', ..] => {
             let (headers, payload) = body[..size].split_at(header_size);
             let publish = Publish { message: Message { subject, reply, headers, payload }, verbatim: None };
-            Ok(Some(Routed::received(account, queues, publish)))
+            Ok(Some(Routed { origin, ..Routed::received(account, queues, publish) }))
         }
         _ => Err(Error::UnterminatedPayload { size }),
     }
