@@ -43,8 +43,8 @@ pub use description::Description;
 pub use gannet_wire::Message;
 pub use inbox::{Batch, Inbox, InboxHandle, Receipt};
 pub use link::{
-    Backlog, Conduit, Control, InboundGateway, LeafLink, LeafTerms, Link, LinkEnd, LinkError, LinkGauge,
-    LinkPeer, LinkStats, OutboundGateway,
+    Backlog, Conduit, Control, GatewayTerms, InboundGateway, LeafLink, LeafTerms, Link, LinkEnd, LinkError,
+    LinkGauge, LinkPeer, LinkStats, OutboundGateway,
 };
 pub use logins::{LeafDenial, LeafPass};
 pub use membership::Membership;

@@ -28,7 +28,7 @@ use gannet_wire::route::{Dialect, Error, Interest, Op, Routed, parse_in};
 
 pub use conduit::{Backlog, Conduit};
 pub(crate) use customs::Customs;
-pub use gateway::{InboundGateway, OutboundGateway};
+pub use gateway::{GatewayTerms, InboundGateway, OutboundGateway};
 pub use gauge::{LinkGauge, LinkStats};
 pub use leaf::{LeafLink, LeafTerms};
 pub(crate) use replies::is_recent;

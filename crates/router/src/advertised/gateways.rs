@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 
 use super::{Change, Key, Source, count, interest_key, interest_of, introduce};
 use crate::client::Client;
+use crate::link::Customs;
 
 /// The values of `gateway_cmd` around an account's first interest. Without them nats-server ignores it.
 const ALL_INTEREST_FOLLOWS: u8 = 2;
@@ -18,9 +19,14 @@ const ALL_INTEREST_IS_TOLD: u8 = 3;
 pub(crate) struct GatewayListener {
     pub link: Arc<Client>,
     pub own_cluster: Arc<str>,
+    pub customs: Option<Customs>,
 }
 
 impl GatewayListener {
+    fn is_told(&self, filter: &[u8]) -> bool {
+        self.customs.as_ref().is_none_or(|customs| customs.invites(filter))
+    }
+
     fn write_command(&self, command: u8, account: &[u8], out: &mut Vec<u8>) {
         let info = serde_json::json!({
             "gateway": *self.own_cluster,
@@ -48,14 +54,17 @@ impl ToGateways {
         if change.is_first_or_last(count) {
             let mut line = Vec::with_capacity(64);
             interest_of(account, &key, count.min(1)).write(&mut line);
-            self.listeners.iter().for_each(|listener| listener.link.outbox.enqueue(&line));
+            let told = self.listeners.iter().filter(|listener| listener.is_told(change.filter));
+            told.for_each(|listener| listener.link.outbox.enqueue(&line));
         }
     }
 
     pub fn attach(&mut self, account: &[u8], listener: GatewayListener) {
         let mut lines = Vec::new();
         listener.write_command(ALL_INTEREST_FOLLOWS, account, &mut lines);
-        self.counts.keys().for_each(|key| interest_of(account, key, 1).write(&mut lines));
+        let all = self.counts.keys().map(|key| interest_of(account, key, 1));
+        all.filter(|interest| listener.is_told(interest.filter))
+            .for_each(|interest| interest.write(&mut lines));
         listener.write_command(ALL_INTEREST_IS_TOLD, account, &mut lines);
         introduce(&listener.link, &lines);
         self.listeners.push(listener);

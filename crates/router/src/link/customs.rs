@@ -1,4 +1,4 @@
-//! What may cross a leaf link: the peer's permissions, less what belongs to one JetStream domain or cluster.
+//! What may cross a leaf link or a gateway: the peer's permissions, less what belongs to one JetStream domain or cluster.
 
 use std::sync::Arc;
 

@@ -3,39 +3,58 @@
 
 use std::sync::Arc;
 
+use gannet_auth::Access;
 use gannet_wire::Limits;
 use gannet_wire::route::{Dialect, Interest, Routed, split_reply_prefix};
 
 use super::visited::Visited;
 use super::wishes::Admission;
-use super::{Conduit, Control, Intake, LinkEnd, LinkError, LinkPeer};
+use super::{Conduit, Control, Customs, Intake, LinkEnd, LinkError, LinkPeer};
 use crate::account::Account;
 use crate::advertised::{GatewayListener, Listener};
 use crate::client::Peer;
+use crate::logins::Permit;
 use crate::neighbour::{Bond, ReplyPrefix};
 use crate::publisher::Course;
 use crate::socket::Socket;
+
+/// What has been agreed with a server of another cluster.
+pub struct GatewayTerms<'a> {
+    pub own_name: &'a str,
+    pub remote_name: &'a str,
+    /// Both have JetStream, and not the same. Its subjects are then kept from crossing, as on a leaf link.
+    pub is_foreign_jetstream: bool,
+}
 
 /// Brings another cluster's messages, and tells it of this one's interest.
 pub struct InboundGateway {
     conduit: Conduit,
     accounts: Visited,
     own: ReplyPrefix<Vec<u8>>,
+    permit: Option<Permit>,
 }
 
 /// Brings another cluster's interest, and takes this server's messages to it.
 pub struct OutboundGateway {
     conduit: Conduit,
+    customs: Option<Customs>,
 }
 
 impl crate::Router {
     /// Makes a gateway of an accepted connection whose handshake is over, and queues all interest for it.
-    pub fn inbound_gateway(&self, socket: Socket, peer: &LinkPeer<'_>, own_name: &str) -> InboundGateway {
-        let mut conduit = self.gateway_conduit(socket, peer, own_name);
-        let listener = GatewayListener { link: conduit.client().clone(), own_cluster: own_name.into() };
+    pub fn inbound_gateway(
+        &self,
+        socket: Socket,
+        peer: &LinkPeer<'_>,
+        terms: &GatewayTerms<'_>,
+    ) -> InboundGateway {
+        let (mut conduit, customs) = self.gateway(socket, peer, terms);
+        let permit = customs.as_ref().map(|customs| Permit::new(customs.rights.clone()));
+        let listener =
+            GatewayListener { link: conduit.client().clone(), own_cluster: terms.own_name.into(), customs };
         conduit.listen(None, Listener::Gateway(listener));
-        let own = ReplyPrefix::new(own_name, &self.shared.server_id);
-        InboundGateway { conduit, accounts: Visited::new(&self.shared.accounts), own }
+        let own = ReplyPrefix::new(terms.own_name, &self.shared.server_id);
+        InboundGateway { conduit, accounts: Visited::new(&self.shared.accounts), own, permit }
     }
 
     /// The same for a dialled one. There must be no other to that cluster.
@@ -43,17 +62,24 @@ impl crate::Router {
         &self,
         socket: Socket,
         peer: &LinkPeer<'_>,
-        own_name: &str,
-        remote_name: &str,
+        terms: &GatewayTerms<'_>,
     ) -> OutboundGateway {
-        let conduit = self.gateway_conduit(socket, peer, own_name);
-        self.shared.gateways.insert(remote_name, &conduit.gauge.neighbour);
-        OutboundGateway { conduit }
+        let (conduit, customs) = self.gateway(socket, peer, terms);
+        self.shared.gateways.insert(terms.remote_name, &conduit.gauge.neighbour);
+        OutboundGateway { conduit, customs }
     }
 
-    fn gateway_conduit(&self, socket: Socket, peer: &LinkPeer<'_>, own_name: &str) -> Conduit {
-        let bond = Bond::Gateway { reply_prefix: ReplyPrefix::new(own_name, &self.shared.server_id) };
-        Conduit::new(&self.shared, socket, Peer::of_route(&self.shared, peer.address), peer, bond)
+    fn gateway(
+        &self,
+        socket: Socket,
+        peer: &LinkPeer<'_>,
+        terms: &GatewayTerms<'_>,
+    ) -> (Conduit, Option<Customs>) {
+        let shared = &self.shared;
+        let bond = Bond::Gateway { reply_prefix: ReplyPrefix::new(terms.own_name, &shared.server_id) };
+        let customs =
+            terms.is_foreign_jetstream.then(|| Customs::new(Default::default(), false, &shared.options));
+        (Conduit::new(shared, socket, Peer::of_route(shared, peer.address), peer, bond), customs)
     }
 }
 
@@ -86,11 +112,14 @@ impl Intake for InboundGateway {
 
     #[inline(always)]
     fn take_message(&mut self, routed: &Routed<'_>) -> Result<(), LinkError> {
-        let conduit = &mut self.conduit;
+        let (conduit, prefixed) = (&mut self.conduit, split_reply_prefix(routed.to));
         conduit.count(routed);
-        if let Some(account) = self.accounts.get(&conduit.shared.accounts, routed.account) {
+        let to = prefixed.map_or(routed.to, |(_, to)| to);
+        if self.permit.as_mut().is_none_or(|permit| permit.may_publish(to))
+            && let Some(account) = self.accounts.get(&conduit.shared.accounts, routed.account)
+        {
             conduit.trace(account, routed);
-            if routed.reply_prefix.is_empty() && split_reply_prefix(routed.to).is_none() {
+            if routed.reply_prefix.is_empty() && prefixed.is_none() {
                 let course = &const { Course::from_gateway(b"") };
                 conduit.deliver(account, routed.to, routed, Some(routed.queues), course);
             } else {
@@ -117,7 +146,11 @@ impl Intake for OutboundGateway {
     fn take_interest(&mut self, interest: &Interest<'_>) -> Result<(), LinkError> {
         // A cluster counts as one member, whatever it says.
         let interest = Interest { weight: interest.weight.min(1), ..*interest };
-        self.conduit.set_interest(&interest, false, Admission::Full)
+        // None is refused, since the server itself may send abroad.
+        let admission = self.customs.as_ref().map_or(Admission::Full, |Customs { rights }| {
+            Admission::new(rights.access(interest.filter, interest.queue).max(Access::Screened), rights)
+        });
+        self.conduit.set_interest(&interest, false, admission)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gannet_wire::Message;
 use gannet_wire::route::{Queues, Routed};
 use smallvec::SmallVec;
 
@@ -9,6 +10,7 @@ use super::{Course, Delivery, Origin, Parcel, Publisher, Staging};
 use crate::account::Account;
 use crate::link::MOST_QUEUE_NAME_BYTES;
 use crate::matches::{Matches, group_name};
+use crate::neighbour::Bond;
 use crate::remote::Remote;
 use crate::subscription::{Group, RemoteTarget};
 
@@ -24,6 +26,27 @@ pub(super) fn is_left(queues: Option<Queues<'_>>, name: &[u8]) -> bool {
 impl Publisher {
     pub(crate) fn has_staged_for_links(&self) -> bool {
         self.staging.has_staged_for_links
+    }
+
+    /// Stages `message` only for the gateways that its subject is otherwise kept from, as another JetStream's.
+    pub fn publish_abroad(&mut self, account: &Arc<Account>, message: Message<'_>) -> Delivery {
+        let (to, staging) = (message.subject, &mut self.staging);
+        let Some(remote) = &self.cache.get(account, to).remote else { return Delivery::Nobody };
+        let is_abroad = |target: &RemoteTarget| {
+            matches!(target.neighbour.bond, Bond::Gateway { .. }) && !target.admits(to, b"")
+        };
+        let mut hops: Hops<'_> =
+            remote.plain().filter(|target| is_abroad(target)).map(|target| (target, &[][..])).collect();
+        for group in &remote.groups {
+            hops.extend(
+                group.draw_elsewhere(is_abroad, &mut staging.random).map(|target| (target, group.name())),
+            );
+        }
+        hops.sort_unstable_by_key(|(target, _)| target.lane());
+        let mut parcel = Parcel::new(account, to, &message, Origin::Server);
+        staging.deliver_to_hops(&hops, |staging, target, queues| {
+            staging.deliver_to_link(target, queues, &mut parcel)
+        })
     }
 
     /// Stages what a peer sent.
