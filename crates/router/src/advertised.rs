@@ -14,6 +14,7 @@ use hashbrown::HashMap;
 
 use crate::client::Client;
 use crate::subscription::Subscription;
+use crate::trace;
 pub(crate) use gateways::GatewayListener;
 use gateways::ToGateways;
 use leaves::ToLeaves;
@@ -101,6 +102,13 @@ fn count(counts: &mut HashMap<Key, u64>, key: &Key, by: i64) -> u64 {
 /// However much interest there is, a link must be able to form.
 fn introduce(link: &Client, lines: &[u8]) {
     link.outbox.allow_more(lines.len());
+    tell(link, lines);
+}
+
+fn tell(link: &Client, lines: &[u8]) {
+    if log::log_enabled!(log::Level::Trace) {
+        lines.split_inclusive(|&byte| byte == b'\n').for_each(|line| trace::on_link(link, "->>", line));
+    }
     link.outbox.enqueue(lines);
 }
 

@@ -26,6 +26,7 @@ use std::net::SocketAddr;
 use gannet_wire::Limits;
 use gannet_wire::route::{Dialect, Error, Interest, Op, Routed, parse_in};
 
+use crate::trace;
 pub use conduit::{Backlog, Conduit};
 pub(crate) use customs::Customs;
 pub use gateway::{GatewayTerms, InboundGateway, OutboundGateway};
@@ -90,7 +91,7 @@ pub trait LinkEnd: Send + 'static {
 }
 
 /// What one kind of link does with a peer's frames.
-trait Intake {
+trait Intake: LinkEnd {
     fn grammar(&self) -> (Dialect, Limits);
 
     /// The shortcut for messages without queue groups.
@@ -117,11 +118,17 @@ trait Intake {
             }
             *input = rest;
             let Some((op, length)) = parse_in(dialect, rest, &limits)? else { return Ok(None) };
+            let frame = &rest[..length];
             rest = &rest[length..];
             *input = rest;
             match op {
                 Op::Message(routed) => self.take_unusual_message(&routed)?,
-                Op::Interest(interest) => self.take_interest(&interest)?,
+                Op::Interest(interest) => {
+                    if log::log_enabled!(log::Level::Trace) {
+                        trace::on_link(self.conduit().client(), "<<-", frame);
+                    }
+                    self.take_interest(&interest)?;
+                }
                 Op::Ping => return Ok(Some(Control::Ping)),
                 Op::Pong => return Ok(Some(Control::Pong)),
                 Op::Info(json) => return Ok(Some(Control::Info(json))),

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hashbrown::HashMap;
 
-use super::{Change, Key, Source, count, interest_key, interest_of, introduce};
+use super::{Change, Key, Source, count, interest_key, interest_of, introduce, tell};
 use crate::client::Client;
 use crate::link::Customs;
 
@@ -55,7 +55,7 @@ impl ToGateways {
             let mut line = Vec::with_capacity(64);
             interest_of(account, &key, count.min(1)).write(&mut line);
             let told = self.listeners.iter().filter(|listener| listener.is_told(change.filter));
-            told.for_each(|listener| listener.link.outbox.enqueue(&line));
+            told.for_each(|listener| tell(&listener.link, &line));
         }
     }
 

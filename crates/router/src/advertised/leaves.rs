@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Change, Key, Source, interest_key, interest_of, introduce};
+use super::{Change, Key, Source, interest_key, interest_of, introduce, tell};
 use crate::account::service::unguessable;
 use crate::client::Client;
 use crate::link::Customs;
@@ -117,7 +117,7 @@ impl ToLeaves {
             if change.is_news(count) && listener.customs.invites(change.filter) {
                 line.clear();
                 interest_of(b"", &key, count).write(&mut line);
-                listener.link.outbox.enqueue(&line);
+                tell(&listener.link, &line);
             }
         }
     }
@@ -142,7 +142,7 @@ impl ToLeaves {
         };
         let mut lines = Vec::new();
         self.write_difference(Some(&self.listeners[place].customs), &listener, &mut lines);
-        listener.link.outbox.enqueue(&lines);
+        tell(&listener.link, &lines);
         self.listeners[place] = listener;
     }
 

@@ -6,7 +6,7 @@ use gannet_auth::Rights;
 use gannet_wire::route::{Dialect, Interest};
 use hashbrown::HashMap;
 
-use super::{Change, Key, Source, count, interest_key, interest_of, introduce};
+use super::{Change, Key, Source, count, interest_key, interest_of, introduce, tell};
 use crate::client::Client;
 use crate::neighbour::AccountFilter;
 
@@ -49,7 +49,7 @@ impl ToRoutes {
             for listener in &self.listeners {
                 line.clear();
                 listener.write(&interest, &mut line);
-                listener.link.outbox.enqueue(&line);
+                tell(&listener.link, &line);
             }
         }
     }
