@@ -300,10 +300,16 @@ impl RawClient {
     /// Flushes, drops the messages that have come on one subscription, and gives their number.
     #[track_caller]
     pub fn discard(&mut self, sid: &str) -> usize {
+        self.drain_on(sid).len()
+    }
+
+    /// [`RawClient::drain`] for one subscription.
+    #[track_caller]
+    pub fn drain_on(&mut self, sid: &str) -> Vec<Message> {
         self.flush();
-        let before = self.set_aside.len();
-        self.set_aside.retain(|message| message.sid != sid);
-        before - self.set_aside.len()
+        let (taken, others): (VecDeque<_>, _) = self.set_aside.drain(..).partition(|each| each.sid == sid);
+        self.set_aside = others;
+        taken.into()
     }
 
     /// The next message on any subscription.
