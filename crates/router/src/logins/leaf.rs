@@ -130,12 +130,12 @@ impl LeafPass {
         self.login.as_ref().map(|login| &login.identity)
     }
 
-    /// The lowest `max_payload` and `max_subscriptions` that apply now. A server that this one has chosen to
-    /// dial may have a higher `max_payload`.
+    /// The lowest `max_payload` of its account and its user, and the lowest `max_subscriptions` of all. The
+    /// server's `max_payload` is no bound on a leaf, whose JetStream answers with more.
     pub fn limits(&self) -> [Option<usize>; 2] {
         let (options, account, own) = (self.shared.current(), self.account.limits(), self.identity());
         let limits = [
-            [own.map(|_| options.max_payload), account.max_payload, own.and_then(|own| own.max_payload)],
+            [None, account.max_payload, own.and_then(|own| own.max_payload)],
             [options.max_subscriptions, account.max_subscriptions, own.and_then(|own| own.max_subscriptions)],
         ];
         limits.map(|limits| limits.into_iter().flatten().min())
