@@ -1,7 +1,7 @@
 //! Opening listening sockets.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use gannet_config::{Address, HandshakeFirst, Options, WebSocketOptions};
 use tokio::net::{TcpListener, TcpSocket};
@@ -66,6 +66,18 @@ pub(crate) fn client_urls(options: &Options) -> Vec<String> {
 pub(crate) fn websocket_urls(options: &Options) -> Vec<String> {
     let websocket = options.transport.websocket.iter();
     websocket.flat_map(|it| urls(it.advertise.as_deref(), &it.host, it.port)).collect()
+}
+
+/// The one address at which other servers are told to find a port.
+pub(crate) fn peer_address(advertised: Option<&Address>, host: &str, port: u16) -> Address {
+    match advertised {
+        Some(Address { host, port: 0 }) => Address { host: host.clone(), port },
+        Some(address) => address.clone(),
+        None => {
+            let first = urls(None, host, port).first().and_then(|url| Address::parse(url, port));
+            first.unwrap_or_else(|| Address { host: Ipv4Addr::LOCALHOST.to_string(), port })
+        }
+    }
 }
 
 fn urls(advertised: Option<&str>, host: &str, port: u16) -> Vec<String> {

@@ -9,6 +9,7 @@ use gannet_config::Options;
 use serde_json::Value;
 
 use crate::Error;
+use crate::server::Ports;
 
 /// The name that the program was started by, which may be a link's.
 pub(crate) fn program_name() -> OsString {
@@ -25,17 +26,8 @@ pub(crate) fn write_pid_file(path: &Path) -> Result<(), Error> {
 /// `<program>_<pid>.ports`, which lists the server's URLs until it is dropped.
 pub(crate) struct PortsFile(PathBuf);
 
-/// The addresses that a server's listeners have got.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Ports {
-    pub client: SocketAddr,
-    pub monitor: Option<SocketAddr>,
-    pub routes: Option<SocketAddr>,
-    pub websocket: Option<SocketAddr>,
-}
-
 impl PortsFile {
-    pub fn create(folder: &Path, bound: Ports, options: &Options) -> io::Result<Self> {
+    pub fn create(folder: &Path, bound: Ports<SocketAddr>, options: &Options) -> io::Result<Self> {
         let needs_tls = options.tls.client.is_some() && !options.transport.allow_non_tls;
         let routes_have_tls = options.cluster.as_ref().is_some_and(|it| it.tls.is_some());
         let websocket_has_tls = options.transport.websocket.as_ref().is_some_and(|it| it.tls.is_some());

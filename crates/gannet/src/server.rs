@@ -2,6 +2,8 @@
 
 mod exposure;
 mod fixed;
+mod links;
+mod ports;
 mod reload;
 
 use std::fmt;
@@ -10,7 +12,6 @@ use std::sync::Arc;
 
 use gannet_config::Options;
 use gannet_jetstream::JetStream;
-use gannet_links::{ClientUrls, Mesh};
 use gannet_monitor::{Monitor, Phase, ReloadRequest};
 use gannet_mqtt::Mqtt;
 use gannet_resolver::Trust;
@@ -19,30 +20,27 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 
-use crate::listen::{announce, client_urls, host_port, listen, websocket_urls};
-use crate::process_files::{Ports, PortsFile, write_pid_file};
+use crate::listen::{announce, host_port};
+use crate::process_files::{PortsFile, write_pid_file};
 use crate::{Config, Error};
+use links::Links;
+pub(crate) use ports::Ports;
 
 /// Beyond this, one message holds up a connection for long.
 const ADVISED_MAX_PAYLOAD: usize = 8 << 20;
 
-const NO_MQTT_PORT: &str = "Unable to listen for MQTT connections";
-const NO_WEBSOCKET_PORT: &str = "Unable to listen for websocket connections";
-const NO_ROUTE_PORT: &str = "Error listening on router port";
-const NO_MONITOR_PORT: &str = "Can't start monitoring: can't listen to the monitor port";
-
 /// A running server.
 ///
-/// End it with [`Server::shutdown`]. Dropping it only closes its ports to new connections, drops its routes
-/// and stops JetStream.
+/// End it with [`Server::shutdown`]. Dropping it only closes its ports to new connections, drops its links
+/// to other servers and stops JetStream.
 pub struct Server {
     router: Arc<Router>,
     trust: Trust,
-    mesh: Option<Mesh>,
+    links: Links,
     jetstream: Option<Arc<JetStream>>,
     mqtt: Option<Arc<Mqtt>>,
     monitor: Arc<Monitor>,
-    ports: Ports,
+    ports: Ports<SocketAddr>,
     /// The accept loops, which end when this is dropped.
     listeners: JoinSet<()>,
     ports_file: Option<PortsFile>,
@@ -52,29 +50,7 @@ impl Server {
     /// Starts a server on the current tokio runtime, and returns once clients can use it.
     pub async fn start(Config(mut options): Config) -> Result<Self, Error> {
         // Ports come first: a second server started by mistake fails before it touches any file.
-        let (clients, client_addr) = listen(&options.host, &mut options.port, "Error listening on port")?;
-        let (devices, mqtt_addr) =
-            options.mqtt.as_mut().map(|it| listen(&it.host, &mut it.port, NO_MQTT_PORT)).transpose()?.unzip();
-        let (browsers, websocket) = options
-            .transport
-            .websocket
-            .as_mut()
-            .map(|it| listen(&it.host, &mut it.port, NO_WEBSOCKET_PORT))
-            .transpose()?
-            .unzip();
-        let (peers, routes) = options
-            .cluster
-            .as_mut()
-            .map(|it| listen(&it.host, &mut it.port, NO_ROUTE_PORT))
-            .transpose()?
-            .unzip();
-        let (watchers, monitor) = options
-            .monitor
-            .as_mut()
-            .map(|it| listen(&it.host, &mut it.port, NO_MONITOR_PORT))
-            .transpose()?
-            .unzip();
-        let ports = Ports { client: client_addr, monitor, routes, websocket };
+        let (open, ports) = ports::open(&mut options)?;
         let router = Router::new(&options);
         log_identity(&router, &options);
         router.keyring().install(router.keyring().load(&options).await.map_err(Error::new)?);
@@ -83,29 +59,37 @@ impl Server {
             trust: Trust::start(router.clone()).await.map_err(Error::new)?,
             monitor: Monitor::new(router.clone()),
             router,
-            mesh: None,
+            links: Links::default(),
             jetstream: None,
             mqtt: None,
             ports,
             listeners,
             ports_file: None,
         };
-        server.start_monitor(&options, watchers);
+        server.start_monitor(&options, open.monitor);
         options.pid_file.as_deref().map(write_pid_file).transpose()?;
-        server.start_routes(&options, peers);
+        server.start_clusters(&options, open.routes, open.gateways);
 
         // Clients that connect meanwhile wait in the listener's backlog, and /healthz says that the
         // server is starting.
         server.start_jetstream(&options).await?;
-        server.start_mqtt(&options, devices).await;
+        server.start_leaves(&options, open.leaves);
+        server.start_mqtt(&options, open.mqtt).await;
 
-        server.listeners.spawn(server.router.clone().serve(clients));
-        if let Some(listener) = browsers {
-            let welcome = server.mqtt.clone().map(|mqtt| move |visitor| mqtt.welcome(visitor));
-            server.listeners.spawn(server.router.clone().serve_websockets(listener, welcome));
+        server.listeners.spawn(server.router.clone().serve(open.client));
+        if let Some(listener) = open.websocket {
+            let mqtt = server.mqtt.clone().filter(|_| options.mqtt.is_some());
+            let welcome = mqtt.map(|mqtt| move |visitor| mqtt.welcome(visitor));
+            let hub = server.links.leaves.clone().filter(|_| ports.leaves.is_some());
+            let welcome_leaf = hub.map(|leaves| move |socket, arrival| leaves.welcome(socket, arrival));
+            server.listeners.spawn(server.router.clone().serve_websockets_and_leaves(
+                listener,
+                welcome,
+                welcome_leaf,
+            ));
         }
         announce(&options);
-        exposure::warn_of_open_ports(&server.router, &server.ports, mqtt_addr);
+        exposure::warn_of_open_ports(&server.router, &server.ports);
         server.monitor.set_phase(Phase::Ready);
         server.write_ports_file(&options);
         log::info!("Server is ready");
@@ -129,10 +113,8 @@ impl Server {
         self.stop_jetstream().await;
         self.monitor.announce_shutdown();
         self.router.shutdown().await;
-        // Routes go last, with what the clients sent.
-        if let Some(mesh) = self.mesh.take() {
-            mesh.shutdown().await;
-        }
+        // Links go last, with what the clients sent.
+        self.links.shutdown().await;
         self.listeners.shutdown().await;
         self.router.keyring().save_cache();
         self.ports_file = None;
@@ -154,28 +136,13 @@ impl Server {
         log::info!("Entering lame duck mode, stop accepting new clients");
         self.monitor.set_phase(Phase::Leaving);
         self.monitor.announce_lame_duck();
-        self.mesh.iter().for_each(Mesh::enter_lame_duck);
-        let router = self.router.clone();
-        async move { router.lame_duck().await }
-    }
-
-    fn start_routes(&mut self, options: &Options, listener: Option<TcpListener>) {
-        let (Some(cluster), Some(listener)) = (&options.cluster, listener) else { return };
-        let (mesh, routes) =
-            Mesh::new(options, cluster, advertised_urls(options), self.router.clone(), listener);
-        log::info!("Cluster name is {}", mesh.cluster_name());
-        if cluster.name.is_none() {
-            log::warn!("Cluster name was dynamically generated, consider setting one");
-        }
-        log::info!("Listening for route connections on {}", host_port(&cluster.host, cluster.port));
-        self.listeners.spawn(routes);
-        self.monitor.watch_routes(mesh.clone());
-        self.mesh = Some(mesh);
+        let (router, leaves) = (self.router.clone(), self.links.lame_duck());
+        async move { _ = tokio::join!(router.lame_duck(), leaves) }
     }
 
     async fn start_jetstream(&mut self, options: &Options) -> Result<(), Error> {
         let Some(settings) = options.jetstream.clone() else { return Ok(()) };
-        let (options, router, mesh) = (options.clone(), self.router.clone(), self.mesh.clone());
+        let (options, router, mesh) = (options.clone(), self.router.clone(), self.links.mesh.clone());
         let gauge = self.monitor.import_gauge().clone();
         let started = spawn_blocking(move || JetStream::start(&options, &settings, router, mesh, &gauge))
             .await
@@ -194,16 +161,13 @@ impl Server {
     }
 
     async fn start_mqtt(&mut self, options: &Options, listener: Option<TcpListener>) {
-        let (Some(settings), Some(listener), Some(jetstream)) = (&options.mqtt, listener, &self.jetstream)
-        else {
-            return;
-        };
-        let mqtt = Mqtt::start(options, settings, self.router.clone(), jetstream).await;
+        self.mqtt = Mqtt::start_if_needed(options, self.router.clone(), self.jetstream.as_ref()).await;
+        let Some(mqtt) = &self.mqtt else { return };
         self.monitor.watch_mqtt(mqtt.clone());
+        let (Some(settings), Some(listener)) = (&options.mqtt, listener) else { return };
         self.listeners.spawn(mqtt.clone().serve(listener));
         let scheme = if settings.tls.is_some() { "tls" } else { "mqtt" };
         log::info!("Listening for MQTT clients on {scheme}://{}", host_port(&settings.host, settings.port));
-        self.mqtt = Some(mqtt);
     }
 
     fn start_monitor(&mut self, options: &Options, listener: Option<TcpListener>) {
@@ -230,10 +194,6 @@ impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("client_addr", &self.ports.client).finish_non_exhaustive()
     }
-}
-
-fn advertised_urls(options: &Options) -> ClientUrls {
-    ClientUrls { nats: client_urls(options), websocket: websocket_urls(options), ..ClientUrls::default() }
 }
 
 fn log_identity(router: &Router, options: &Options) {

@@ -2,28 +2,28 @@
 
 use std::net::SocketAddr;
 
-use gannet_config::{ConnectionType, TlsOptions, Verify};
+use gannet_config::{ConnectionType, TlsOptions, User, Verify};
 use gannet_router::Router;
 
-use crate::process_files::Ports;
+use super::Ports;
 
 /// One line for all such ports. A certificate that is demanded counts as a login.
-pub(super) fn warn_of_open_ports(router: &Router, ports: &Ports, mqtt: Option<SocketAddr>) {
+pub(super) fn warn_of_open_ports(router: &Router, ports: &Ports<SocketAddr>) {
     let options = router.options();
     let is_unchecked = |tls: Option<&TlsOptions>| tls.is_none_or(|tls| tls.verify != Verify::Required);
     let is_open = |way, tls| router.takes_guests(way) && is_unchecked(tls);
     let client_tls = options.tls.client.as_ref().filter(|_| !options.transport.allow_non_tls);
     let websocket_tls = options.transport.websocket.as_ref().and_then(|block| block.tls.as_ref());
     let mqtt_tls = options.mqtt.as_ref().and_then(|block| block.tls.as_ref());
-    let takes_any_peer = options
-        .cluster
-        .as_ref()
-        .is_some_and(|block| block.login.name.is_empty() && is_unchecked(block.tls.as_ref()));
+    let leaf_tls = options.leafnodes.listener.as_ref().and_then(|block| block.tls.as_ref());
+    let takes_any = |login: &User, tls: &Option<_>| login.name.is_empty() && is_unchecked(tls.as_ref());
     let listeners = [
         ("clients", Some(ports.client), is_open(ConnectionType::Standard, client_tls)),
         ("WebSocket", ports.websocket, is_open(ConnectionType::Websocket, websocket_tls)),
-        ("MQTT", mqtt, is_open(ConnectionType::Mqtt, mqtt_tls)),
-        ("routes", ports.routes, takes_any_peer),
+        ("MQTT", ports.mqtt, is_open(ConnectionType::Mqtt, mqtt_tls)),
+        ("routes", ports.routes, options.cluster.iter().any(|it| takes_any(&it.login, &it.tls))),
+        ("gateways", ports.gateways, options.gateway.iter().any(|it| takes_any(&it.login, &it.tls))),
+        ("leaf nodes", ports.leaves, is_open(ConnectionType::Leafnode, leaf_tls)),
     ];
     let open: Vec<_> = listeners
         .into_iter()

@@ -22,10 +22,15 @@ pub(super) fn changes(old: &Options, new: &Options) -> Vec<String> {
     compare("max_sub_tokens", |o| optional(o.max_sub_tokens));
     compare("no_header_support", |o| o.no_header_support.to_string());
     compare("feature_flags", |o| format!("{:?}", o.feature_flags.named()));
+    compare("default_js_domain", |o| format!("{:?}", o.default_js_domain));
     compare("http", |o| optional(o.monitor.as_ref().map(|http| format!("{}:{}", http.host, http.port))));
     compare("https", |o| o.tls.https.to_string());
     compare("http_base_path", |o| optional(o.monitor.as_ref().map(|http| &http.base_path)));
     compare("cluster", |o| optional(o.cluster.as_ref().map(|it| format!("{}:{}", it.host, it.port))));
+    compare("gateway", |o| optional(o.gateway.as_ref().map(|it| format!("{}:{}", it.host, it.port))));
+    compare("leafnodes", |o| {
+        optional(o.leafnodes.listener.as_ref().map(|it| format!("{}:{}", it.host, it.port)))
+    });
     compare("mqtt", |o| optional(o.mqtt.as_ref().map(|it| format!("{}:{}", it.host, it.port))));
     if let Some((old, new)) = old.jetstream.as_ref().zip(new.jetstream.as_ref()) {
         changes.extend(gannet_jetstream::JetStream::unreloadable(old, new));
@@ -33,6 +38,8 @@ pub(super) fn changes(old: &Options, new: &Options) -> Vec<String> {
     if let Some((old, new)) = old.mqtt.as_ref().zip(new.mqtt.as_ref()) {
         changes.extend(gannet_mqtt::Mqtt::unreloadable(old, new));
     }
+    changes.extend(gannet_links::Mesh::fixed_changes(old, new));
+    changes.extend(gannet_links::gateway::Gateways::fixed_changes(old, new));
     if websocket(old) != websocket(new) {
         changes.push("websocket (all but the keys within its tls block)".into());
     }

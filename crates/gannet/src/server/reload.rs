@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use gannet_config::Options;
-use gannet_links::Mesh;
 
-use super::{Server, advertised_urls, fixed};
+use super::{Server, fixed, ports};
 use crate::Error;
 use crate::process_files::write_pid_file;
 
 impl Server {
     pub(crate) async fn reload(&mut self, mut new: Options) -> Result<(), Error> {
         let old = self.router.options();
-        keep_chosen_ports(&mut new, &old);
-        let changed = [fixed::changes(&old, &new), Mesh::fixed_changes(&old, &new)].concat();
+        ports::keep_chosen(&mut new, &old);
+        let changed = fixed::changes(&old, &new);
         if !changed.is_empty() {
             return Err(Error::new(format!(
                 "config reload not supported for {}. Put that back and reload again, or restart the server",
@@ -38,7 +37,7 @@ impl Server {
         self.mqtt.iter().for_each(|mqtt| mqtt.reload(&new));
         self.router.accounts_settled().await;
         self.router.reload_logins(&new).done().await;
-        self.mesh.iter().for_each(|mesh| mesh.reload(advertised_urls(&new)));
+        self.reload_links(&new);
         if new.jetstream.is_none() {
             self.stop_jetstream().await;
         }
@@ -48,24 +47,5 @@ impl Server {
         }
         self.monitor.note_reload();
         Ok(())
-    }
-}
-
-/// A port that was left to chance stays where chance put it.
-fn keep_chosen_ports(new: &mut Options, old: &Options) {
-    let ports = [
-        (Some(&mut new.port), Some(old.port)),
-        (new.monitor.as_mut().map(|new| &mut new.port), old.monitor.as_ref().map(|old| old.port)),
-        (new.cluster.as_mut().map(|new| &mut new.port), old.cluster.as_ref().map(|old| old.port)),
-        (new.mqtt.as_mut().map(|new| &mut new.port), old.mqtt.as_ref().map(|old| old.port)),
-        (
-            new.transport.websocket.as_mut().map(|new| &mut new.port),
-            old.transport.websocket.as_ref().map(|old| old.port),
-        ),
-    ];
-    for pair in ports {
-        if let (Some(port @ 0), Some(bound)) = pair {
-            *port = bound;
-        }
     }
 }
