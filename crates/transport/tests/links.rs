@@ -126,7 +126,8 @@ fn accord(ours: &Compression, theirs: &str) -> Accord {
 fn both_ends_come_to_the_same_answer_on_whether_to_compress() {
     use Compression::*;
     let settings = [NotSupported, Off, Accept, Fast, Better, Best, Compression::auto()];
-    for (dialler, acceptor) in settings.iter().flat_map(|one| settings.iter().map(move |other| (one, other))) {
+    for (dialler, acceptor) in settings.iter().flat_map(|one| settings.iter().map(move |other| (one, other)))
+    {
         let first = accord(dialler, wish(acceptor));
         assert_eq!(first.is_on(), accord(acceptor, first.announced()).is_on(), "{dialler:?} {acceptor:?}");
     }
@@ -156,10 +157,24 @@ fn the_automatic_level_follows_the_round_trip() {
         let setting = Compression::Auto(thresholds.iter().map(|ms| Duration::from_millis(*ms)).collect());
         let accord = accord(&setting, "s2_auto");
         for (ms, level) in [0, 10, 11, 100, 101].into_iter().zip(levels) {
-            accord.note_round_trip(Duration::from_millis(ms));
-            assert_eq!((accord.level(), accord.announced()), (Some(LEVELS[level]), "s2_auto"), "{setting:?} {ms}");
+            (0..4).for_each(|_| accord.note_round_trip(Duration::from_millis(ms)));
+            assert_eq!(
+                (accord.level(), accord.announced()),
+                (Some(LEVELS[level]), "s2_auto"),
+                "{setting:?} {ms}"
+            );
         }
     }
+}
+
+#[test]
+fn a_few_slow_round_trips_do_not_raise_the_level() {
+    let accord = accord(&Compression::auto(), "s2_auto");
+    let levels = [20, 1, 500, 500, 500, 500, 1].map(|ms| {
+        accord.note_round_trip(Duration::from_millis(ms));
+        accord.level().unwrap() as usize
+    });
+    assert_eq!(levels, [1, 0, 0, 0, 0, 3, 0]);
 }
 
 #[test]
@@ -180,7 +195,9 @@ fn a_reload_changes_the_level_but_neither_starts_nor_ends_a_stream() {
 
 #[test]
 fn a_leafs_offer_is_granted_as_far_as_the_hub_goes() {
-    for (compresses, unmasked, compression) in [(true, true, true), (true, false, false), (false, false, true)] {
+    for (compresses, unmasked, compression) in
+        [(true, true, true), (true, false, false), (false, false, true)]
+    {
         let request = Offer { host: "hub:80", path: "//a b/c/", compresses, unmasked }.request();
         assert!(request.text.starts_with("GET /a%20b/c/leafnode HTTP/1.1\r\n"));
         let options = WebSocketOptions { compression, ..WebSocketOptions::default() };

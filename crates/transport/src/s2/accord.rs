@@ -1,5 +1,6 @@
 //! Whether a link is compressed, and at which level this end sends.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ use parking_lot::Mutex;
 
 use super::Level;
 
+/// A `PING` that has waited behind a burst says nothing of the distance, and a higher level would prolong the burst.
+const REMEMBERED_ROUND_TRIPS: usize = 4;
 const NOT_SUPPORTED: &str = "not supported";
 const LEVELS: [(Level, &str); 4] = [
     (Level::Uncompressed, "s2_uncompressed"),
@@ -40,7 +43,9 @@ pub struct Accord(Arc<Mutex<State>>);
 struct State {
     ours: Compression,
     theirs: Wish,
+    /// The shortest of `recent`, or a guess while that is empty.
     round_trip: Duration,
+    recent: VecDeque<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +59,7 @@ enum Wish {
 
 impl Default for State {
     fn default() -> Self {
-        Self { ours: Compression::Off, theirs: Wish::Off, round_trip: Duration::ZERO }
+        Self { ours: Compression::Off, theirs: Wish::Off, round_trip: Duration::ZERO, recent: VecDeque::new() }
     }
 }
 
@@ -88,7 +93,7 @@ impl Accord {
             _ if theirs == "off" || matches!(ours, Compression::Off | Compression::NotSupported) => Wish::Off,
             _ => return Err(UnknownMode(theirs.chars().take(64).collect())),
         };
-        Ok(Self(Arc::new(Mutex::new(State { ours: ours.clone(), theirs, round_trip }))))
+        Ok(Self(Arc::new(Mutex::new(State { ours: ours.clone(), theirs, round_trip, recent: VecDeque::new() }))))
     }
 
     /// `None` if the link is no S2 stream.
@@ -119,7 +124,10 @@ impl Accord {
     }
 
     pub fn note_round_trip(&self, round_trip: Duration) {
-        self.0.lock().round_trip = round_trip;
+        let State { round_trip: shortest, recent, .. } = &mut *self.0.lock();
+        recent.push_front(round_trip);
+        recent.truncate(REMEMBERED_ROUND_TRIPS);
+        *shortest = recent.iter().copied().fold(round_trip, Duration::min);
     }
 
     /// Takes up a new setting, unless that needs a new connection.
