@@ -52,6 +52,9 @@ pub struct Info {
     /// Its setting in a first `INFO`, and then the mode that it has chosen.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub compression: String,
+    /// The further connections that it wants to a gannet. `None` if it takes none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gannet_pool: Option<Pool>,
     /// What it takes from its peers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub import: Option<Rule>,
@@ -79,6 +82,18 @@ pub struct Info {
     /// Where that gateway's servers are.
     #[serde(skip_serializing)]
     pub gateway_urls: Vec<String>,
+}
+
+/// Further connections between two gannets, each for some of the accounts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Pool {
+    /// How many the accounts are spread over.
+    pub size: usize,
+    /// Those that have one each.
+    pub accounts: Vec<String>,
+    /// It stays on the route's first connection.
+    pub system_account: String,
 }
 
 /// One direction of a server's route permissions.
@@ -122,6 +137,12 @@ pub struct Connect {
     /// The connection is no route: after `+OK` it belongs to another protocol.
     #[serde(skip_serializing_if = "is_false")]
     pub gannet_side_channel: bool,
+    /// The further connections that this route will have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gannet_pool: Option<Pool>,
+    /// Which of them this is, from 1 on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gannet_lane: Option<usize>,
 }
 
 fn line(verb: &str, body: &impl Serialize) -> Vec<u8> {
