@@ -8,6 +8,7 @@ mod exchanges;
 mod loops;
 mod mocks;
 mod model;
+mod moving;
 mod outages;
 mod permissions;
 mod queues;
