@@ -3,10 +3,11 @@
 //!
 //! It says so by a subscription in the system account. When all are cut off, the leads stay where they are.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
+use gannet_links::leaf::LeavesView;
 use gannet_replica::Node;
 use gannet_router::{Batch, Inbox, Publisher};
 use gannet_subject::short_hash;
@@ -25,27 +26,24 @@ fn flag(node: Node, account: &str) -> String {
 }
 
 impl JetStream {
-    /// Follows the accounts that are cut off, until their sender goes.
-    pub fn follow_leaves(
-        &self,
-        cut_off: watch::Receiver<BTreeSet<String>>,
-    ) -> impl Future<Output = ()> + use<> {
-        follow(self.context.clone(), cut_off)
+    /// Follows the accounts that are cut off, until the leaves go or JetStream stops.
+    pub fn follow_leaves(&self, view: watch::Receiver<LeavesView>) -> impl Future<Output = ()> + use<> {
+        follow(self.context.clone(), view)
     }
 }
 
-async fn follow(context: Arc<Context>, mut cut_off: watch::Receiver<BTreeSet<String>>) {
+async fn follow(context: Arc<Context>, mut view: watch::Receiver<LeavesView>) {
     let Some(system) = context.system.as_ref().filter(|_| context.cluster.is_clustered()) else { return };
     let (inbox, mut _flags) = (context.router.register_inbox(Arc::new(Deaf)), Vec::new());
-    loop {
-        let accounts = cut_off.borrow_and_update().clone();
+    while !context.is_closed.load(Acquire) {
+        let accounts = view.borrow_and_update().cut_off.clone();
         let raise = |name: &String| {
             system.account.subscribe(flag(context.cluster.node(), name).as_bytes(), &[], &inbox, 0)
         };
         _flags = accounts.iter().map(raise).collect();
         loop {
             tokio::select! {
-                changed = cut_off.changed() => if changed.is_ok() { break } else { return },
+                changed = view.changed() => if changed.is_ok() { break } else { return },
                 () = tokio::time::sleep(LOOK_EVERY), if !accounts.is_empty() => {}
             }
             let mut publisher = context.router.publisher();
