@@ -94,16 +94,6 @@ impl Broker {
 }
 
 impl Mqtt {
-    /// For a server that has both.
-    pub async fn start(
-        server: &Options,
-        _: &MqttOptions,
-        router: Arc<Router>,
-        own: &Arc<JetStream>,
-    ) -> Arc<Self> {
-        Self::start_if_needed(server, router, Some(own)).await.expect("it has an mqtt block")
-    }
-
     /// Takes up the accounts that have used MQTT before. The others start with their first client. `None` if the
     /// server has no `mqtt` block, and keeps no state for leaves either.
     pub async fn start_if_needed(

@@ -138,8 +138,10 @@ impl Inbox for Door {
     fn accept(&self, batch: Batch, replies: &mut Publisher) {
         let Some(tenant) = self.0.upgrade() else { return };
         let Some(lender) = &tenant.lender else { return };
+        // Answers go there, so it must be no subject that means anything else.
         let is_a_borrowers = |message: &Message<'_>| {
-            message.reply.starts_with(BORROWERS.as_bytes()) && gannet_subject::is_valid_subject(message.reply)
+            let id = message.reply.strip_prefix(BORROWERS.as_bytes());
+            id.is_some_and(|id| id.len() == 16 && id.iter().all(u8::is_ascii_hexdigit))
         };
         for message in batch.iter().map(|(_, message)| message).filter(is_a_borrowers) {
             if let Some(head) = self.take(&tenant, lender, message) {
