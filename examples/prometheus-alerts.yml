@@ -63,6 +63,27 @@ groups:
         annotations:
           summary: "{{ $labels.account }} > {{ $labels.stream }} > {{ $labels.consumer }} is {{ $value | humanize }} messages behind"
 
+      - alert: GannetLinkDown
+        expr: gannet_links_down > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot make a {{ $labels.kind }} link"
+          description: "gannet doctor {{ $labels.instance }} says which, and why."
+
+      # For the links that are there, since a hub with many leaves always loses a few.
+      - alert: GannetLinksFlapping
+        expr: increase(gannet_link_breaks_total[30m]) > 3 * clamp_min(gannet_links, 1)
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.kind }} links of {{ $labels.instance }} keep breaking"
+
+      - alert: GannetLinkBacklog
+        expr: min_over_time(gannet_link_pending_bytes[5m]) > 8 * 1024 * 1024
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.kind }} link from {{ $labels.instance }} to {{ $labels.server }} is slower than its messages"
+
       - alert: GannetMessagesDamaged
         expr: increase(gannet_repaired_messages_total[1h]) + increase(gannet_lost_messages_total[1h]) > 0
         labels: { severity: warning }

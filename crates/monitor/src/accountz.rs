@@ -1,6 +1,6 @@
 //! `/accountz` and `/accstatz`: what accounts are, and their traffic.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gannet_config::{Audience, Destination, Export, Import, ImportKind, Mapping, Responses};
@@ -49,13 +49,13 @@ impl Monitor {
     }
 
     pub(crate) fn accstatz(&self, wish: &TrafficWish, layout: Layout) -> Option<String> {
-        let named: Vec<_> = wish.accounts.iter().filter_map(|name| self.router.account(name)).collect();
-        let mut reports = if wish.accounts.is_empty() {
-            self.router.account_reports()
+        let named = wish.accounts.iter().filter_map(|name| self.router.account(name));
+        let mut reports = self.account_reports(&if wish.accounts.is_empty() {
+            self.router.accounts()
         } else {
-            self.router.reports_of(&named)
-        };
-        reports.retain(|report| wish.includes_unused || report.connections > 0);
+            named.collect()
+        });
+        reports.retain(|report| wish.includes_unused || report.connections + report.leaves > 0);
         if reports.is_empty() && wish.may_be_silent {
             return None;
         }
@@ -67,20 +67,41 @@ impl Monitor {
         )
     }
 
+    /// Those with a client or a leaf node here.
+    pub(crate) fn accounts_in_use(&self) -> BTreeSet<String> {
+        let of_clients = self.router.accounts().into_iter().filter(|account| account.connection_count() > 0);
+        let of_leaves = self.leaves_report().links.into_iter().map(|link| link.facts.account.clone());
+        of_clients.map(|account| account.name().to_owned()).chain(of_leaves).collect()
+    }
+
+    pub(crate) fn account_reports(&self, accounts: &[Arc<Account>]) -> Vec<AccountReport> {
+        let mut reports = self.router.reports_of(accounts);
+        let places: HashMap<_, _> =
+            accounts.iter().enumerate().map(|(place, each)| (each.name(), place)).collect();
+        for leaf in self.leaf_connections() {
+            if let Some(&place) = leaf.facts.account.as_deref().and_then(|name| places.get(name)) {
+                reports[place].add(&leaf);
+            }
+        }
+        reports
+    }
+
     pub(crate) fn account_traffic(&self, report: &AccountReport) -> Value {
-        let none = || flow(Flow::default());
-        // What crosses a route is counted for the route, and not by account.
-        let routes = self.mesh.get().is_none().then(none);
-        let split = |all| object(flow(all), json!({ "gateways": none(), "leafs": none(), "routes": routes }));
+        // What crosses a route or a gateway is counted for that link, and not by account.
+        let [routes, gateways] = [self.mesh.get().is_none(), self.gateways.get().is_none()]
+            .map(|has_none| has_none.then(|| flow(Flow::default())));
+        let split = |all, of_leaves| {
+            object(flow(all), json!({ "gateways": gateways, "leafs": flow(of_leaves), "routes": routes }))
+        };
         json!({
             "acc": report.name,
             "name": self.name_tag(&report.name),
             "conns": report.connections,
-            "leafnodes": 0,
-            "total_conns": report.connections,
+            "leafnodes": report.leaves,
+            "total_conns": report.connections + report.leaves,
             "num_subscriptions": report.subscriptions,
-            "sent": split(report.sent),
-            "received": split(report.received),
+            "sent": split(report.sent, report.sent_to_leaves),
+            "received": split(report.received, report.received_from_leaves),
             "slow_consumers": report.slow_consumers,
         })
     }
@@ -114,7 +135,7 @@ impl Monitor {
                 "expired": settings.is_expired,
                 "complete": settings.imports.iter().all(|import| exporter(import).is_some()),
                 "jetstream_enabled": options.jetstream.is_some() && settings.jetstream.is_some(),
-                "leafnode_connections": 0,
+                "leafnode_connections": self.leaves_report().links.iter().filter(|link| link.facts.account == name).count(),
                 "client_connections": account.connection_count(),
                 "subscriptions": account.subscription_count(),
                 "sublist_stats": Totals::of(std::slice::from_ref(&account)),

@@ -145,10 +145,10 @@ struct Connz<'a> {
 }
 
 #[derive(Serialize)]
-struct Connection<'a> {
+pub(crate) struct Connection<'a> {
     cid: u64,
     kind: &'static str,
-    #[serde(rename = "type")]
+    #[serde(rename = "type", skip_serializing_if = "is_default")]
     protocol: &'static str,
     ip: IpAddr,
     port: u16,
@@ -208,7 +208,11 @@ struct Login<'a> {
 
 impl Monitor {
     pub(crate) fn connz(&self, wish: &Wish, layout: Layout) -> String {
-        let mut found = if wish.state == State::Closed { Vec::new() } else { self.router.connections() };
+        let mut found = Vec::new();
+        if wish.state != State::Closed {
+            found = self.router.connections();
+            found.extend(self.leaf_connections());
+        }
         if wish.state != State::Open {
             found.extend(self.router.closed_connections());
             // One that has closed meanwhile is in both lists.
@@ -225,15 +229,24 @@ impl Monitor {
             num_connections: shown.len(),
             total,
             page: wish.page,
-            connections: shown.into_iter().map(|each| self.connection(each, wish, now)).collect(),
+            connections: shown
+                .into_iter()
+                .map(|each| self.connection(each, wish.shows_logins, wish.depth, now))
+                .collect(),
         })
     }
 
-    fn connection<'a>(&self, report: &'a ConnectionReport, wish: &Wish, now: SystemTime) -> Connection<'a> {
+    pub(crate) fn connection<'a>(
+        &self,
+        report: &'a ConnectionReport,
+        shows_login: bool,
+        depth: Depth,
+        now: SystemTime,
+    ) -> Connection<'a> {
         let facts = &*report.facts;
         Connection {
             cid: report.id,
-            kind: "Client",
+            kind: facts.protocol.kind(),
             protocol: facts.protocol.name(),
             ip: report.address.ip(),
             port: report.address.port(),
@@ -257,7 +270,7 @@ impl Monitor {
             tls_version: facts.tls.as_ref().map_or("", |tls| tls.version),
             tls_cipher_suite: facts.tls.as_ref().map_or("", |tls| &tls.cipher_suite),
             tls_first: facts.is_tls_first,
-            login: wish.shows_logins.then(|| Login {
+            login: shows_login.then(|| Login {
                 tls_peer_certs: facts
                     .tls
                     .iter()
@@ -270,7 +283,7 @@ impl Monitor {
                 name_tag: facts.account.as_deref().map(|name| self.name_tag(name)).unwrap_or_default(),
                 tags: &facts.tags,
             }),
-            listing: Listing::new(wish.depth, || report.subscription_list()).map(|listing| {
+            listing: Listing::new(depth, || report.subscription_list()).map(|listing| {
                 match facts.account.as_deref().filter(|_| report.closed.is_some()) {
                     Some(account) => listing.within(account, &self.name_tag(account)),
                     None => listing,

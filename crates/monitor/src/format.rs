@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use gannet_config::WriteTimeout;
 use gannet_router::census::Flow;
 use gannet_schema::{Timestamp, format_duration};
 use serde_json::{Map, Value, json};
@@ -58,6 +59,14 @@ pub(crate) fn number(value: f64) -> Value {
 
 pub(crate) fn flow(Flow { messages, bytes }: Flow) -> Value {
     json!({ "msgs": messages, "bytes": bytes })
+}
+
+pub(crate) fn write_timeout(policy: WriteTimeout) -> Option<&'static str> {
+    match policy {
+        WriteTimeout::Default => None,
+        WriteTimeout::Close => Some("close"),
+        WriteTimeout::Retry => Some("retry"),
+    }
 }
 
 /// Such as `1d0h3m4s`: every unit from the largest that is not zero.

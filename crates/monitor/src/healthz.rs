@@ -1,9 +1,11 @@
 //! `/healthz`.
 
 use gannet_jetstream::{Scope, Trouble};
+use gannet_links::leaf::RemoteReport;
 use hyper::StatusCode;
 use serde::Serialize;
 
+use crate::links::is_clustered;
 use crate::query::{Query, Refusal};
 use crate::routes::PROBE_TIMEOUT;
 use crate::{Monitor, Phase};
@@ -20,6 +22,7 @@ enum Depth {
 struct Check {
     depth: Depth,
     scope: Scope,
+    needs_remotes: bool,
     details: bool,
 }
 
@@ -27,7 +30,6 @@ impl Check {
     fn parse(query: &Query<'_>) -> Result<Self, Refusal> {
         let (text, flag) = (|name| query.text(name), |name| query.flag(name));
         let is_meta_only = flag("js-meta-only")?;
-        flag("leaf-remotes-connected")?;
         let depth = match (flag("js-server-only")?, flag("js-enabled-only")? | flag("js-enabled")?) {
             (true, _) => Depth::Server,
             (false, true) => Depth::JetStreamEnabled,
@@ -35,7 +37,7 @@ impl Check {
             (false, false) => Depth::Streams,
         };
         let scope = Scope { account: text("account")?, stream: text("stream")?, consumer: text("consumer")? };
-        Ok(Self { depth, scope, details: flag("details")? })
+        Ok(Self { depth, scope, needs_remotes: flag("leaf-remotes-connected")?, details: flag("details")? })
     }
 }
 
@@ -118,7 +120,8 @@ impl Monitor {
             None => Health { status: "ok", error: None, errors: &[] },
             Some(_) if query.details => Health { status: "error", error: None, errors: &problems },
             Some(first) => {
-                let is_ours = matches!(first.kind, Kind::Connection | Kind::BadRequest);
+                let is_ours =
+                    matches!(first.status, StatusCode::BAD_REQUEST | StatusCode::INTERNAL_SERVER_ERROR);
                 Health {
                     status: if is_ours { "error" } else { "unavailable" },
                     error: Some(&first.error),
@@ -133,9 +136,16 @@ impl Monitor {
         Ok((status, serde_json::to_string(&health).expect("plain data")))
     }
 
-    async fn problems(&self, Check { depth, scope, .. }: &Check) -> Result<Vec<Problem>, Box<Problem>> {
+    async fn problems(
+        &self,
+        Check { depth, scope, needs_remotes, .. }: &Check,
+    ) -> Result<Vec<Problem>, Box<Problem>> {
         check_scope(scope)?;
         self.check_phase()?;
+        let unlinked = if *needs_remotes { self.unlinked_remotes() } else { Vec::new() };
+        if !unlinked.is_empty() {
+            return Ok(unlinked);
+        }
         if matches!(depth, Depth::Server) || self.router.options().jetstream.is_none() {
             return Ok(Vec::new());
         }
@@ -153,10 +163,19 @@ impl Monitor {
         let mut faults = tokio::time::timeout(PROBE_TIMEOUT, probe.faults(scope)).await.map_err(silent)?;
         let of_mqtt = self.mqtt.get().into_iter().flat_map(|mqtt| mqtt.troubles());
         faults.extend(of_mqtt.filter(|trouble| scope.includes(trouble)));
-        if matches!(depth, Depth::Catalog) && self.router.options().cluster.is_some() {
+        if matches!(depth, Depth::Catalog) && is_clustered(&self.router.options()) {
             faults.retain(|fault| matches!(fault, Trouble::Store(_)));
         }
         Ok(faults.into_iter().map(|fault| Problem::from_fault(fault, scope)).collect())
+    }
+
+    fn unlinked_remotes(&self) -> Vec<Problem> {
+        let remotes = self.leaves_report().remotes.into_iter();
+        let problem = |RemoteReport { account, urls, .. }| {
+            let error = format!("leafnode remote for account {account:?} (urls={urls:?}) is not connected");
+            Problem { kind: Kind::Connection, ..Problem::unavailable(error) }
+        };
+        remotes.filter(|remote| !remote.is_disabled && remote.link.is_none()).map(problem).collect()
     }
 
     fn check_phase(&self) -> Result<(), Box<Problem>> {

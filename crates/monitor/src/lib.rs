@@ -7,10 +7,13 @@ mod console;
 mod consumers;
 mod doctor;
 mod format;
+mod gatewayz;
 mod healthz;
 mod http;
 mod jetstream;
 mod jsz;
+mod leafz;
+mod links;
 mod listeners;
 mod metrics;
 mod page;
@@ -30,11 +33,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use gannet_links::Mesh;
+use gannet_links::gateway::Gateways;
+use gannet_links::leaf::Leaves;
 use gannet_mqtt::Mqtt;
 use gannet_router::Router;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
 pub use doctor::{Finding, Report, Severity, judge_store};
 pub use jetstream::{Answer, JetStreamProbe};
@@ -55,6 +60,9 @@ pub enum Phase {
 /// Answers monitoring requests from the snapshots of a server's parts.
 pub struct Monitor {
     mesh: OnceLock<Mesh>,
+    leaves: OnceLock<Leaves>,
+    gateways: OnceLock<Gateways>,
+    peers: system::Peers,
     router: Arc<Router>,
     jetstream: Mutex<Option<Arc<dyn JetStreamProbe>>>,
     mqtt: OnceLock<Arc<Mqtt>>,
@@ -62,6 +70,7 @@ pub struct Monitor {
     start: Timestamp,
     /// When the configuration was last loaded.
     configured: Mutex<Timestamp>,
+    reloaded: Notify,
     started: Instant,
     looks: doctor::Looks,
     cpu: Mutex<CpuMeter>,
@@ -77,12 +86,16 @@ impl Monitor {
         let start = Timestamp::now();
         Arc::new(Self {
             mesh: OnceLock::new(),
+            leaves: OnceLock::new(),
+            gateways: OnceLock::new(),
+            peers: system::Peers::default(),
             router,
             jetstream: Mutex::new(None),
             mqtt: OnceLock::new(),
             phase: Mutex::new(Phase::Starting),
             start,
             configured: Mutex::new(start),
+            reloaded: Notify::new(),
             started: Instant::now(),
             looks: doctor::Looks::default(),
             cpu: Mutex::new(CpuMeter::new()),
@@ -102,6 +115,17 @@ impl Monitor {
         self.mesh.get_or_init(|| mesh);
     }
 
+    /// Includes the leaf nodes in the answers and the events. It is called once, before their task runs.
+    pub fn watch_leaves(&self, leaves: Leaves) {
+        tokio::spawn(leafz::pass_on(leaves.take_events(), self.router.clone()));
+        self.leaves.get_or_init(|| leaves);
+    }
+
+    /// Includes the gateways in the answers. Only the first call counts.
+    pub fn watch_gateways(&self, gateways: Gateways) {
+        self.gateways.get_or_init(|| gateways);
+    }
+
     /// Includes MQTT's streams in health checks. Only the first call counts.
     pub fn watch_mqtt(&self, mqtt: Arc<Mqtt>) {
         self.mqtt.get_or_init(|| mqtt);
@@ -115,6 +139,7 @@ impl Monitor {
     /// Notes that the configuration has just been reloaded.
     pub fn note_reload(&self) {
         *self.configured.lock() = Timestamp::now();
+        self.reloaded.notify_one();
     }
 
     fn jetstream(&self) -> Option<Arc<dyn JetStreamProbe>> {

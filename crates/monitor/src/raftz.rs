@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use crate::Monitor;
 use crate::format::object;
 use crate::jetstream::in_time;
+use crate::links::is_clustered;
 use crate::query::{Query, Refusal};
 
 /// nats-server's name for the catalog's group, which it lists under the system account.
@@ -23,8 +24,7 @@ impl Monitor {
         let (account, wanted) =
             (query.text(query.name("acc", "account"))?.or(system.clone()), query.text("group")?);
         let options = self.router.options();
-        let is_clustered = options.jetstream.is_some() && options.cluster.is_some();
-        if !is_clustered && matches!(query, Query::Url(_)) {
+        if !(options.jetstream.is_some() && is_clustered(&options)) && matches!(query, Query::Url(_)) {
             let text = "No Raft nodes registered: this server shares JetStream with no other";
             return Err(Refusal::new(StatusCode::NOT_FOUND, text.into()));
         }

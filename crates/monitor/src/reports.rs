@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use serde::Serialize;
 
 use crate::query::{Query, Refusal};
-use crate::{Monitor, accountz, connz, subsz};
+use crate::{Monitor, accountz, connz, gatewayz, leafz, subsz};
 
 /// Long reports are written on so many threads at most. Further ones wait, and probes never do.
 pub(crate) const LONG_REPORTS_AT_ONCE: usize = 2;
@@ -71,8 +71,14 @@ impl Monitor {
                 let depth = query.subscriptions()?;
                 self.write_aside(move |monitor| layout.write(&monitor.routez(depth))).await?
             }
-            Topic::Gateways => layout.write(&self.gatewayz(query)?),
-            Topic::Leaves => layout.write(&self.leafz(query)?),
+            Topic::Gateways => {
+                let wish = gatewayz::Wish::parse(query)?;
+                self.write_aside(move |monitor| layout.write(&monitor.gatewayz(&wish))).await?
+            }
+            Topic::Leaves => {
+                let wish = leafz::Wish::parse(query)?;
+                self.write_aside(move |monitor| layout.write(&monitor.leafz(&wish))).await?
+            }
             Topic::JetStream => return self.jsz(query).await,
             Topic::Raft => self.raftz(query).await?,
             // These are particular to nats-server's insides.

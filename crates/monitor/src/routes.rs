@@ -24,8 +24,8 @@ const REPORTS: [(&str, Topic, &str); 11] = [
     ("/jsz", Topic::JetStream, "JetStream"),
     ("/routez", Topic::Routes, "Routes"),
     ("/raftz", Topic::Raft, "Raft groups"),
-    ("/gatewayz", Topic::Gateways, "Gateways: none"),
-    ("/leafz", Topic::Leaves, "Leaf nodes: none"),
+    ("/gatewayz", Topic::Gateways, "Gateways"),
+    ("/leafz", Topic::Leaves, "Leaf nodes"),
     ("/ipqueuesz", Topic::Queues, "Internal queues: none"),
 ];
 const OTHER_LINKS: [(&str, &str); 4] = [

@@ -1,4 +1,4 @@
-//! `/routez`, and the links that gannet does not have: `/gatewayz` and `/leafz`.
+//! `/routez`.
 
 use std::time::SystemTime;
 
@@ -7,14 +7,9 @@ use serde_json::{Value, json};
 
 use crate::Monitor;
 use crate::format::{moment, now, object, round_trip, uptime};
-use crate::query::{Query, Refusal};
 use crate::subsz::{Depth, Listing};
 
 impl Monitor {
-    pub(crate) fn mesh_report(&self) -> MeshReport {
-        self.mesh.get().map(|mesh| mesh.routes()).unwrap_or_default()
-    }
-
     pub(crate) fn routez(&self, depth: Depth) -> Value {
         let MeshReport { routes, .. } = self.mesh_report();
         json!({
@@ -29,18 +24,6 @@ impl Monitor {
     fn interest(&self, route: &RouteReport, depth: Depth) -> Value {
         let listing = Listing::new(depth, || self.router.route_subscriptions(route.stats.rid));
         listing.map_or_else(|| json!({}), |listing| json!(listing))
-    }
-
-    pub(crate) fn gatewayz(&self, query: &Query<'_>) -> Result<Value, Refusal> {
-        query.flag(query.name("accs", "accounts"))?;
-        query.subscriptions()?;
-        let id = self.router.server_id();
-        Ok(json!({ "server_id": id, "now": now(), "outbound_gateways": {}, "inbound_gateways": {} }))
-    }
-
-    pub(crate) fn leafz(&self, query: &Query<'_>) -> Result<Value, Refusal> {
-        query.flag(query.name("subs", "subscriptions"))?;
-        Ok(json!({ "server_id": self.router.server_id(), "now": now(), "leafnodes": 0, "leafs": [] }))
     }
 }
 

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use gannet_config::{JetStreamOptions, SyncInterval, WriteTimeout};
+use gannet_config::{JetStreamOptions, SyncInterval};
 use gannet_jetstream::{CatalogInfo, Usage};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::format::{nanos, number, present_fields, uptime};
+use crate::format::{nanos, number, present_fields, uptime, write_timeout};
+use crate::links::Traffic;
 use crate::routes::PROBE_TIMEOUT;
 use crate::{Monitor, usage};
 
@@ -24,7 +25,7 @@ impl Monitor {
             self.settings(),
             self.process(),
             self.traffic(),
-            self.links(),
+            self.neighbours(),
             self.listeners(&self.router.options()),
             jetstream,
         ];
@@ -60,11 +61,6 @@ impl Monitor {
 
     fn settings(&self) -> Value {
         let options = self.router.options();
-        let write_timeout = match options.write_timeout {
-            WriteTimeout::Default => None,
-            WriteTimeout::Close => Some("close"),
-            WriteTimeout::Retry => Some("retry"),
-        };
         json!({
             "auth_required": (self.router.auth_required() || options.no_auth_user.is_some()).then_some(true),
             "auth_timeout": number(options.authorization.timeout.as_secs_f64()),
@@ -76,7 +72,7 @@ impl Monitor {
             "ping_interval": nanos(options.ping_interval),
             "ping_max": options.ping_max,
             "write_deadline": nanos(options.write_deadline),
-            "write_timeout": write_timeout,
+            "write_timeout": write_timeout(options.write_timeout),
             "config_load_time": self.configured.lock().to_string(),
             "config_digest": options.config_digest,
         })
@@ -96,34 +92,35 @@ impl Monitor {
     }
 
     pub(crate) fn traffic(&self) -> Value {
-        let (stats, mesh) = (self.router.stats(), self.mesh_report());
-        let by_kind = |clients: u64, routes: u64| json!({ "clients": clients, "routes": routes, "gateways": 0, "leafs": 0 });
+        let (stats, links) = (self.router.stats(), self.links());
+        let [received, sent] = Traffic::of(&stats).map(|traffic| traffic.total());
+        let by_kind = |clients: u64, [routes, leafs, gateways]: [u64; 3]| json!({ "clients": clients, "routes": routes, "gateways": gateways, "leafs": leafs });
         json!({
             "connections": stats.connections,
             "total_connections": stats.total_connections,
             "subscriptions": stats.subscriptions,
-            "in_msgs": stats.in_msgs + stats.in_route_msgs,
-            "in_bytes": stats.in_bytes + stats.in_route_bytes,
+            "in_msgs": received.messages,
+            "in_bytes": received.bytes,
             "in_client_msgs": stats.in_msgs,
             "in_client_bytes": stats.in_bytes,
-            "out_msgs": stats.out_msgs + stats.out_route_msgs,
-            "out_bytes": stats.out_bytes + stats.out_route_bytes,
+            "out_msgs": sent.messages,
+            "out_bytes": sent.bytes,
             "out_client_msgs": stats.out_msgs,
             "out_client_bytes": stats.out_bytes,
-            "slow_consumers": stats.slow_consumers + mesh.slow_routes,
-            "slow_consumer_stats": by_kind(stats.slow_consumers, mesh.slow_routes),
-            "stale_connections": stats.stale_connections + mesh.stale_routes,
-            "stale_connection_stats": by_kind(stats.stale_connections, mesh.stale_routes),
+            "slow_consumers": stats.slow_consumers + links.slow().iter().sum::<u64>(),
+            "slow_consumer_stats": by_kind(stats.slow_consumers, links.slow()),
+            "stale_connections": stats.stale_connections + links.stale().iter().sum::<u64>(),
+            "stale_connection_stats": by_kind(stats.stale_connections, links.stale()),
             "stalled_clients": stats.stalled_clients,
         })
     }
 
-    fn links(&self) -> Value {
+    fn neighbours(&self) -> Value {
         let (membership, routes) = (self.router.membership(), self.mesh_report().routes.len());
         json!({
             "connect_urls": (!membership.connect_urls.is_empty()).then_some(&membership.connect_urls),
             "ws_connect_urls": (!membership.ws_connect_urls.is_empty()).then_some(&membership.ws_connect_urls),
-            "routes": routes, "remotes": routes, "leafnodes": 0,
+            "routes": routes, "remotes": self.route_peers().len(), "leafnodes": self.leaves_report().links.len(),
         })
     }
 

@@ -53,7 +53,8 @@ async function request(requests) {
 
 before(async () => {
   const config = join(folder, "gannet.conf");
-  writeFileSync(config, 'listen: "127.0.0.1:-1"\nhttp: "127.0.0.1:-1"\nhttp_base_path: /nats\nserver_name: alpha');
+  const listeners = 'listen: "127.0.0.1:-1"\nhttp: "127.0.0.1:-1"\nleafnodes { listen: "127.0.0.1:-1" }';
+  writeFileSync(config, `${listeners}\nhttp_base_path: /nats\nserver_name: alpha`);
   const binary = process.env.GANNET ?? fileURLToPath(new URL("../../../target/debug/gannet", import.meta.url));
   server = spawn(binary, ["-c", config, "-js", "-sd", folder, "--ports_file_dir", folder], { stdio: "ignore" });
   const ports = await until(() => {
@@ -122,6 +123,15 @@ test("findings come first, and names that clients choose stay text", () =>
     await page.getByRole("cell", { name: HOSTILE_CLIENT }).waitFor();
   }));
 
+test("a leaf node is among the links, under a name that stays text", () =>
+  visit("#links", {}, async (page) => {
+    const varz = await (await fetch(address.replace("console", "varz"))).json();
+    const leaf = connect(varz.leaf.port, "127.0.0.1");
+    leaf.write(`CONNECT ${JSON.stringify({ name: HOSTILE_CLIENT, server_id: "EDGE" })}\r\n`);
+    const row = page.locator("#rows tr", { hasText: HOSTILE_CLIENT });
+    assert.match(await row.innerText().finally(() => leaf.destroy()), /leaf\s+\$G\s+127\.0\.0\.1.*inbound/s);
+  }));
+
 test("the charts follow the traffic", () =>
   visit("", {}, async (page) => {
     const traffic = setInterval(() => client.write("PUB nobody 1\r\nx\r\n"), 10);
@@ -143,7 +153,7 @@ test("many streams are paged, sorted and filtered by keyboard alone", () =>
     await press("Tab Tab Tab Enter");
     await shows(`1–50 of ${STREAMS.toLocaleString("en")}`);
     assert.equal(await page.locator("#rows tr").count(), 50);
-    await press("Tab Tab Tab Tab");
+    await press("Tab Tab Tab Tab Tab");
     await page.keyboard.type("s09");
     await shows("1–50 of 100");
     await press("Tab Tab Enter");

@@ -79,6 +79,7 @@ impl Server {
         log::info!("Address for gateway {name:?} is {address}");
         let (gateways, linking) =
             Gateways::new(self.router.clone(), listener, self.links.mesh.clone(), address);
+        self.monitor.watch_gateways(gateways.clone());
         self.listeners.spawn(linking);
         self.links.gateways = Some(gateways);
     }
@@ -89,6 +90,7 @@ impl Server {
         }
         let (leaves, linking) =
             Leaves::new(self.router.clone(), listener, self.links.mesh.clone(), leaf_url(options));
+        self.monitor.watch_leaves(leaves.clone());
         self.listeners.spawn(linking);
         self.links.leaves = Some(leaves);
     }

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::accounts::SHARING;
 use crate::{ACCOUNTS, assert_has, each, get, get_when, log_in, server};
 
-fn limited() -> String {
+pub fn limited() -> String {
     ACCOUNTS.replace("A { ", "A { limits { max_connections: 2 }, ")
 }
 
@@ -19,7 +19,7 @@ fn linked(count: usize, config: &str) -> Cluster {
 }
 
 /// `None` if the account is full.
-fn try_log_in(server: &Server) -> Option<RawClient> {
+pub fn try_log_in(server: &Server) -> Option<RawClient> {
     let mut client = RawClient::open(server.addr());
     client.send("CONNECT {\"user\":\"ada\",\"pass\":\"pw-ada\",\"verbose\":false}\r\nPING\r\n");
     let line = client.read_line();

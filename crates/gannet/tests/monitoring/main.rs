@@ -6,6 +6,8 @@ mod accounts;
 mod cluster;
 mod connections;
 mod events;
+mod gateways;
+mod leaves;
 mod listeners;
 mod requests;
 mod secrets;

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 
 use gannet_testkit::certs::Authority;
+use gannet_testkit::links::{Plan, supercluster, wait_for_link};
 use gannet_testkit::mqtt::{Hello, MqttClient};
 use gannet_testkit::{Builder, Cluster, Dial, RawClient, Server, wait_for};
 use serde_json::{Value, json};
 
 use crate::accounts::SHARING;
 use crate::listeners::{MQTT, WEBSOCKET};
-use crate::{BINARY, ask, get_when, log_in};
+use crate::{ACCOUNTS, BINARY, ask, get, get_when, log_in};
 
 /// What only one of the two has, each with all that is below it. docs/monitoring.md gives the reasons.
 struct Known {
@@ -250,5 +251,78 @@ fn a_clusters_answers_have_the_references_fields() {
             answers
         });
         Answers::from([("cluster".into(), json!(each.collect::<Vec<_>>()))])
+    });
+}
+
+#[test]
+fn a_hubs_and_a_leafs_answers_and_events_have_the_references_fields() {
+    let only_there = &[
+        ".disk_io_wait_stats",
+        "account_detail.imports",
+        "AUTH.ERR.client.rtt",
+        "AUTH.ERR.client.ver",
+        "leaf STATSZ.server.cluster",
+    ];
+    let only_here = &[
+        ".gannet_version",
+        "AUTH.ERR.client.name_tag",
+        // nats-server has these only for a leaf that has dialled it.
+        "connections.name",
+        "connections.version",
+    ];
+    compare(Known { only_there, only_here }, |binary| {
+        let authority = Authority::new("Root");
+        let own = authority.server();
+        let tls = format!("tls {{ {} }}", own.config());
+        let plan = |name| Plan::new(name, Builder::exactly(binary).config(ACCOUNTS).monitoring());
+        let hub = plan("H").hub(&tls).start();
+        let mut admin = log_in(&hub[0], "admin");
+        let events = ["ACCOUNT.A.CONNECT", "ACCOUNT.A.DISCONNECT", "SERVER.*.CLIENT.AUTH.ERR"];
+        events.iter().for_each(|event| admin.subscribe(&format!("$SYS.{event}"), event));
+        admin.flush();
+        let url = |user: &str| [format!("nats://{user}:pw-{user}@{}", hub.plan.leaf_addr(0))];
+        let keys = format!("account: A, deny_imports: [x], deny_exports: [y], {tls}");
+        let mut leaf = plan("L").remote(url("ada"), &keys).remote(url("eve"), &tls).start();
+        let mut answers =
+            Answers::from([events[0], events[2]].map(|it| (it.into(), admin.next_message_on(it).json())));
+        leaf.reload(|plan| plan.without_remotes().remote(url("ada"), &keys));
+        let (mut amy, mut ada) = (log_in(&hub[0], "amy"), log_in(&leaf[0], "ada"));
+        wait_for_link(&mut amy, &mut ada);
+        for (name, server) in [("hub", &hub[0]), ("leaf", &leaf[0])] {
+            let id = get(server, "/leafz?acc=A")["leafs"][0]["id"].take();
+            let paths = [
+                "/varz /accstatz /accountz?acc=A /healthz?leaf-remotes-connected=1",
+                &combinations("/leafz", &["subs=1", "acc=A acc=B"]),
+            ];
+            answers.insert(name.into(), json!(fetch(server, &paths.concat())));
+            let listed = |query| get(server, &format!("/connz?cid={id}&{query}"));
+            answers.insert(
+                format!("{name} connz"),
+                json!({ "plain": listed("subs=1"), "full": listed("auth=1&subs=detail") }),
+            );
+            answers.insert(format!("{name} STATSZ"), ask(&mut log_in(server, "admin"), "STATSZ", json!({})));
+        }
+        drop(leaf);
+        answers.insert(events[1].into(), admin.next_message_on(events[1]).json());
+        answers
+    });
+}
+
+#[test]
+fn a_superclusters_answers_have_the_references_fields() {
+    let only_there =
+        &[".disk_io_wait_stats", "account_statz.sent.gateways", "account_statz.received.gateways"];
+    compare(Known { only_there, only_here: &[".gannet_version"] }, |binary| {
+        let plan = |name| Plan::new(name, Builder::exactly(binary).config(ACCOUNTS).monitoring());
+        let [east, west] = supercluster([plan("E").gateway("connect_retries: 2"), plan("W")]);
+        let (mut ada, mut amy) = (log_in(&east[0], "ada"), log_in(&west[0], "amy"));
+        amy.send("SUB a group 1\r\n");
+        wait_for_link(&mut ada, &mut amy);
+        let options = ["gw_name=W", "acc_name=A acc_name=Z", "subs=1 subs=detail"];
+        let paths = ["/varz /accstatz /gatewayz?accs=1", &combinations("/gatewayz", &options)];
+        let mut answers = fetch(&east[0], &paths.concat());
+        let mut admin = log_in(&east[0], "admin");
+        answers.extend(["STATSZ", "GATEWAYZ"].map(|kind| (kind.into(), ask(&mut admin, kind, json!({})))));
+        answers
     });
 }

@@ -49,6 +49,7 @@ impl Monitor {
             "streams" => rows::streams(&*self.checkup().await?, query)?,
             "consumers" => rows::consumers(&*self.checkup().await?, query)?,
             "connections" => self.connection_rows(query)?,
+            "links" => rows::links(&self.links(), query)?,
             "sessions" => self.session_rows(query).await?,
             name => {
                 let missing =
@@ -84,7 +85,8 @@ impl Monitor {
             .chain(streams().flat_map(|stream| &stream.cluster))
             .flat_map(|group| &group.replicas)
         {
-            let server = servers.entry(peer.name.clone()).or_insert_with(|| json!({ "link": "no route" }));
+            let link = if self.gateways.get().is_some() && !peer.offline { "by gateway" } else { "no route" };
+            let server = servers.entry(peer.name.clone()).or_insert_with(|| json!({ "link": link }));
             server["offline"] = json!(peer.offline);
             server["lag"] = json!(peer.lag.max(server["lag"].as_u64().unwrap_or(0)));
         }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::table::Cell::{self, Empty, Number};
 use super::table::{Column, page};
 use crate::Monitor;
+use crate::links::{Link, Links, Outage};
 use crate::query::{Query, Refusal};
 
 /// Reading the records of more would hold up their stream.
@@ -67,6 +68,36 @@ pub(super) fn consumers(checkup: &Checkup, query: &Query<'_>) -> Result<Value, R
         .iter()
         .flat_map(|stream| stream.consumers.iter().map(move |consumer| (stream, consumer)));
     page(all, columns, query)
+}
+
+/// Those that are up, and those that are dialled in vain.
+pub(super) fn links(links: &Links, query: &Query<'_>) -> Result<Value, Refusal> {
+    type Row<'a> = Result<Link<'a>, Outage<'a>>;
+    fn figure<'a>(row: &Row<'_>, read: fn(&Link<'_>) -> u64) -> Cell<'a> {
+        row.as_ref().map_or(Empty, |link| Number(read(link)))
+    }
+    let columns: &[Column<Row<'_>>] = &[
+        ("name", |row| row.as_ref().map_or(Empty, |link| Cell::text(link.server))),
+        ("kind", |row| Cell::text(row.as_ref().map_or_else(|down| down.kind, |link| link.kind).name())),
+        ("scope", |row| Cell::text(row.as_ref().map_or_else(|down| down.scope, |link| link.scope))),
+        ("address", |row| {
+            Cell::text(row.as_ref().map_or_else(|down| down.urls.join(", "), |link| link.address.to_string()))
+        }),
+        ("round_trip", |row| {
+            let time = row.as_ref().ok().and_then(|link| link.vitals.round_trip);
+            time.map_or(Empty, |time| Number(time.as_micros() as u64))
+        }),
+        ("subscriptions", |row| figure(row, |link| link.stats.subscriptions as u64)),
+        ("received", |row| figure(row, |link| link.stats.in_msgs)),
+        ("sent", |row| figure(row, |link| link.stats.out_msgs)),
+        ("pending", |row| figure(row, |link| link.stats.pending_size as u64)),
+        ("state", |row| {
+            Cell::text(
+                row.as_ref().map_or("down", |link| if link.has_dialled { "outbound" } else { "inbound" }),
+            )
+        }),
+    ];
+    page(links.up().map(Ok).chain(links.outages().map(Err)), columns, query)
 }
 
 impl Monitor {

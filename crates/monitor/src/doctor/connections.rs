@@ -6,18 +6,20 @@ use std::time::{Duration, SystemTime};
 
 use gannet_reason::{Case, Topic};
 use gannet_router::Router;
-use gannet_tls::Role;
 use jiff::Timestamp;
 
 use super::finding::{counted, fullness, span};
+use super::links::is_outage;
 use super::{Finding, Kind, Severity};
+use crate::links::Links;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Let's Encrypt's are renewed with 30 days left.
 const CERTIFICATE_NOTICE: Duration = DAY.saturating_mul(14);
 
-pub(super) fn examine(router: &Router, window: Duration, found: &mut Vec<Finding>) {
+pub(super) fn examine(router: &Router, links: &Links, window: Duration, found: &mut Vec<Finding>) {
     let mut cases = router.refusals().recent(window);
+    cases.retain(|case| !is_outage(links, case));
     cases.sort_by_key(|case| std::cmp::Reverse(case.last));
     found.extend(cases.iter().map(refusals));
     found.extend(certificates(router).into_iter().filter_map(|((file, subject), end)| {
@@ -48,9 +50,8 @@ pub(super) fn examine(router: &Router, window: Duration, found: &mut Vec<Finding
 
 /// When each certificate in use ends, by its file and subject.
 pub(crate) fn certificates(router: &Router) -> BTreeMap<(PathBuf, String), SystemTime> {
-    let roles = [Role::Client, Role::Cluster, Role::Mqtt, Role::Websocket, Role::Monitor, Role::Resolver];
-    let blocks: Vec<_> = roles.into_iter().filter_map(|role| router.keyring().get(role)).collect();
-    let all = blocks.iter().flat_map(|tls| tls.certificates());
+    let blocks = router.keyring().all();
+    let all = blocks.iter().flat_map(|(_, tls)| tls.certificates());
     all.map(|(file, certificate)| ((file.to_owned(), certificate.subject()), certificate.not_after()))
         .collect()
 }

@@ -39,6 +39,8 @@ kinds! {
     NotReady = "not-ready",
     Refusals = "refusals",
     SlowConsumer = "slow-consumer",
+    LinkDown = "link-down",
+    FlappingLink = "flapping-link",
     Certificate = "certificate",
     Limit = "limit",
     DiskFull = "disk-full",

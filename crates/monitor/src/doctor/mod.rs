@@ -5,6 +5,7 @@ mod connections;
 mod consumers;
 mod disk;
 mod finding;
+mod links;
 mod stopped;
 mod streams;
 
@@ -121,7 +122,9 @@ impl Monitor {
                 "wait; if the server is stopped meanwhile, its next start goes on from there",
             ));
         }
-        connections::examine(&self.router, window, &mut found);
+        let links = self.links();
+        links::examine(&links, self.router.refusals(), window, &mut found);
+        connections::examine(&self.router, &links, window, &mut found);
         let Some(Look { disk, checkup }) = look else { return found };
         disk::examine_vitals(disk, window, &mut found);
         let Some(checkup) = checkup else {

@@ -1,5 +1,6 @@
 //! `/metrics`. Everything is read from what the server counts anyway, when it is asked for.
 
+mod links;
 mod page;
 
 use std::cmp::Reverse;
@@ -9,12 +10,13 @@ use std::time::UNIX_EPOCH;
 use gannet_jetstream::checkup::{Checkup, ConsumerVitals, DiskVitals, StreamVitals};
 
 use crate::doctor::{Kind, Look, Severity, WINDOW, certificates, count, response};
+use crate::links::{KINDS, Links, Traffic};
 use crate::query::{Query, Refusal};
 use crate::routes::Response;
 use crate::{Monitor, Phase, usage};
 use page::Page;
 
-/// So many streams, consumers and accounts' limits get series of their own, unless the query says otherwise.
+/// So many links, streams, consumers and accounts' limits get series of their own, unless the query says otherwise.
 const USUAL_TOP: usize = 100;
 const MOST_TOP: usize = 10_000;
 
@@ -34,7 +36,9 @@ impl Monitor {
         let top = count(query, "top", USUAL_TOP, MOST_TOP)?;
         let (look, mut page) = (self.look().await, Page::default());
         self.write_process(&mut page);
-        self.write_traffic(&mut page);
+        let links = self.links();
+        self.write_traffic(&mut page, &links);
+        links::write(&mut page, &links, self.router.refusals(), top);
         self.write_findings(&mut page, look.as_ref());
         if let Some(Look { disk, checkup }) = look {
             page.metric("jetstream_responsive", "Whether JetStream's threads answered this scrape.")
@@ -71,38 +75,34 @@ impl Monitor {
         }
     }
 
-    fn write_traffic(&self, page: &mut Page) {
-        let (stats, mesh) = (self.router.stats(), self.mesh_report());
+    fn write_traffic(&self, page: &mut Page, links: &Links) {
+        let stats = self.router.stats();
         page.metric("connections", "Open client connections.").value(stats.connections);
         page.metric("connections_limit", "The server's max_connections.")
             .value(self.router.options().max_connections);
         page.metric("accepted_connections_total", "Client connections, refused ones included.")
             .value(stats.total_connections);
         page.metric("subscriptions", "Subscriptions, the server's own included.").value(stats.subscriptions);
-        page.metric("routes", "Routes to other servers.").value(mesh.routes.len());
         page.metric("publisher_stalls_total", "Times that a publisher waited for a slow subscriber.")
             .value(stats.stalled_clients);
-        for (name, help, clients, routes) in [
-            ("received_messages_total", "Messages received.", stats.in_msgs, stats.in_route_msgs),
-            ("received_bytes_total", "Their headers and payloads.", stats.in_bytes, stats.in_route_bytes),
-            ("sent_messages_total", "Messages sent.", stats.out_msgs, stats.out_route_msgs),
-            ("sent_bytes_total", "Their headers and payloads.", stats.out_bytes, stats.out_route_bytes),
-            (
-                "slow_consumers_total",
-                "Connections closed for reading too slowly.",
-                stats.slow_consumers,
-                mesh.slow_routes,
-            ),
-            (
-                "stale_connections_total",
-                "Connections closed for not answering.",
-                stats.stale_connections,
-                mesh.stale_routes,
-            ),
+        let [received, sent] = Traffic::of(&stats);
+        let messages =
+            |traffic: &Traffic| (traffic.clients.messages, traffic.links.map(|flow| flow.messages));
+        let bytes = |traffic: &Traffic| (traffic.clients.bytes, traffic.links.map(|flow| flow.bytes));
+        let (slow, stale) = ((stats.slow_consumers, links.slow()), (stats.stale_connections, links.stale()));
+        for (name, help, (clients, of_links)) in [
+            ("received_messages_total", "Messages received.", messages(&received)),
+            ("received_bytes_total", "Their headers and payloads.", bytes(&received)),
+            ("sent_messages_total", "Messages sent.", messages(&sent)),
+            ("sent_bytes_total", "Their headers and payloads.", bytes(&sent)),
+            ("slow_consumers_total", "Connections closed for reading too slowly.", slow),
+            ("stale_connections_total", "Connections closed for not answering.", stale),
         ] {
-            page.metric(name, help)
-                .sample(&[("peer", "client")], clients)
-                .sample(&[("peer", "route")], routes);
+            page.metric(name, help).sample(&[("peer", "client")], clients);
+            KINDS
+                .iter()
+                .zip(of_links)
+                .for_each(|(kind, count)| _ = page.sample(&[("peer", kind.name())], count));
         }
     }
 

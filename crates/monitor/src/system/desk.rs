@@ -7,6 +7,8 @@ use gannet_router::{
 };
 use tokio::sync::{Notify, mpsc};
 
+use crate::links::is_linked;
+
 /// More than this are dropped.
 const WAITING_LETTERS: usize = 256;
 pub(super) const LARGEST_BODY: usize = 64 << 10;
@@ -61,7 +63,13 @@ impl Desk {
 }
 
 #[derive(Default)]
-struct Bell(Notify);
+pub(super) struct Bell(Notify);
+
+impl Bell {
+    pub fn ring(&self) {
+        self.0.notify_one();
+    }
+}
 
 impl Inbox for Bell {
     /// It has no subscription.
@@ -72,20 +80,19 @@ impl Inbox for Bell {
     }
 
     fn interest_changed(&self, _tag: u64) {
-        self.0.notify_one();
+        self.ring();
     }
 }
 
-/// Tells a server in a cluster when someone, such as a new peer, starts or ceases to listen on a subject.
+/// Tells a server that has links when someone, such as a new peer, starts or ceases to listen on a subject.
 pub(super) struct Audience {
     bell: Arc<Bell>,
     _watch: Option<(InterestWatch, InboxHandle)>,
 }
 
 impl Audience {
-    pub fn of(router: &Router, account: &Account, subject: &str) -> Self {
-        let bell = Arc::<Bell>::default();
-        let inbox = router.options().cluster.as_ref().map(|_| router.register_inbox(bell.clone()));
+    pub fn of(router: &Router, account: &Account, subject: &str, bell: Arc<Bell>) -> Self {
+        let inbox = is_linked(&router.options()).then(|| router.register_inbox(bell.clone()));
         Self {
             bell,
             _watch: inbox.map(|inbox| (account.watch_interest(subject.as_bytes(), &inbox, 0), inbox)),

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gannet_config::GLOBAL_ACCOUNT;
-use gannet_router::census::{AccountReport, ConnectionEvent, ConnectionReport};
+use gannet_router::census::{AccountReport, ConnectionEvent, ConnectionReport, Protocol};
 use gannet_router::{Account, Message, Publisher};
 use gannet_subject::is_valid_subject;
 use serde_json::{Value, json};
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 
 use super::desk::Audience;
 use crate::Monitor;
 use crate::format::{flow, moment, nanos, now, object, set_fields};
 
-const HEARTBEAT: Duration = Duration::from_secs(10);
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
+/// Every server that joins is sent one, and many may join at once.
+const HEARTBEAT_PAUSE: Duration = Duration::from_millis(100);
 /// How often an account's count of connections is repeated...
 const RECOUNT: Duration = Duration::from_secs(30);
 /// ...and the least time between two counts, each of which looks at every connection...
@@ -69,7 +71,7 @@ impl Monitor {
     ) -> impl Future<Output = ()> + use<> {
         let (subject, mut herald) = (self.event_subject("STATSZ"), self.herald(system));
         // nats-server counts a peer among its active servers from that peer's first heartbeat.
-        let audience = Audience::of(&self.router, system, &subject);
+        let audience = Audience::of(&self.router, system, &subject, self.peers.bells[0].clone());
         async move {
             let mut beats = interval(HEARTBEAT);
             beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -81,6 +83,7 @@ impl Monitor {
                 if herald.is_heard(&subject) {
                     let statsz = self.statsz().await;
                     herald.tell(&subject, || statsz);
+                    sleep(HEARTBEAT_PAUSE).await;
                 }
             }
         }
@@ -88,22 +91,21 @@ impl Monitor {
 
     pub(super) fn send_events(self: Arc<Self>, system: &Arc<Account>) -> impl Future<Output = ()> + use<> {
         let (mut events, mut herald) = (self.router.take_connection_events(), self.herald(system));
-        let peers = Audience::of(&self.router, system, &count_subjects(GLOBAL_ACCOUNT)[1]);
+        let peers = Audience::of(
+            &self.router,
+            system,
+            &count_subjects(GLOBAL_ACCOUNT)[1],
+            self.peers.bells[1].clone(),
+        );
         async move {
             let (mut changed, mut next_count, mut recounts) =
                 (BTreeSet::new(), Instant::now(), interval(RECOUNT));
             recounts.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            let in_use = || {
-                let accounts = self.router.accounts().into_iter();
-                accounts
-                    .filter(|account| account.connection_count() > 0)
-                    .map(|account| account.name().to_owned())
-            };
             loop {
                 tokio::select! {
                     Some(event) = events.recv() => changed.extend(self.tell_of(&event, &mut herald)),
-                    _ = recounts.tick() => changed.extend(in_use()),
-                    () = peers.changed() => changed.extend(in_use()),
+                    _ = recounts.tick() => changed.extend(self.accounts_in_use()),
+                    () = peers.changed() => changed.extend(self.accounts_in_use()),
                     () = sleep_until(next_count), if !changed.is_empty() => {
                         let began = Instant::now();
                         self.tell_counts(std::mem::take(&mut changed), &mut herald);
@@ -133,6 +135,12 @@ impl Monitor {
             ConnectionEvent::Moved(account) => return Some(account.to_string()),
         };
         herald.tell(&subject, || self.client_event(report));
+        // With this, older nats-servers in other clusters tell of all the account's interest, which a leaf needs.
+        if report.facts.protocol == Protocol::Leaf && report.closed.is_none() && self.gateways.get().is_some()
+        {
+            let event = || json!({ "server": self.router.describe(), "acc": report.facts.account });
+            herald.tell(&about(report, "LEAFNODE.CONNECT"), event);
+        }
         report.facts.account.as_deref().map(str::to_owned)
     }
 
@@ -144,17 +152,17 @@ impl Monitor {
             return;
         }
         let accounts: Vec<_> = accounts.iter().filter_map(|name| self.router.account(name)).collect();
-        for report in &self.router.reports_of(&accounts) {
+        for report in &self.account_reports(&accounts) {
             for subject in count_subjects(&report.name) {
                 herald.tell(&subject, || self.connections_event(report));
             }
         }
     }
 
-    /// `None` unless the account has clients here.
+    /// `None` unless the account has clients or leaf nodes here.
     pub(super) fn connections_event_of(&self, account: &str) -> Option<Value> {
-        let account = self.router.account(account).filter(|account| account.connection_count() > 0)?;
-        self.router.reports_of(&[account]).first().map(|report| self.connections_event(report))
+        let report = self.account_reports(&[self.router.account(account)?]).pop()?;
+        (report.connections + report.leaves > 0).then(|| self.connections_event(&report))
     }
 
     fn connections_event(&self, report: &AccountReport) -> Value {
@@ -177,7 +185,7 @@ impl Monitor {
             "issuer_key": facts.issuer_key,
             "name_tag": self.name_tag(account),
             "tags": facts.tags,
-            "kind": "Client",
+            "kind": facts.protocol.kind(),
             "client_type": facts.protocol.name(),
             "client_id": facts.mqtt_client,
         }));

@@ -2,8 +2,8 @@
 
 mod desk;
 mod events;
-mod headcount;
 mod ocsp;
+mod peers;
 mod requests;
 
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::Monitor;
 use desk::Desk;
+pub(crate) use peers::Peers;
 
 const PING: &str = "$SYS.REQ.SERVER.PING";
 
@@ -44,11 +45,11 @@ impl Monitor {
         let about_accounts = Desk::open(&self.router, &account, filters);
         let (heartbeats, events) =
             (self.clone().send_heartbeats(&account), self.clone().send_events(&account));
-        let headcount = self.clone().count_peers_clients(&account);
+        let peers = self.clone().follow_peers(&account);
         let rejections = self.clone().send_rejections();
         Some(async move {
             let (servers, accounts) = (self.answer_all(about_servers), self.answer_all(about_accounts));
-            tokio::join!(servers, accounts, heartbeats, events, headcount, rejections);
+            tokio::join!(servers, accounts, heartbeats, events, peers, rejections);
         })
     }
 

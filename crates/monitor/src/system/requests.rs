@@ -110,11 +110,16 @@ impl Monitor {
     async fn obey(self: &Arc<Self>, kind: &str, query: &Query<'_>) -> Result<Answer, Refusal> {
         match kind {
             "RELOAD" => self.ask_for_reload().await?,
+            "KICK" if self.kick_leaf(query.count("cid")?) => {}
             "KICK" => self.router.kick(query.count("cid")?).map_err(failure)?,
             "LDM" => self.router.ask_to_move(query.count("cid")?).map_err(failure)?,
             _ => return self.about_server(kind, query).await,
         }
         Ok(Answer::Done)
+    }
+
+    fn kick_leaf(&self, id: u64) -> bool {
+        self.leaves.get().is_some_and(|leaves| leaves.kick(id))
     }
 
     async fn ask_for_reload(&self) -> Result<(), Refusal> {
@@ -166,7 +171,7 @@ impl Monitor {
             "JSZ" => return self.account_jsz(name, &query).await.map(Answer::Data),
             "CONNZ" => (Topic::Connections, query.with("acc", name)),
             "SUBSZ" => (Topic::Subscriptions, query.with("account", name).with("subscriptions", true)),
-            "LEAFZ" => (Topic::Leaves, query),
+            "LEAFZ" => (Topic::Leaves, query.with("account", name)),
             _ if name == "PING" => (Topic::AccountTraffic, query),
             _ => (Topic::AccountTraffic, query.with("accounts", vec![name])),
         };

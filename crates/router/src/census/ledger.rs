@@ -23,14 +23,27 @@ pub enum Protocol {
     WebSocket,
     /// Over WebSocket or not.
     Mqtt,
+    Leaf,
+    Gateway,
 }
 
 impl Protocol {
+    /// What nats-server calls such a connection.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Nats | Self::WebSocket | Self::Mqtt => "Client",
+            Self::Leaf => "Leafnode",
+            Self::Gateway => "Gateway",
+        }
+    }
+
+    /// Empty unless it is a client's.
     pub fn name(self) -> &'static str {
         match self {
             Self::Nats => "nats",
             Self::WebSocket => "websocket",
             Self::Mqtt => "mqtt",
+            Self::Leaf | Self::Gateway => "",
         }
     }
 }
@@ -52,6 +65,16 @@ pub struct Facts {
     /// From its JWT.
     pub issuer_key: Box<str>,
     pub tags: Box<[String]>,
+}
+
+impl Facts {
+    pub fn take_identity(&mut self, identity: &Identity) {
+        (self.user, self.account) =
+            (identity.principal.name().into(), Some(identity.account.as_str().into()));
+        let jwt = identity.jwt.as_ref();
+        self.issuer_key = jwt.map(|jwt| jwt.issuer_key.as_str().into()).unwrap_or_default();
+        self.tags = jwt.map(|jwt| jwt.tags.clone().into()).unwrap_or_default();
+    }
 }
 
 #[derive(Default)]
@@ -141,13 +164,7 @@ impl Ledger {
     }
 
     pub(super) fn note_identity(&self, identity: &Identity) {
-        self.change(|facts| {
-            (facts.user, facts.account) =
-                (identity.principal.name().into(), Some(identity.account.as_str().into()));
-            let jwt = identity.jwt.as_ref();
-            facts.issuer_key = jwt.map(|jwt| jwt.issuer_key.as_str().into()).unwrap_or_default();
-            facts.tags = jwt.map(|jwt| jwt.tags.clone().into()).unwrap_or_default();
-        });
+        self.change(|facts| facts.take_identity(identity));
     }
 
     pub(super) fn note_subscription(&self, subscription: &Arc<Subscription>) {

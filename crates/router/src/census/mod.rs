@@ -1,6 +1,7 @@
 //! Who is connected, who was, and what they have sent: all that monitoring knows of clients.
 
 mod ledger;
+mod links;
 mod reason;
 mod reports;
 mod subscriptions;
@@ -25,7 +26,7 @@ pub use subscriptions::{SubscriptionRef, SubscriptionReport, SubscriptionRoll};
 /// More events than this are dropped. It has room for all of the usual `max_connections` to close at once.
 const WAITING_EVENTS: usize = 1 << 17;
 
-/// A client has come or gone.
+/// A client or a leaf node has come or gone.
 pub enum ConnectionEvent {
     Connected(Arc<ConnectionReport>),
     /// Only for one that had logged in.
@@ -97,15 +98,18 @@ impl Shared {
     pub fn note_close(&self, client: &Arc<Client>, reason: CloseReason) {
         let reason = client.ledger.note_reason(reason);
         let Some(report) = ConnectionReport::if_open(client) else { return };
-        let (report, most) = (Arc::new(report.close(reason)), self.current().max_closed_clients);
-        let mut past = self.census.past.lock();
-        client.ledger.notes.lock().is_closed = true;
+        self.remember(Arc::new(report.close(reason)), || client.ledger.notes.lock().is_closed = true);
+    }
+
+    fn remember(&self, report: Arc<ConnectionReport>, mark_as_closed: impl FnOnce()) {
+        let (most, mut past) = (self.current().max_closed_clients, self.census.past.lock());
+        mark_as_closed();
         past.remember(report.clone(), most);
         if let Some(account) = &report.facts.account {
             past.accounts.entry(account.clone()).or_default().add(&report);
         }
         drop(past);
-        if reason.is_refused_login() {
+        if report.closed.is_some_and(|closed| closed.reason.is_refused_login()) {
             self.census.emit(ConnectionEvent::Refused(report.clone()));
         }
         if report.facts.account.is_some() {

@@ -34,6 +34,8 @@ pub enum CloseReason {
     StoreFailed,
     Kicked,
     Shutdown,
+    /// Leaf nodes have more reasons, and word them themselves.
+    OfLeaf(&'static str),
 }
 
 impl CloseReason {
@@ -64,15 +66,18 @@ impl CloseReason {
             Self::StoreFailed => "JetStream Unavailable",
             Self::Kicked => "Kicked",
             Self::Shutdown => "Server Shutdown",
+            Self::OfLeaf(text) => text,
         }
     }
 
     pub fn is_slow_consumer(self) -> bool {
-        matches!(self, Self::MaxPending | Self::WriteDeadline)
+        [Self::MaxPending, Self::WriteDeadline].map(Self::text).contains(&self.text())
     }
 
     pub(super) fn is_refused_login(self) -> bool {
-        matches!(self, Self::LoginRefused | Self::ProxyNotTrusted | Self::ProxyRequired)
+        [Self::LoginRefused, Self::ProxyNotTrusted, Self::ProxyRequired]
+            .map(Self::text)
+            .contains(&self.text())
     }
 
     pub(crate) fn of(fault: &Fault) -> Self {

@@ -6,10 +6,10 @@ use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{CloseReason, Facts, SubscriptionRef, SubscriptionReport};
+use super::{CloseReason, Facts, Protocol, SubscriptionRef, SubscriptionReport};
 use crate::client::{Client, Peer};
 use crate::shared::Traffic;
-use crate::{Account, Router};
+use crate::{Account, LinkGauge, Router};
 
 /// How much of a closed connection's subscriptions is remembered; about a hundred of the usual length.
 const REMEMBERED_BYTES: usize = 12 << 10;
@@ -40,8 +40,9 @@ pub struct Closed {
 }
 
 #[derive(Clone)]
-enum Source {
+pub(super) enum Source {
     Open(Arc<Client>),
+    Link(LinkGauge),
     Remembered(Arc<[SubscriptionReport]>),
 }
 
@@ -64,7 +65,7 @@ pub struct ConnectionReport {
     pub subscriptions: usize,
     pub facts: Arc<Facts>,
     pub closed: Option<Closed>,
-    source: Source,
+    pub(super) source: Source,
 }
 
 impl ConnectionReport {
@@ -138,12 +139,13 @@ impl ConnectionReport {
     pub fn subscription_list(&self) -> Vec<SubscriptionReport> {
         match &self.source {
             Source::Open(_) => self.live_subscriptions().iter().map(SubscriptionRef::report).collect(),
+            Source::Link(gauge) => gauge.interest().into_iter().flat_map(|(_, list)| list).collect(),
             Source::Remembered(list) => list.to_vec(),
         }
     }
 }
 
-/// An account's clients on this server. The traffic includes those that have gone.
+/// An account's clients and leaf nodes on this server. The traffic includes those that have gone.
 #[derive(Clone, Debug, Default)]
 pub struct AccountReport {
     pub name: String,
@@ -152,11 +154,21 @@ pub struct AccountReport {
     pub subscriptions: usize,
     pub received: Flow,
     pub sent: Flow,
+    /// The router knows only of those that have gone. Their traffic is part of the above.
+    pub leaves: usize,
+    pub received_from_leaves: Flow,
+    pub sent_to_leaves: Flow,
     pub slow_consumers: u64,
 }
 
 impl AccountReport {
-    pub(super) fn add(&mut self, connection: &ConnectionReport) {
+    /// Adds a closed connection, or a leaf node.
+    pub fn add(&mut self, connection: &ConnectionReport) {
+        if connection.facts.protocol == Protocol::Leaf {
+            self.leaves += usize::from(connection.closed.is_none());
+            self.received_from_leaves += connection.received;
+            self.sent_to_leaves += connection.sent;
+        }
         self.received += connection.received;
         self.sent += connection.sent;
         self.slow_consumers +=
@@ -180,11 +192,6 @@ impl Router {
             .iter()
             .map(|report| ConnectionReport::clone(report))
             .collect()
-    }
-
-    /// Every account, in order of name.
-    pub fn account_reports(&self) -> Vec<AccountReport> {
-        self.reports_of(&self.accounts())
     }
 
     /// It looks at each connection, so that messages need no counter in common.

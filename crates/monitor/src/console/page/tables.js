@@ -9,7 +9,7 @@ import { byId, bytes, duration, element, exact, load, update } from "./shared.js
  */
 
 const ROWS = 50;
-const ALARMING = /^(paused|damaged|catching up|no leader|at max_ack_pending|push, no subscriber)$/;
+const ALARMING = /^(down|paused|damaged|catching up|no leader|at max_ack_pending|push, no subscriber)$/;
 
 /** @type {Map<string, Table>} */
 const TABLES = new Map();
@@ -57,6 +57,23 @@ TABLES.set("connections", {
     ["received", "Messages in", exact],
     ["sent", "Messages out", exact],
     ["pending", "Pending", bytes],
+  ],
+});
+TABLES.set("links", {
+  title: "Links",
+  scope: "This server's routes, leaf nodes and gateways, and the remotes and gateways that it dials in vain.",
+  sort: "state",
+  columns: [
+    ["name", "Server"],
+    ["kind", "Kind"],
+    ["scope", "Account or cluster"],
+    ["address", "Address"],
+    ["round_trip", "Round trip", (microseconds) => duration(microseconds / 1e6)],
+    ["subscriptions", "Subscriptions", exact],
+    ["received", "Messages in", exact],
+    ["sent", "Messages out", exact],
+    ["pending", "Pending", bytes],
+    ["state", "State"],
   ],
 });
 TABLES.set("sessions", {
