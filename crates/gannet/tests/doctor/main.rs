@@ -15,6 +15,7 @@ mod consumers;
 mod disk;
 #[cfg(target_os = "linux")]
 mod disks;
+mod links;
 mod metrics;
 #[allow(dead_code, reason = "the tests of moving in use the rest")]
 #[path = "../move_in/support.rs"]
