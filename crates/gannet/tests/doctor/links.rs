@@ -33,8 +33,18 @@ fn a_leaf_whose_hub_is_away_says_so_once() {
     assert_eq!(leaf[0].get("/console/links").json()["rows"][0]["state"], "down");
     let hub = hub.start();
     await_metric(&hub[0], r#"gannet_links{kind="leaf"}"#, 1.0);
-    [&hub[0], &leaf[0]].into_iter().for_each(|server| expect_none(server, BRIEF));
+    [&hub[0], &leaf[0]].into_iter().for_each(|server| expect_none(server, USUAL));
     assert_eq!(leaf[0].get("/console/links").json()["rows"][0]["state"], "outbound");
+}
+
+#[test]
+fn a_cluster_that_has_only_started_later_leaves_no_finding() {
+    let west = plan("W").gateway("");
+    let east = plan("E").gateway_to("W", west.gateway_urls(), "").start();
+    expect(&east[0], USUAL, &["warning link-down: the gateway to cluster \"W\"", "refused"]);
+    let west = west.start();
+    await_metric(&east[0], r#"gannet_links{kind="gateway"}"#, 2.0);
+    [&east[0], &west[0]].into_iter().for_each(|server| expect_none(server, USUAL));
 }
 
 #[test]

@@ -20,9 +20,14 @@ pub(super) fn examine(links: &Links, ledger: &Ledger, window: Duration, found: &
     );
 }
 
-/// Whether these refusals are the attempts of a link that is reported as down.
+/// Whether these are attempts to dial that say nothing new: the link is reported as down, or its peer has
+/// only started later.
 pub(super) fn is_outage(links: &Links, case: &Case) -> bool {
-    links.outages().any(|outage| outage.kind == case.reason.topic() && case.cause.contains(outage.fault))
+    let id = case.reason.id();
+    ["leaf-unreachable", "gateway-unreachable", "link-dial-timeout"].contains(&&*id)
+        || links
+            .outages()
+            .any(|outage| outage.kind == case.reason.topic() && case.cause.contains(outage.fault))
 }
 
 /// The table's advice, unless the fault is one that only says that the link has ended.

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::client::{Client, Peer};
-use crate::shared::Shared;
+use crate::shared::{Counter, Shared};
 use crate::{Account, Router};
 pub(crate) use ledger::Ledger;
 pub use ledger::{Facts, Protocol};
@@ -57,6 +57,8 @@ pub(crate) struct Census {
     events: OnceLock<mpsc::Sender<ConnectionEvent>>,
     /// By account: its connections on the cluster's other servers.
     elsewhere: Mutex<HashMap<String, usize>>,
+    /// How many of the connections' numbers have gone to leaf links, which are no clients.
+    pub leaf_ids: Counter,
 }
 
 #[derive(Default)]
