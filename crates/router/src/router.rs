@@ -168,7 +168,7 @@ impl Router {
         let Shared { counters, clients, accounts, .. } = &*self.shared;
         Stats {
             connections: clients.len() as u64,
-            total_connections: counters.connections.get(),
+            total_connections: counters.connections.get().saturating_sub(self.shared.census.leaf_ids.get()),
             subscriptions: accounts.all().iter().map(|account| account.subscription_count() as u64).sum(),
             in_msgs: counters.received.messages.get(),
             in_bytes: counters.received.bytes.get(),
