@@ -143,10 +143,11 @@ impl Server {
     async fn start_jetstream(&mut self, options: &Options) -> Result<(), Error> {
         let Some(settings) = options.jetstream.clone() else { return Ok(()) };
         let (options, router, mesh) = (options.clone(), self.router.clone(), self.links.mesh.clone());
-        let gauge = self.monitor.import_gauge().clone();
-        let started = spawn_blocking(move || JetStream::start(&options, &settings, router, mesh, &gauge))
-            .await
-            .map_err(Error::new)?;
+        let (gateways, gauge) = (self.links.gateways.clone(), self.monitor.import_gauge().clone());
+        let started =
+            spawn_blocking(move || JetStream::start(&options, &settings, router, mesh, gateways, &gauge))
+                .await
+                .map_err(Error::new)?;
         let jetstream =
             Arc::new(started.map_err(|error| Error::new(format!("Can't start JetStream: {error}")))?);
         self.monitor.watch_jetstream(Some(jetstream.clone()));

@@ -12,6 +12,7 @@
 //! | `js-import` | Reading ahead for an [`import`], or its checkpoints, before the others start |
 
 mod backup;
+mod bridge;
 mod catalog;
 pub mod checkup;
 mod cluster;

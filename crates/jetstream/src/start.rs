@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use gannet_config::{Encryption, JetStreamOptions, Options, SyncInterval};
 use gannet_links::Mesh;
+use gannet_links::gateway::Gateways;
 use gannet_replica::Replica;
 use gannet_router::Router;
 use gannet_store::fs::{Folder, OsFolder};
@@ -41,7 +42,7 @@ pub enum StartError {
     #[error("jetstream cluster requires a system account: take `no_system_account` out of the configuration")]
     NoSystemAccount,
     #[error(
-        "the store in {0:?} belongs to a cluster, and the configuration has no `cluster` block. Nothing was changed. \
+        "the store in {0:?} belongs to a cluster, and the configuration has no `cluster` block, nor one for a `gateway`. Nothing was changed. \
          Put the block back. To make this a lone server, first remove the others from the running cluster"
     )]
     BelongsToCluster(PathBuf),
@@ -59,18 +60,20 @@ fn headline(error: &OpenError) -> &'static str {
 
 impl JetStream {
     /// Imports nats-server's store if that is due, recovers its own, and returns once its streams take
-    /// messages. It blocks. With a `mesh` it must be called within a tokio runtime, which then runs its links.
+    /// messages. It blocks. With a `mesh` or `gateways` it must be called within a tokio runtime, which then runs its links.
     pub fn start(
         options: &Options,
         jetstream: &JetStreamOptions,
         router: Arc<Router>,
         mesh: Option<Mesh>,
+        gateways: Option<Gateways>,
         import_gauge: &import::Gauge,
     ) -> Result<Self, StartError> {
         log::info!("Starting JetStream");
-        if mesh.is_some() && options.server_name.is_none() {
+        let is_clustered = mesh.is_some() || gateways.is_some();
+        if is_clustered && options.server_name.is_none() {
             return Err(StartError::NoServerName);
-        } else if mesh.is_some() && options.system_account_name().is_none() {
+        } else if is_clustered && options.system_account_name().is_none() {
             return Err(StartError::NoSystemAccount);
         }
         let folder = Folders::within(&jetstream.store_dir).ours().to_owned();
@@ -79,16 +82,23 @@ impl JetStream {
         import::move_in(&files, options, jetstream, Consent::default(), import_gauge)?;
         let locked = files.clone();
         let (started, disk) = (Instant::now(), open_disk(files, jetstream));
-        let restored = restore(&disk, mesh.is_some()).map_err(failed)?;
+        let restored = restore(&disk, is_clustered).map_err(failed)?;
         let is_shared = |replica: &Replica| !replica.is_sole_voter();
-        if mesh.is_none()
+        if !is_clustered
             && (is_shared(&restored.catalog.0)
                 || restored.streams.values().any(|(replica, _)| is_shared(replica)))
         {
             return Err(StartError::BelongsToCluster(folder));
         }
-        Self::start_in(&folder, (locked, disk, restored, started), options, jetstream, router, mesh)
-            .map_err(failed)
+        Self::start_in(
+            &folder,
+            (locked, disk, restored, started),
+            options,
+            jetstream,
+            router,
+            (mesh, gateways),
+        )
+        .map_err(failed)
     }
 
     fn start_in(
@@ -97,7 +107,7 @@ impl JetStream {
         options: &Options,
         jetstream: &JetStreamOptions,
         router: Arc<Router>,
-        mesh: Option<Mesh>,
+        (mesh, gateways): (Option<Mesh>, Option<Gateways>),
     ) -> Result<Self, OpenError> {
         let Restored { store, store_id, founder, catalog: (catalog_replica, listings), streams } = restored;
         let stored: u64 = streams.values().map(|(_, stream)| stream.messages().bytes()).sum();
@@ -113,8 +123,7 @@ impl JetStream {
         let tenants = Roster::new(router.clone(), jetstream.clone(), homeward);
         let (name, tags) = (router.server_name().to_owned(), options.server_tags.clone());
         let boot = founder.another(disk.random()?);
-        let (cluster, has_gateways) =
-            (options.cluster_name.clone().unwrap_or_default(), options.gateway.is_some());
+        let (cluster, has_gateways) = (options.cluster_name.clone().unwrap_or_default(), gateways.is_some());
         let server = Server { name, cluster, has_gateways, tags, max_file: max_storage, max_memory, boot };
         let cluster = Cluster::new(
             Profile { server, file_founder: founder, memory_founder: boot },
@@ -173,7 +182,10 @@ impl JetStream {
             keeper: Thread::spawn("js-keeper", move || keeper::run(store.keeper, &for_keeper))?,
             others,
             files,
-            network: mesh.map(|mesh| tokio::spawn(network::run(context.clone(), mesh))),
+            network: context
+                .cluster
+                .is_clustered()
+                .then(|| tokio::spawn(network::run(context.clone(), mesh, gateways))),
         };
         if ready.recv_timeout(START_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
             log::warn!("JetStream's streams still wait for the disk, and take messages once it has answered");

@@ -58,6 +58,7 @@ struct State {
     expected: Vec<String>,
     /// The same behind gateways. `None` while a configured gateway has not answered.
     expected_remotely: Option<Vec<String>>,
+    fence: watching::Fence,
     /// nats-servers with JetStream that have been warned of.
     strangers: Vec<String>,
     /// The journal's last ticket on disk, and since when it has had more to write.

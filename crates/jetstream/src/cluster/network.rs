@@ -1,4 +1,4 @@
-//! Keeps one connection to each gannet with JetStream that there is a route to, and reads it.
+//! Keeps one connection to each gannet with JetStream that there is a route or a gateway to, and reads it.
 
 use std::collections::HashMap;
 use std::io;
@@ -6,17 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use gannet_links::{Mesh, MeshView, SideChannel, SideReader};
+use gannet_links::gateway::Gateways;
+use gannet_links::{Mesh, MeshView, SideChannel, SideChannels, SideReader};
 use gannet_replica::Node;
 use gannet_store::decode;
 use tokio::io::AsyncReadExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 use super::errands::Guests;
 use super::frame::{Frame, Hello, MOST_FRAME_BYTES, MOST_STRANGERS_BYTES, VERSIONS};
 use super::link::Link;
+use crate::bridge::Bridge;
 use crate::catalog::{self, CATALOG};
 use crate::context::Context;
 use crate::worker;
@@ -34,51 +36,102 @@ const READ_BYTES: usize = 128 << 10;
 /// Counts a frame against its link's bound until it is dropped.
 pub(crate) type Unhandled = Arc<OwnedSemaphorePermit>;
 
-/// Runs until it is dropped.
-pub(crate) async fn run(context: Arc<Context>, mesh: Mesh) {
-    let (mut view, mut callers) = (mesh.view(), mesh.take_side_channels());
-    let (mut tasks, mut dialling) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
-    let _subscriptions = (context.take_trailers(), context.take_answers());
-    let mut beats = tokio::time::interval(BEAT_EVERY);
-    beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    view.mark_changed();
-    loop {
-        tokio::select! {
-            _ = beats.tick() => {
-                context.beat();
-                context.tenants.homeward.forget_old_marks();
+/// One of the two ways to other servers.
+#[derive(Clone)]
+enum Way {
+    Routes(Mesh),
+    Gateways(Gateways),
+}
+
+impl Way {
+    /// The ids of the servers this way that belong to this JetStream.
+    fn expected(&self, context: &Context) -> Vec<String> {
+        match self {
+            Self::Routes(mesh) => {
+                let view = mesh.view().borrow().clone();
+                let peers = view.peers.into_iter().filter(|peer| peer.is_gannet && peer.has_jetstream);
+                peers.map(|peer| peer.server_id).collect()
             }
-            Some(_) = tasks.join_next() => {}
-            Some((server_id, socket)) = callers.recv() => drop(tasks.spawn(serve(context.clone(), server_id, socket))),
-            Ok(()) = view.changed() => {
-                let view = view.borrow_and_update().clone();
-                // Of each pair, the server with the lower id dials.
-                let is_to_be_dialled = |id: &String| context.router.server_id() < &**id;
-                let wanted: Vec<_> = expected(&view).filter(is_to_be_dialled).collect();
-                dialling.retain(|_, task| !task.is_finished());
-                for server_id in wanted {
-                    let dial = dial(context.clone(), mesh.clone(), server_id.clone());
-                    dialling.entry(server_id).or_insert_with(|| tasks.spawn(dial));
-                }
-                context.follow_routes(&view, expected(&view).collect());
+            Self::Gateways(gateways) => {
+                let (view, domain) = (gateways.view().borrow().clone(), context.options.domain.as_deref());
+                let streamers = view.clusters.into_iter().flat_map(|cluster| cluster.streamers);
+                streamers
+                    .filter(|other| other.domain == domain.unwrap_or_default())
+                    .map(|other| other.id)
+                    .collect()
             }
+        }
+    }
+
+    async fn dial(&self, server_id: &str) -> io::Result<SideChannel> {
+        match self {
+            Self::Routes(mesh) => mesh.dial_side(server_id).await,
+            Self::Gateways(gateways) => gateways.dial_side(server_id).await,
         }
     }
 }
 
-fn expected(view: &MeshView) -> impl Iterator<Item = String> {
-    view.peers.iter().filter(|peer| peer.is_gannet && peer.has_jetstream).map(|peer| peer.server_id.clone())
+/// Runs until it is dropped.
+pub(crate) async fn run(context: Arc<Context>, mesh: Option<Mesh>, gateways: Option<Gateways>) {
+    let _subscriptions = (context.take_trailers(), context.take_answers());
+    let bridge = gateways.as_ref().and_then(|gateways| Some((Bridge::open(&context)?, gateways.view())));
+    let beat = async {
+        let mut beats = tokio::time::interval(BEAT_EVERY);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            beats.tick().await;
+            context.beat();
+            context.tenants.homeward.forget_old_marks();
+            bridge.iter().for_each(|(bridge, view)| bridge.survey(&{ view.borrow().clone() }));
+        }
+    };
+    let routes = async {
+        let Some(mesh) = mesh else { return context.follow_routes(&MeshView::default(), Vec::new()) };
+        let (view, callers) = (mesh.view(), mesh.take_side_channels());
+        keep_linked(&context, Way::Routes(mesh), view, callers, Context::follow_routes).await
+    };
+    let remotes = async {
+        let Some(gateways) = gateways else { return };
+        let (view, callers) = (gateways.view(), gateways.take_side_channels());
+        keep_linked(&context, Way::Gateways(gateways), view, callers, Context::follow_gateways).await
+    };
+    tokio::join!(beat, routes, remotes);
 }
 
-/// A link may outlive its route. The task outlasts that by a while, since the route may be back at once.
-async fn dial(context: Arc<Context>, mesh: Mesh, server_id: String) {
-    let (mut view, mut failures) = (mesh.view(), 0_u32);
+async fn keep_linked<View: Clone>(
+    context: &Arc<Context>,
+    way: Way,
+    mut view: watch::Receiver<View>,
+    mut callers: SideChannels,
+    follow: impl Fn(&Context, &View, Vec<String>),
+) {
+    let (mut tasks, mut dialling) = (JoinSet::new(), HashMap::<String, AbortHandle>::new());
+    view.mark_changed();
     loop {
-        let is_routed = view.wait_for(|view| expected(view).any(|id| id == server_id));
-        if !timeout(LONGEST_SILENCE, is_routed).await.is_ok_and(|found| found.is_ok()) {
-            return;
+        tokio::select! {
+            Some(_) = tasks.join_next() => view.mark_changed(),
+            Some((server_id, socket)) = callers.recv() => drop(tasks.spawn(serve(context.clone(), server_id, socket))),
+            Ok(()) = view.changed() => {
+                let view = view.borrow_and_update().clone();
+                let expected = way.expected(context);
+                dialling.retain(|_, task| !task.is_finished());
+                // Of each pair, the server with the lower id dials.
+                for server_id in expected.iter().filter(|&id| context.router.server_id() < &**id) {
+                    let dial = dial(context.clone(), way.clone(), server_id.clone());
+                    dialling.entry(server_id.clone()).or_insert_with(|| tasks.spawn(dial));
+                }
+                follow(context, &view, expected);
+            }
+            else => return,
         }
-        match mesh.dial_side(&server_id).await {
+    }
+}
+
+/// A link may outlive its route or gateway, but is not made again without.
+async fn dial(context: Arc<Context>, way: Way, server_id: String) {
+    let mut failures = 0_u32;
+    while way.expected(&context).contains(&server_id) {
+        match way.dial(&server_id).await {
             Ok(socket) => {
                 failures = 0;
                 serve(context.clone(), server_id.clone(), socket).await;
@@ -86,9 +139,14 @@ async fn dial(context: Arc<Context>, mesh: Mesh, server_id: String) {
             Err(error) => {
                 failures = failures.saturating_add(1);
                 if failures == FAILURES_BEFORE_WARNING {
+                    let (link, block) = if matches!(way, Way::Routes(_)) {
+                        ("route", "cluster")
+                    } else {
+                        ("gateway", "gateway")
+                    };
                     log::warn!(
-                        "JetStream does not work with server {server_id:?}: it has a route, but a second connection \
-                         to its route port fails: {error}. Open that port both ways, or set its cluster.advertise"
+                        "JetStream does not work with server {server_id:?}: it has a {link}, but a second connection \
+                         to its {link} port fails: {error}. Open that port both ways, or set its {block}.advertise"
                     );
                 }
             }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use gannet_links::MeshView;
+use gannet_links::gateway::{GatewayView, RemoteCluster};
 use gannet_replica::Node;
 use gannet_schema::{MILLISECOND, SECOND};
 use gannet_store::GroupId;
@@ -29,6 +30,28 @@ impl Cluster {
     }
 }
 
+/// Only a server with JetStream keeps another JetStream's requests from crossing its gateways.
+#[derive(Default)]
+pub(super) struct Fence {
+    /// A server of this cluster that has none.
+    gap: Option<String>,
+    /// A cluster that may have another.
+    beyond: Option<String>,
+}
+
+impl Fence {
+    fn change(&mut self, change: impl FnOnce(&mut Self)) {
+        let was_open = self.gap.is_some() && self.beyond.is_some();
+        change(self);
+        if let (false, Some(server), Some(cluster)) = (was_open, &self.gap, &self.beyond) {
+            log::warn!(
+                "Server {server:?} has no JetStream, and so lets another JetStream's requests in from cluster \
+                 {cluster:?}, if that has one. Both would answer them. Enable JetStream on every server of this cluster"
+            );
+        }
+    }
+}
+
 fn greeting(profile: &Profile) -> Frame {
     Frame::Hello(Hello { versions: VERSIONS, profile: profile.clone() })
 }
@@ -47,6 +70,19 @@ impl Context {
         }
         state.strangers = strangers.map(|peer| peer.server_id.clone()).collect();
         (state.awaited, state.expected) = (Some(view.awaited.clone()), expected);
+        let gap = view.peers.iter().find(|peer| !peer.has_jetstream).map(|peer| peer.name.clone());
+        state.fence.change(|fence| fence.gap = gap);
+        self.catalog.post(catalog::Mail::Peers(state.view.clone()));
+    }
+
+    pub(super) fn follow_gateways(&self, view: &GatewayView, expected: Vec<String>) {
+        let mut state = self.cluster.state.lock();
+        let is_foreign = |cluster: &&RemoteCluster| {
+            !cluster.is_gannet || cluster.streamers.iter().any(|other| !expected.contains(&other.id))
+        };
+        let beyond = view.clusters.iter().find(is_foreign).map(|cluster| cluster.name.clone());
+        state.fence.change(|fence| fence.beyond = beyond);
+        state.expected_remotely = view.awaited.is_empty().then_some(expected);
         self.catalog.post(catalog::Mail::Peers(state.view.clone()));
     }
 
