@@ -12,7 +12,7 @@ use super::link::Seat;
 use super::settings::Settings;
 
 /// The most servers of one cluster that are told of or remembered. So many fit in one `INFO`.
-pub(super) const MOST_SERVERS: usize = 256;
+pub(super) const MOST_SERVERS: usize = 128;
 /// The longest `host:port`: a DNS name has at most 253 letters.
 const LONGEST_URL: usize = 260;
 
@@ -93,5 +93,23 @@ impl Remote {
 
     pub fn urls(&self, name: &str, settings: &Settings) -> Vec<String> {
         self.targets(name, settings).iter().map(|target| target.address.to_string()).collect()
+    }
+}
+
+#[test]
+fn hearsay_is_bounded_and_never_pushes_out_the_clusters_own_word() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut urls = || -> Vec<_> {
+        (0..random.usize(..300)).map(|_| format!("h{}:{}", random.u8(..), random.u8(..4))).collect()
+    };
+    for _ in 0..50 {
+        let mut remote = Remote::new(false);
+        remote.replace(&Info { gateway_urls: urls(), ..Info::default() }, true);
+        let own = remote.learnt.clone();
+        for _ in 0..4 {
+            remote.add(&urls());
+            assert!(remote.learnt.len() <= MOST_SERVERS && remote.learnt[..remote.vouched] == own);
+            assert!(remote.learnt.iter().all(Address::can_be_dialled));
+        }
     }
 }
