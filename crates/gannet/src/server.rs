@@ -74,6 +74,7 @@ impl Server {
         // server is starting.
         server.start_jetstream(&options).await?;
         server.start_leaves(&options, open.leaves);
+        server.follow_leaves();
         server.start_mqtt(&options, open.mqtt).await;
 
         server.listeners.spawn(server.router.clone().serve(open.client));

@@ -38,6 +38,9 @@ pub(super) fn changes(old: &Options, new: &Options) -> Vec<String> {
     if let Some((old, new)) = old.mqtt.as_ref().zip(new.mqtt.as_ref()) {
         changes.extend(gannet_mqtt::Mqtt::unreloadable(old, new));
     }
+    if old.mqtt.is_some() && old.jetstream.is_some() != new.jetstream.is_some() {
+        changes.push("jetstream (on or off, in a server with an mqtt block)".into());
+    }
     changes.extend(gannet_links::Mesh::fixed_changes(old, new));
     changes.extend(gannet_links::gateway::Gateways::fixed_changes(old, new));
     if websocket(old) != websocket(new) {

@@ -95,6 +95,13 @@ impl Server {
         self.links.leaves = Some(leaves);
     }
 
+    /// Has JetStream hand its leads on while a remote with `jetstream_cluster_migrate` is down.
+    pub(super) fn follow_leaves(&mut self) {
+        if let Some((jetstream, leaves)) = self.jetstream.as_ref().zip(self.links.leaves.as_ref()) {
+            self.listeners.spawn(jetstream.follow_leaves(leaves.view()));
+        }
+    }
+
     /// The router has the new options and certificates already.
     pub(super) fn reload_links(&self, options: &Options) {
         self.name_lone_cluster(options);

@@ -26,6 +26,10 @@ impl Server {
         }
         if self.jetstream.is_none() {
             self.start_jetstream(&new).await?;
+            self.follow_leaves();
+            if self.mqtt.is_none() {
+                self.start_mqtt(&new, None).await;
+            }
         }
 
         let new = Arc::new(new);
@@ -39,6 +43,10 @@ impl Server {
         self.router.reload_logins(&new).done().await;
         self.reload_links(&new);
         if new.jetstream.is_none() {
+            // Without a block of its own, MQTT runs only to keep leaves' state in this JetStream.
+            if let Some(mqtt) = self.mqtt.take_if(|_| new.mqtt.is_none()) {
+                mqtt.shutdown().await;
+            }
             self.stop_jetstream().await;
         }
         if new.ports_file_dir != old.ports_file_dir {
