@@ -65,11 +65,6 @@ impl Router {
         .await;
     }
 
-    /// As [`Router::serve_websockets_and_leaves`], refusing leaves.
-    pub async fn serve_websockets(self: Arc<Self>, listener: TcpListener, welcome: Option<impl Fn(Visitor)>) {
-        self.serve_websockets_and_leaves(listener, welcome, None::<fn(Socket, Arrival)>).await
-    }
-
     /// As [`Router::serve`], for the WebSocket port. It refuses MQTT and leaf nodes unless they have a
     /// `welcome`. A leaf has been sent nothing but the answer to its upgrade.
     pub async fn serve_websockets_and_leaves(

@@ -5,6 +5,8 @@ mod held;
 mod layers;
 mod s2;
 mod tcp;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod websocket;
 
