@@ -38,14 +38,10 @@ pub struct ClusterOptions {
     pub connect_retries: u32,
     /// Let the pause between attempts to dial grow to 30 seconds instead of one.
     pub connect_backoff: bool,
-    /// In place of the server's. Never zero.
-    pub ping_interval: Option<Duration>,
-    /// In place of the server's.
-    pub ping_max: Option<u32>,
-    /// In place of the server's. Never zero.
-    pub write_deadline: Option<Duration>,
     pub upkeep: Upkeep,
     pub compression: Compression,
+    /// `None` if this server keeps one connection to each peer, whatever that wants.
+    pub pool: Option<RoutePool>,
 }
 
 impl Default for ClusterOptions {
@@ -63,13 +59,25 @@ impl Default for ClusterOptions {
             login_timeout: Duration::from_secs(2),
             connect_retries: 0,
             connect_backoff: false,
-            ping_interval: None,
-            ping_max: None,
-            write_deadline: None,
             upkeep: Upkeep::default(),
             compression: Compression::Accept,
+            pool: Some(RoutePool::default()),
         }
     }
+}
+
+/// The further connections that a server wants to each peer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RoutePool {
+    /// How many the accounts are spread over.
+    pub size: usize,
+    /// The accounts that get one each. None is there twice.
+    pub accounts: Vec<String>,
+}
+
+impl RoutePool {
+    /// The most of either kind that one server may ask for.
+    pub const MOST: usize = 128;
 }
 
 /// The cluster's `permissions`, which hold for every account. No entry names a queue group.

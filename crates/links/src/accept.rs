@@ -14,10 +14,11 @@ use crate::member::Arrival;
 use crate::node::Node;
 use crate::pass::Pass;
 use crate::plumbing::{Caller, Stream, in_time};
+use crate::pool::Layout;
 use crate::route::Route;
 
 enum Purpose {
-    Route(Box<Info>, Accord),
+    Route { info: Box<Info>, accord: Accord, layout: Layout, lane: usize },
     SideChannel(String),
 }
 
@@ -26,35 +27,34 @@ pub(crate) async fn serve(node: Arc<Node>, Caller { mut stream, address, turn }:
         Ok(pass) => pass,
         Err(fault) => return note_refusal(&node, address, &fault),
     };
-    let (fault, is_gannet) =
-        match in_time(pass.settings.patience(), greet(&node, &mut stream, &mut pass)).await {
-            Ok(Purpose::Route(info, accord)) => {
-                let is_gannet = !info.gannet_version.is_empty();
-                match node
-                    .members
-                    .admit(&node, Arrival { stream, address, info: *info, dialled: None, pass, accord })
-                {
-                    Ok(admitted) => {
-                        drop(turn);
-                        return Route::serve(node, admitted).await;
-                    }
-                    Err((fault, returned)) => {
-                        stream = returned;
-                        (fault, is_gannet)
-                    }
+    let (fault, is_gannet) = match in_time(pass.settings.patience(), greet(&node, &mut stream, &mut pass))
+        .await
+    {
+        Ok(Purpose::Route { info, accord, layout, lane }) => {
+            let is_gannet = !info.gannet_version.is_empty();
+            let arrival = Arrival { stream, address, info: *info, dialled: None, pass, accord, layout, lane };
+            match node.members.admit(&node, arrival) {
+                Ok(admitted) => {
+                    drop(turn);
+                    return Route::serve(node, admitted).await;
+                }
+                Err((fault, returned)) => {
+                    stream = returned;
+                    (fault, is_gannet)
                 }
             }
-            Ok(Purpose::SideChannel(server_id)) => match node.side_channels.reserve() {
-                Some(place) => {
-                    if stream.send(b"+OK\r\n").await.is_ok() {
-                        place.send((server_id, pass.into_side_channel(node, stream)));
-                    }
-                    return;
+        }
+        Ok(Purpose::SideChannel(server_id)) => match node.side_channels.reserve() {
+            Some(place) => {
+                if stream.send(b"+OK\r\n").await.is_ok() {
+                    place.send((server_id, pass.into_side_channel(node, stream)));
                 }
-                None => (Fault::NoSideChannels, true),
-            },
-            Err(fault) => (fault, false),
-        };
+                return;
+            }
+            None => (Fault::NoSideChannels, true),
+        },
+        Err(fault) => (fault, false),
+    };
     note_refusal(&node, address, &fault);
     if let Some(line) = fault.wire_line(is_gannet) {
         stream.refuse(&line).await;
@@ -62,7 +62,8 @@ pub(crate) async fn serve(node: Arc<Node>, Caller { mut stream, address, turn }:
 }
 
 fn note_refusal(node: &Node, address: SocketAddr, fault: &Fault) {
-    if fault.is_routine() {
+    // A lane may come just after its route has ended.
+    if fault.is_routine() || matches!(fault, Fault::NoRoute) {
         log::debug!("{address} - Router connection closed: {fault}");
     } else {
         node.complaints.report(address, fault);
@@ -91,6 +92,7 @@ async fn greet(node: &Node, stream: &mut Stream, pass: &mut Pass) -> Result<Purp
     if connect.gannet_side_channel {
         return Ok(Purpose::SideChannel(connect.name));
     }
+    let layout = Layout::chosen(connect.gannet_pool).ok_or(Fault::Expected("a pool within its bounds"))?;
     let mut info = read_info(stream).await?;
     check_peer(node, &info)?;
     let accord = agree(pass, &info, asked)?;
@@ -100,5 +102,5 @@ async fn greet(node: &Node, stream: &mut Stream, pass: &mut Pass) -> Result<Purp
         info = read_info(stream).await?;
         check_peer(node, &info)?;
     }
-    Ok(Purpose::Route(Box::new(info), accord))
+    Ok(Purpose::Route { info: Box::new(info), accord, layout, lane: connect.gannet_lane.unwrap_or(0) })
 }

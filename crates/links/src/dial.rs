@@ -1,10 +1,11 @@
-//! Connections that this server opens: to its configured routes, to peers that it has heard of, and side channels.
+//! Connections that this server opens: to its configured routes, to peers that it has heard of, and
+//! lanes and side channels to peers.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gannet_config::{Address, RouteUrl};
+use gannet_config::{Address, RouteUrl, User};
 use gannet_transport::s2::Accord;
 use gannet_wire::route::{Connect, Info};
 
@@ -15,6 +16,7 @@ use crate::member::{Admitted, Arrival, Member};
 use crate::node::Node;
 use crate::pass::Pass;
 use crate::plumbing::{Backoff, Failures, Mishap, Stream, connect, in_time, resolve};
+use crate::pool::Layout;
 use crate::route::Route;
 use crate::side::SideChannel;
 
@@ -127,35 +129,67 @@ pub(crate) async fn follow(node: Arc<Node>, lead: Lead) {
     }
 }
 
-pub(crate) async fn side_channel(node: &Arc<Node>, server_id: &str) -> Result<SideChannel, Fault> {
-    let member = node.members.gannet(server_id).ok_or(Fault::NoRoute)?;
-    let mut outcome = side_channel_at(node, &member, &member.listener).await;
-    for address in node.members.other_addresses(&member) {
-        if outcome.is_err() {
-            outcome = side_channel_at(node, &member, &address).await.or(outcome);
+/// Keeps one of the further connections of a route that this server has dialled. It is dropped with the route.
+pub(crate) async fn keep_lane(node: Arc<Node>, route: Arc<Member>, lane: usize) {
+    let url = RouteUrl { address: route.listener.clone(), login: User::default() };
+    let mut dialler = Dialler::new(&node, &url, None);
+    while !node.members.is_closed() {
+        match open_lane(&node, &route, lane).await {
+            Ok(admitted) => {
+                let began = Instant::now();
+                Route::serve_lane(node.clone(), admitted).await;
+                if began.elapsed() > LONGEST_PAUSE {
+                    dialler = Dialler::new(&node, &url, None);
+                }
+            }
+            // Most likely the route is ending, which this server has not noticed yet.
+            Err(fault) if dialler.failures.count == 0 => {
+                log::debug!("{url} - A further route connection failed: {fault}");
+                dialler.failures.count = 1;
+            }
+            Err(fault) => dialler.report(&fault),
         }
+        dialler.wait().await;
     }
-    outcome
 }
 
-async fn side_channel_at(node: &Arc<Node>, member: &Member, address: &Address) -> Result<SideChannel, Fault> {
-    let server_id = &*member.info.server_id;
-    in_time(node.settings().patience(), async {
+async fn open_lane(node: &Node, route: &Member, lane: usize) -> Result<Admitted, Fault> {
+    let (Call { mut stream, address, info, pass, accord }, url) = call_again(node, route).await?;
+    let layout = route.layout.clone();
+    let connect =
+        Connect { gannet_pool: layout.to_wire(), gannet_lane: Some(lane), ..node.connect(&url.login) };
+    in_time(pass.settings.patience(), log_in(node, &mut stream, &connect, &accord)).await?;
+    let arrival = Arrival { stream, address, info, dialled: Some(url), pass, accord, layout, lane };
+    node.members.admit(node, arrival).map_err(|(fault, _)| fault)
+}
+
+pub(crate) async fn side_channel(node: &Arc<Node>, server_id: &str) -> Result<SideChannel, Fault> {
+    let member = node.members.gannet(server_id).ok_or(Fault::NoRoute)?;
+    let (Call { mut stream, pass, .. }, url) = call_again(node, &member).await?;
+    let connect = Connect { gannet_side_channel: true, ..node.connect(&url.login) };
+    stream.send(&connect.to_line()).await?;
+    in_time(pass.settings.patience(), stream.expect("+OK", |_| Some(()))).await?;
+    Ok(pass.into_side_channel(node.clone(), stream))
+}
+
+/// Finds a peer that there is a route to. Gives the first failure if it is at none of its addresses.
+async fn call_again(node: &Node, member: &Member) -> Result<(Call, RouteUrl), Fault> {
+    let (settings, server_id, mut failure) = (node.settings(), &member.info.server_id, None);
+    for address in node.members.addresses_of(member) {
         // A peer that dialled may be known by no name but those that its route has proved.
-        let names = [node.settings().names_for(&address.host), member.proved_names.clone()].concat();
-        let Call { mut stream, pass, info, .. } = call(node, &resolve(address).await?, &names).await?;
-        if info.server_id != server_id {
-            return Err(Fault::NoRoute);
+        let names = [settings.names_for(&address.host), member.proved_names.clone()].concat();
+        let steps = async { call(node, &resolve(&address).await?, &names).await };
+        match in_time(settings.patience(), steps).await {
+            Ok(call) if call.info.server_id == *server_id => {
+                return Ok((
+                    call,
+                    RouteUrl { login: node.members.login_for(node, server_id, &address), address },
+                ));
+            }
+            outcome => failure = failure.or(outcome.err()),
         }
-        let connect = Connect {
-            gannet_side_channel: true,
-            ..node.connect(&node.members.login_for(node, server_id, address))
-        };
-        stream.send(&connect.to_line()).await?;
-        stream.expect("+OK", |_| Some(())).await?;
-        Ok(pass.into_side_channel(node.clone(), stream))
-    })
-    .await
+    }
+    Err(failure.unwrap_or(Fault::NoRoute))
 }
 
 /// Connects to the first address that lets it, and reads the `INFO` there. With TLS, the certificate
@@ -225,9 +259,19 @@ impl<'a> Dialler<'a> {
             node.members.note_reached(ticket, Reached::Peer(id.clone()));
         }
         let Some(_claim) = node.members.claim(&id) else { return Ok(Outcome::Known(id)) };
-        let welcome = log_in(node, &mut stream, &node.connect(&self.url.login), &accord).await;
-        let arrival =
-            |stream| Arrival { stream, address, info, dialled: Some(self.url.clone()), pass, accord };
+        let layout = Layout::choose(&pass.settings, &info);
+        let connect = Connect { gannet_pool: layout.to_wire(), ..node.connect(&self.url.login) };
+        let welcome = log_in(node, &mut stream, &connect, &accord).await;
+        let arrival = |stream| Arrival {
+            stream,
+            address,
+            info,
+            dialled: Some(self.url.clone()),
+            pass,
+            accord,
+            layout,
+            lane: 0,
+        };
         match welcome.and_then(|()| node.members.admit(node, arrival(stream)).map_err(|(fault, _)| fault)) {
             Ok(admitted) => Ok(Outcome::Route(Box::new(admitted))),
             Err(Fault::Duplicate) => Ok(Outcome::Known(id)),

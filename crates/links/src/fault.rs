@@ -27,8 +27,8 @@ pub(crate) enum Fault {
     Removed,
     #[error("the permissions of one end have changed, so the route is made again")]
     NewPermissions,
-    #[error("compression has changed, so the route is made again")]
-    NewCompression,
+    #[error("{0} has changed, so the route is made again")]
+    NewSetting(&'static str),
     #[error("it is meant for one account, and gannet has one route for all")]
     ForOneAccount,
     #[error("there is no route to a gannet with that id")]
@@ -107,7 +107,7 @@ impl Fault {
         use Fault::*;
         matches!(
             self,
-            Shutdown | Replaced | Removed | NewPermissions | NewCompression | Duplicate | ForOneAccount
+            Shutdown | Replaced | Removed | NewPermissions | NewSetting(_) | Duplicate | ForOneAccount
         )
     }
 

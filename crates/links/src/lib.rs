@@ -17,6 +17,7 @@ mod mesh;
 mod node;
 mod pass;
 mod plumbing;
+mod pool;
 mod report;
 mod route;
 mod settings;

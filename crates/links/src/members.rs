@@ -5,11 +5,13 @@
 //! finishes. So no route that has carried a message is given up for its twin. nats-server keeps its first
 //! connection, and gannet does the same towards it.
 
+mod seat;
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use gannet_config::{Address, RouteUrl, User};
-use gannet_router::{LinkEnd, LinkPeer, Membership, Router};
+use gannet_router::{Membership, Router};
 use gannet_wire::route::Info;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -17,29 +19,22 @@ use tokio::sync::{Notify, watch};
 use crate::configured::{Configured, Reached, Ticket};
 use crate::dial::Lead;
 use crate::fault::Fault;
-use crate::member::{Admitted, Arrival, Member};
-use crate::mesh::{MeshView, RoutePeer};
-use crate::node::{Node, WITH_TRACES};
+use crate::member::{Admitted, Arrival, Member, trim_client_urls};
+use crate::mesh::MeshView;
+use crate::node::Node;
 use crate::plumbing::Stream;
-use crate::report::{RouteReport, Vitals};
+use crate::report::RouteReport;
 use crate::settings::Settings;
+use seat::Seat;
 
 /// The most routes, and the most peers being dialled.
 pub(crate) const MOST_PEERS: usize = 1024;
-/// The most addresses of one peer that clients are told.
-const MOST_CLIENT_URLS: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct ClusterName {
     pub name: String,
     /// No server has it in its configuration, so it gives way to one that has, or to one that sorts later.
     pub is_made_up: bool,
-}
-
-struct Seat {
-    member: Arc<Member>,
-    /// What it last said of itself.
-    latest: Info,
 }
 
 struct State {
@@ -101,9 +96,9 @@ impl Members {
         for id in state.configured.replace(&options.routes) {
             state.seats.get(&id).inspect(|seat| seat.member.expel(Fault::Removed));
         }
-        for Seat { member, .. } in state.seats.values() {
+        for member in state.seats.values().flat_map(Seat::connections) {
             if !member.accord.retune(&options.compression) {
-                member.expel(Fault::NewCompression);
+                member.expel(Fault::NewSetting("compression"));
             }
         }
         state.advertised = (!options.no_advertise).then(|| info.clone());
@@ -131,12 +126,20 @@ impl Members {
         configured.unwrap_or_else(|| node.settings().usual_login())
     }
 
-    /// Where else its route port may be. A peer with several addresses need not listen on the one that it dials from.
-    pub fn other_addresses(&self, Member { info, listener, .. }: &Member) -> Vec<Address> {
+    /// Where its route port may be, the likeliest first. A peer with several addresses need not listen on the
+    /// one that it dials from, and a name may stand for several servers.
+    pub fn addresses_of(&self, Member { info, listener, address, has_dialled, .. }: &Member) -> Vec<Address> {
         let is_specific = !info.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified());
         let bound = is_specific.then(|| Address { host: info.host.clone(), port: info.port });
         let configured = self.state.lock().configured.address_of(&info.server_id);
-        configured.into_iter().chain(bound).filter(|address| address != listener).collect()
+        let dialled = has_dialled.then(|| Address { host: address.ip().to_string(), port: address.port() });
+        let mut all = Vec::new();
+        for address in dialled.into_iter().chain([listener.clone()]).chain(configured).chain(bound) {
+            if !all.contains(&address) {
+                all.push(address);
+            }
+        }
+        all
     }
 
     pub fn view(&self) -> watch::Receiver<MeshView> {
@@ -166,25 +169,11 @@ impl Members {
 
     pub fn report(&self) -> Vec<RouteReport> {
         let state = self.state.lock();
-        let members: Vec<_> = state
-            .seats
-            .iter()
-            .map(|(id, seat)| (seat.member.clone(), state.configured.leads_to(id)))
-            .collect();
+        let all = state.seats.values().flat_map(Seat::connections);
+        let members: Vec<_> =
+            all.map(|member| (member.clone(), state.configured.leads_to(&member.info.server_id))).collect();
         drop(state);
-        let report = |(member, is_configured): (Arc<Member>, bool)| {
-            let vitals = Vitals { compression: member.accord.name(), ..*member.vitals.lock() };
-            RouteReport {
-                server_id: member.info.server_id.clone(),
-                name: member.info.server_name.clone(),
-                address: member.address,
-                has_dialled: member.has_dialled,
-                is_configured,
-                vitals,
-                stats: member.gauge.stats(),
-            }
-        };
-        members.into_iter().map(report).collect()
+        members.iter().map(|(member, is_configured)| member.report(*is_configured)).collect()
     }
 
     /// Checks a peer's name for the cluster, and takes it if this server's has to give way.
@@ -225,42 +214,16 @@ impl Members {
 
     /// Makes the connection the route to its server and tells the other peers, or gives it back.
     pub fn admit(&self, node: &Node, arrival: Arrival) -> Result<Admitted, (Fault, Stream)> {
-        let Arrival { stream, address, mut info, dialled, pass, accord } = arrival;
         let mut state = self.state.lock();
-        if let Err(fault) = state.check_room(self.router.server_id(), &info, dialled.is_some()) {
-            return Err((fault, stream));
+        if arrival.lane > 0 {
+            return state.admit_lane(node, arrival);
+        } else if let Err(fault) =
+            state.check_room(self.router.server_id(), &arrival.info, arrival.dialled.is_some())
+        {
+            return Err((fault, arrival.stream));
         }
-        let advertised = RouteUrl::parse(&info.ip).map(|url| url.address);
-        let seen = Address { host: address.ip().to_string(), port: info.port };
-        info.ip = format!("nats-route://{}/", advertised.as_ref().unwrap_or(&seen));
-        trim_client_urls(&mut info);
-        let listener = advertised.or(dialled.as_ref().map(|url| url.address.clone())).unwrap_or(seen);
-        // A wildcard is no host, but any label in its place is.
-        let proved_names =
-            pass.peer.iter().flat_map(|peer| peer.dns_names()).map(|name| name.replace('*', "any"));
-        let peer = LinkPeer {
-            address,
-            name: &info.server_name,
-            id: &info.server_id,
-            is_gannet: !info.gannet_version.is_empty(),
-            takes_headers: info.headers && node.takes_headers(),
-            takes_traces: info.proto >= WITH_TRACES,
-        };
-        let (link, vitals) = (
-            self.router.link(stream.into_socket(), &peer, info.lnocu || info.ln, None),
-            Arc::new(Mutex::new(Vitals::new())),
-        );
-        let member = Arc::new(Member {
-            info,
-            address,
-            listener,
-            proved_names: proved_names.collect(),
-            has_dialled: dialled.is_some(),
-            gauge: link.conduit().gauge().clone(),
-            vitals,
-            accord,
-            expulsion: Mutex::default(),
-        });
+        let admitted = arrival.into_member(node);
+        let member = &admitted.member;
         let introduction = member.info.to_line();
         state.seats.retain(|_, seat| {
             let is_replaced = member.replaces(&seat.member);
@@ -271,17 +234,19 @@ impl Members {
             }
             !is_replaced
         });
-        let seat = Seat { member: member.clone(), latest: member.info.clone() };
+        let seat = Seat { member: member.clone(), latest: member.info.clone(), lanes: BTreeMap::new() };
         state.seats.insert(member.info.server_id.clone(), seat);
         self.publish(&state);
-        Ok(Admitted { link, pass, member })
+        Ok(admitted)
     }
 
     /// Forgets a route that has ended. Its peer is dialled again, here if no configured route will,
     /// unless a reload has removed it.
     pub fn remove(&self, node: &Node, member: &Arc<Member>, is_wanted: bool) {
         let (mut state, id) = (self.state.lock(), &member.info.server_id);
-        if state.seats.get(id).is_some_and(|seat| Arc::ptr_eq(&seat.member, member)) {
+        let Some(seat) = state.seats.get_mut(id) else { return };
+        seat.lanes.retain(|_, lane| !Arc::ptr_eq(lane, member));
+        if Arc::ptr_eq(&seat.member, member) {
             state.seats.remove(id);
             self.publish(&state);
             if is_wanted {
@@ -316,7 +281,7 @@ impl Members {
     /// Takes what a peer says of itself later: of nats-server's words, only lame duck mode.
     pub fn note_news(&self, mut info: Info) {
         let mut state = self.state.lock();
-        let Some(Seat { member, latest }) = state.seats.get_mut(&info.server_id) else { return };
+        let Some(Seat { member, latest, .. }) = state.seats.get_mut(&info.server_id) else { return };
         trim_client_urls(&mut info);
         let ldm = latest.ldm || info.ldm;
         *latest = Info { ldm, ..if member.is_gannet() { info } else { latest.clone() } };
@@ -335,7 +300,7 @@ impl Members {
     pub fn close(&self) {
         let mut state = self.state.lock();
         state.is_closed = true;
-        state.seats.values().for_each(|seat| seat.member.gauge.dismiss());
+        state.seats.values().flat_map(Seat::connections).for_each(|member| member.gauge.dismiss());
     }
 
     /// Called under the lock, so that the last change is the last one published.
@@ -357,11 +322,6 @@ impl Members {
     }
 }
 
-fn trim_client_urls(info: &mut Info) {
-    info.connect_urls.truncate(MOST_CLIENT_URLS);
-    info.ws_connect_urls.truncate(MOST_CLIENT_URLS);
-}
-
 impl State {
     fn check_room(&self, own_id: &str, info: &Info, has_dialled: bool) -> Result<(), Fault> {
         let id = info.server_id.as_str();
@@ -376,6 +336,23 @@ impl State {
         }
     }
 
+    /// A lane takes the place of an earlier one, which its peer has given up.
+    fn admit_lane(&mut self, node: &Node, arrival: Arrival) -> Result<Admitted, (Fault, Stream)> {
+        let fits = |route: &Member| {
+            route.layout == arrival.layout
+                && arrival.lane < route.layout.lanes()
+                && route.has_dialled == arrival.dialled.is_some()
+        };
+        let seat = self.seats.get_mut(&arrival.info.server_id).filter(|seat| fits(&seat.member));
+        let Some(seat) = seat.filter(|_| !self.is_closed) else {
+            return Err((Fault::NoRoute, arrival.stream));
+        };
+        let admitted =
+            Admitted { lane_of: Some(seat.member.open_lanes.subscribe()), ..arrival.into_member(node) };
+        seat.lanes.insert(admitted.member.lane, admitted.member.clone()).inspect(|old| old.gauge.dismiss());
+        Ok(admitted)
+    }
+
     fn follow(&mut self, node: &Node, lead: Lead) {
         let id = lead.server_id.clone();
         let is_seen_to = self.seats.contains_key(&id)
@@ -387,20 +364,6 @@ impl State {
             && node.leads.try_send(lead).is_ok()
         {
             self.leads.insert(id);
-        }
-    }
-}
-
-impl Seat {
-    fn summary(&self) -> RoutePeer {
-        RoutePeer {
-            server_id: self.member.info.server_id.clone(),
-            name: self.member.info.server_name.clone(),
-            is_gannet: self.member.is_gannet(),
-            has_jetstream: self.latest.jetstream,
-            leaf_url: self.latest.leafnode_urls.first().cloned(),
-            gateway_url: self.latest.gateway_url.clone(),
-            domain: self.latest.domain.clone(),
         }
     }
 }

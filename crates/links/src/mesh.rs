@@ -92,6 +92,8 @@ impl Mesh {
         node.members.reconfigure(&settings);
         if cluster.permissions != old.options.permissions {
             node.members.expel_all(|| Fault::NewPermissions);
+        } else if settings.info.gannet_pool != old.info.gannet_pool {
+            node.members.expel_all(|| Fault::NewSetting("pool_size or accounts"));
         } else if node.info().to_line() != old_info {
             node.members.tell_all(&node.info().to_line());
         }
@@ -116,7 +118,7 @@ impl Mesh {
     }
 
     /// Opens another connection to a gannet among the peers, for a protocol of the caller's. Each of the peer's
-    /// three addresses at most takes as long as a route's handshake. It does not end with the route.
+    /// four addresses at most, and the login, take as long as a route's handshake. It does not end with the route.
     pub async fn dial_side(&self, server_id: &str) -> io::Result<SideChannel> {
         dial::side_channel(&self.0, server_id).await.map_err(|fault| match fault {
             Fault::Link(Mishap::Io(error)) => error,

@@ -7,6 +7,7 @@ use gannet_router::LinkStats;
 
 #[derive(Clone, Debug, Default)]
 pub struct MeshReport {
+    /// With a pool, one for each of its connections.
     pub routes: Vec<RouteReport>,
     /// Routes closed at `max_pending` or `write_deadline`.
     pub slow_routes: u64,
@@ -23,6 +24,8 @@ pub struct RouteReport {
     pub has_dialled: bool,
     /// A configured route leads to this peer.
     pub is_configured: bool,
+    /// The account that has this connection to itself.
+    pub account: Option<String>,
     pub vitals: Vitals,
     pub stats: LinkStats,
 }

@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use gannet_reason::Topic;
 use gannet_router::{Control, Link, LinkEnd};
 use gannet_wire::route::Info;
+use tokio::task::JoinSet;
 
+use crate::dial::keep_lane;
 use crate::fault::Fault;
 use crate::member::{Admitted, Member};
 use crate::node::Node;
@@ -40,8 +42,19 @@ impl fmt::Display for Occupancy {
 }
 
 impl Route {
-    /// Carries the route until it ends.
-    pub async fn serve(node: Arc<Node>, Admitted { link, pass, member }: Admitted) {
+    /// Carries the route until it ends. If this server has dialled it, it sees to its lanes too.
+    pub async fn serve(node: Arc<Node>, admitted: Admitted) {
+        let (member, mut lanes) = (&admitted.member, JoinSet::new());
+        if member.has_dialled {
+            for lane in 1..member.layout.lanes() {
+                lanes.spawn(keep_lane(node.clone(), member.clone(), lane));
+            }
+        }
+        Self::serve_lane(node, admitted).await
+    }
+
+    /// Carries one connection until it ends.
+    pub async fn serve_lane(node: Arc<Node>, Admitted { link, pass, member, lane_of: _lane_of }: Admitted) {
         // A login ends in a PING.
         let pulse = Pulse::new(member.vitals.clone(), member.accord.clone(), member.has_dialled.into());
         let seat = Occupancy { node: node.clone(), member, is_wanted: true };
@@ -68,7 +81,8 @@ impl Route {
             node.slow_routes.fetch_add(mishap.is_slow().into(), Relaxed);
             node.stale_routes.fetch_add(mishap.is_stale().into(), Relaxed);
         }
-        if !fault.is_deliberate() {
+        // When a route ends, so do its lanes.
+        if !(fault.is_deliberate() || member.lane > 0 && fault.is_routine()) {
             node.router.refusals().note_break(
                 Topic::Route,
                 &format!("{:?}", member.info.server_name),
@@ -81,8 +95,11 @@ impl Route {
             link.conduit().gauge().send(line.as_bytes());
         }
         // A shutdown waits for the seats, and so for what is pending. Any other end is news at once.
-        let _seat = seat.node.members.is_closed().then_some(seat);
+        let seat = seat.node.members.is_closed().then_some(seat);
         link.into_conduit().close().await;
+        if let Some(seat) = seat {
+            seat.member.open_lanes.closed().await;
+        }
     }
 
     fn handle(&self, control: Control<'_>, pulse: &mut Pulse) -> Result<(), Fault> {
@@ -132,6 +149,8 @@ impl Carrier for Route {
     }
 
     fn pinged(&mut self) {
-        self.seat.node.members.remind(&self.seat.member);
+        if self.seat.member.lane == 0 {
+            self.seat.node.members.remind(&self.seat.member);
+        }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use gannet_config::{Address, ClusterOptions, Options, SubjectRule, User};
+use gannet_config::{Address, ClusterOptions, Options, RoutePool, SubjectRule, User};
 use gannet_router::{NATS_VERSION, Router};
 use gannet_tls::Role;
 use gannet_transport::s2::wish;
-use gannet_wire::route::{Info, Rule};
+use gannet_wire::route::{Info, Pool, Rule};
 
 use crate::node::WITH_TRACES;
 use crate::plumbing::{Gate, Timing, names_for};
@@ -98,6 +98,11 @@ fn own_info(server: &Options, options: &ClusterOptions, urls: ClientUrls, router
         ws_connect_urls: urls.websocket,
         leafnode_urls: urls.leaf.into_iter().collect(),
         gateway_url: urls.gateway,
+        gannet_pool: options.pool.clone().map(|RoutePool { size, accounts }| Pool {
+            size,
+            accounts,
+            system_account: server.system_account_name().unwrap_or_default().into(),
+        }),
         compression: wish(&options.compression).into(),
         import: rule(&options.permissions.import),
         export: rule(&options.permissions.export),

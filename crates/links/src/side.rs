@@ -19,6 +19,7 @@ pub type SideWriter = Box<dyn AsyncWrite + Send + Unpin>;
 
 /// Side channels that peers have opened, each with the id of its server.
 pub type SideChannels = mpsc::Receiver<(String, SideChannel)>;
+type SideSender = mpsc::Sender<(String, SideChannel)>;
 
 /// It is logged in and encrypted as a route or a gateway link is, and no byte of the handshake is left in it.
 pub struct SideChannel {
@@ -39,7 +40,7 @@ impl SideChannel {
 }
 
 /// Where accepted side channels go, and the other end until it is taken.
-pub(crate) struct SideQueue(Mutex<(mpsc::Sender<(String, SideChannel)>, Option<SideChannels>)>);
+pub(crate) struct SideQueue(Mutex<(SideSender, Option<SideChannels>)>);
 
 impl Default for SideQueue {
     fn default() -> Self {

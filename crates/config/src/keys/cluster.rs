@@ -4,7 +4,7 @@ use super::link::{self, UPKEEP_KEYS};
 use super::server::{address, port};
 use super::{Block, Checked, Field, set, set_some};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::{Address, ClusterOptions, Draft, Permissions, RoutePermissions, RouteUrl};
+use crate::{Address, ClusterOptions, Draft, Permissions, RoutePermissions, RoutePool, RouteUrl};
 
 /// The block as it is read, for flags to change. It has no effect without a port.
 #[derive(Clone, Default)]
@@ -15,6 +15,7 @@ pub struct ClusterDraft {
     pub advertise: Option<String>,
     port: Option<u16>,
     permissions: Option<RoutePermissions>,
+    pinned: Vec<String>,
     at: Option<Position>,
 }
 
@@ -41,9 +42,13 @@ pub(super) const CLUSTER: Block<ClusterDraft> = Block {
         ("connect_backoff", |c, f| set(&mut c.options.connect_backoff, f.bool()?)),
         (UPKEEP_KEYS, |c, f| link::upkeep(&mut c.options.upkeep, f)),
         ("compression", |c, f| set_some(&mut c.options.compression, link::compression(f, "s2_fast")?)),
-        ("pool_size", |_, f| if f.integer()? < 0 { Ok(()) } else { Err(f.not_built()) }),
+        ("pool_size", |c, f| match usize::try_from(f.integer()?) {
+            Ok(size) if size > RoutePool::MOST => Err(f.must_be(&format!("at most {}", RoutePool::MOST))),
+            size => set(&mut c.options.pool, size.ok().map(|size| RoutePool { size, accounts: Vec::new() })),
+        }),
+        ("accounts", |c, f| set(&mut c.pinned, pinned_accounts(f)?)),
     ],
-    not_built: "accounts",
+    not_built: "",
 };
 
 const AUTHORIZATION: Block<ClusterOptions> = Block {
@@ -58,6 +63,20 @@ const AUTHORIZATION: Block<ClusterOptions> = Block {
     ],
     not_built: "",
 };
+
+fn pinned_accounts(field: Field) -> Checked<Vec<String>> {
+    let mut names = Vec::new();
+    for item in field.items()? {
+        let name = item.text()?.to_owned();
+        if names.contains(&name) {
+            return Err(item.error(format!("found duplicate account name {name:?} in pinned accounts list")));
+        } else if names.len() == RoutePool::MOST {
+            return Err(field.must_be(&format!("a list of at most {} accounts", RoutePool::MOST)));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
 
 fn permissions(field: Field) -> Checked<RoutePermissions> {
     let Permissions { publish: import, subscribe: export, responses } = super::users::permissions(field)?;
@@ -98,6 +117,9 @@ impl ClusterDraft {
             () if login.name.is_empty() && !login.password.expose().is_empty() => {
                 "a cluster password without a user would let every server in: add the user"
             }
+            () if self.options.pool.is_none() && !self.pinned.is_empty() => {
+                "pool_size cannot be negative if pinned accounts are specified"
+            }
             () if advertise
                 .as_ref()
                 .is_some_and(|found| found.as_ref().is_none_or(|a| a.host.is_empty())) =>
@@ -106,16 +128,10 @@ impl ClusterDraft {
             }
             () => {
                 let permissions = self.permissions.as_ref().unwrap_or(&self.options.permissions).clone();
-                let options =
-                    ClusterOptions { advertise: advertise.flatten(), permissions, ..self.options.clone() };
-                let crate::Upkeep { ping_interval, ping_max, write_deadline, .. } = options.upkeep;
-                return Ok(self.port.map(|port| ClusterOptions {
-                    port,
-                    ping_interval,
-                    ping_max,
-                    write_deadline,
-                    ..options
-                }));
+                let (advertise, accounts) = (advertise.flatten(), self.pinned.clone());
+                let pool = self.options.pool.as_ref().map(|pool| RoutePool { size: pool.size, accounts });
+                let options = ClusterOptions { advertise, permissions, pool, ..self.options.clone() };
+                return Ok(self.port.map(|port| ClusterOptions { port, ..options }));
             }
         };
         Err(Diagnostic::new(self.at.as_ref(), message))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gannet_config::{Address, ClusterOptions, Compression, RouteUrl, Upkeep, User, WriteTimeout};
+use gannet_config::{Address, ClusterOptions, Compression, RoutePool, RouteUrl, Upkeep, User, WriteTimeout};
 
 use crate::{assert_refused, options, refusal};
 
@@ -18,7 +18,7 @@ fn every_key_is_read() {
           routes: [nats://a, 'nats-route://u:p%40:@x@[::2]:8/']
           authorization { user: u, password: p, timeout: 0.5 }
           connect_retries: 3, connect_backoff: true, ping_interval: '1s', ping_max: 4, write_deadline: '2s'
-          pool_size: -1, compression: off, write_timeout: retry
+          accounts: [A, B], pool_size: 5, compression: off, write_timeout: retry
         }",
     );
     let expected = ClusterOptions {
@@ -32,9 +32,6 @@ fn every_key_is_read() {
         login_timeout: Duration::from_millis(500),
         connect_retries: 3,
         connect_backoff: true,
-        ping_interval: Some(Duration::from_secs(1)),
-        ping_max: Some(4),
-        write_deadline: Some(Duration::from_secs(2)),
         upkeep: Upkeep {
             ping_interval: Some(Duration::from_secs(1)),
             ping_max: Some(4),
@@ -42,11 +39,13 @@ fn every_key_is_read() {
             write_timeout: WriteTimeout::Retry,
         },
         compression: Compression::Off,
+        pool: Some(RoutePool { size: 5, accounts: vec!["A".into(), "B".into()] }),
         ..ClusterOptions::default()
     };
     assert_eq!(expected.routes[1].to_string(), "nats-route://[::2]:8");
     assert_eq!(read.cluster, Some(expected));
     assert_eq!(options("cluster { name: C }").cluster, None);
+    assert_eq!(options("cluster { port: 1, pool_size: -1 }").cluster.unwrap().pool, None);
 }
 
 #[test]
@@ -55,6 +54,9 @@ fn mistakes_are_named_without_their_passwords() {
     assert_refused("cluster { port: 1, name: 'a b' }", "cannot contain spaces");
     assert_refused("cluster { port: 1, advertise: 'nats://a:1' }", "not a URL");
     assert_refused("cluster { port: 1, authorization { password: p } }", "add the user");
+    assert_refused("cluster { port: 1, pool_size: 129 }", "at most 128");
+    assert_refused("cluster { port: 1, accounts: [A, A] }", "duplicate account name \"A\"");
+    assert_refused("cluster { port: 1, accounts: [A], pool_size: -1 }", "cannot be negative");
     for route in ["nats://u:hunter2@a:99999", "nats://u:hunter2@", "u:hunter2@a:1"] {
         let refusal = refusal(&format!("cluster {{ port: 1, routes: [\n'{route}'\n] }}"));
         assert!(refusal.contains("must be a URL such as") && !refusal.contains("hunter2"), "{refusal}");

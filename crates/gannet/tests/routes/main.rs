@@ -3,12 +3,14 @@
 //! `GANNET_REFERENCE_SERVER=/path/to/nats-server` switches on the tests in `reference`.
 
 mod clients;
+mod compression;
 mod faults;
 mod login;
 mod mesh;
 mod messages;
 mod monitoring;
 mod permissions;
+mod pool;
 mod reference;
 mod reload;
 mod system;

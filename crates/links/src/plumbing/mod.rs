@@ -1,9 +1,6 @@
 //! What routes, leaves and gateways have in common: opening connections, the lines and layers of a handshake,
 //! and keeping an established link going. What the lines say is each one's own business.
 
-// Until leaves and gateways use all of it.
-#![allow(dead_code, unused_imports)]
-
 mod complaints;
 mod dial;
 mod door;
@@ -19,4 +16,4 @@ pub(crate) use door::{Caller, Door};
 pub(crate) use fault::{Mishap, in_time};
 pub(crate) use gate::{Gate, names_for};
 pub(crate) use pump::{Carrier, Pulse, Timing, pump};
-pub(crate) use stream::{LONGEST_LINE, Line, Stream};
+pub(crate) use stream::{LONGEST_LINE, Stream};

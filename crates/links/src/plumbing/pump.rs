@@ -116,6 +116,25 @@ struct Pump<'a, C> {
 #[derive(Clone, Copy)]
 struct Debt {
     since: Instant,
+    /// How many of those that waited then still do, once that is known.
+    owed: Option<usize>,
+}
+
+impl Debt {
+    fn new(owed: Option<usize>) -> Self {
+        Self { since: Instant::now(), owed }
+    }
+
+    /// Any progress starts the deadline anew, but with `close` only the writing of all that was owed.
+    fn after_write(earlier: Option<Self>, written: usize, left: usize, policy: WriteTimeout) -> Self {
+        match earlier.filter(|_| policy == WriteTimeout::Close) {
+            Some(Self { since, owed: None }) => Self { since, owed: Some(left) },
+            Some(Self { since, owed: Some(owed) }) if owed > written => {
+                Self { since, owed: Some(owed - written) }
+            }
+            _ => Self::new(Some(left)),
+        }
+    }
 }
 
 impl<C: Carrier> Pump<'_, C> {
@@ -166,8 +185,10 @@ impl<C: Carrier> Pump<'_, C> {
         loop {
             self.debt = match self.carrier.end().conduit().poll_backlog(cx) {
                 Ok(Backlog::None) => None,
-                Ok(Backlog::Moving { .. }) => Some(Debt { since: Instant::now() }),
-                Ok(Backlog::Stuck) => self.debt.or_else(|| Some(Debt { since: Instant::now() })),
+                Ok(Backlog::Moving { written, left }) => {
+                    Some(Debt::after_write(self.debt, written, left, self.carrier.timing().write_timeout))
+                }
+                Ok(Backlog::Stuck) => self.debt.or_else(|| Some(Debt::new(None))),
                 Err(Dismissal::Shutdown) => return Err(Mishap::Dismissed),
                 Err(Dismissal::Overflow | Dismissal::Stalled) => {
                     return Err(Mishap::MaxPending(self.max_pending));
@@ -199,5 +220,25 @@ impl<C: Carrier> Pump<'_, C> {
         self.next_ping = self.pulse.last_ping + interval;
         self.carrier.pinged();
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_close_holds_a_peer_that_reads_slowly_to_its_deadline() {
+        let since = Instant::now() - Duration::from_millis(1);
+        for (policy, owed, is_kept) in [
+            (WriteTimeout::Default, Some(100), false),
+            (WriteTimeout::Retry, None, false),
+            (WriteTimeout::Close, None, true),
+            (WriteTimeout::Close, Some(11), true),
+            (WriteTimeout::Close, Some(10), false),
+        ] {
+            let debt = Debt::after_write(Some(Debt { since, owed }), 10, 500, policy);
+            assert_eq!(debt.since == since, is_kept, "{policy:?} {owed:?}");
+        }
     }
 }
