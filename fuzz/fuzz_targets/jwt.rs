@@ -19,6 +19,7 @@ fn sign(kind: &str, subject: KeyPairType, fields: &str) -> String {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     _ = Claims::<Activation>::decode(undecorate(text));
+    _ = gannet_auth::Signer::from_creds(text);
     let user = Claims::<User>::decode(&sign("user", KeyPairType::User, text)).unwrap_or_default();
     _ = (user.validate(), user.nats.rights.closing_time(Default::default()));
     if let Ok(account) = Claims::<Account>::decode(&sign("account", KeyPairType::Account, text)) {
