@@ -122,6 +122,7 @@ impl Member {
             account: self.layout.account_of(self.lane).map(String::from),
             vitals,
             stats: self.gauge.stats(),
+            gauge: self.gauge.clone(),
         }
     }
 

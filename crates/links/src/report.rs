@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use gannet_router::LinkStats;
+use gannet_router::{LinkGauge, LinkStats};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct MeshReport {
     /// With a pool, one for each of its connections.
     pub routes: Vec<RouteReport>,
@@ -15,7 +15,7 @@ pub struct MeshReport {
     pub stale_routes: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct RouteReport {
     pub server_id: String,
     pub name: String,
@@ -28,6 +28,7 @@ pub struct RouteReport {
     pub account: Option<String>,
     pub vitals: Vitals,
     pub stats: LinkStats,
+    pub gauge: LinkGauge,
 }
 
 #[derive(Clone, Copy, Debug)]
