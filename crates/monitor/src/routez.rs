@@ -17,14 +17,14 @@ impl Monitor {
             "server_name": self.router.server_name(),
             "now": now(),
             "num_routes": routes.len(),
-            "routes": routes.iter().map(|report| route(report, self.interest(report, depth))).collect::<Vec<_>>(),
+            "routes": routes.iter().map(|report| route(report, interest(report, depth))).collect::<Vec<_>>(),
         })
     }
+}
 
-    fn interest(&self, route: &RouteReport, depth: Depth) -> Value {
-        let listing = Listing::new(depth, || self.router.route_subscriptions(route.stats.rid));
-        listing.map_or_else(|| json!({}), |listing| json!(listing))
-    }
+fn interest(route: &RouteReport, depth: Depth) -> Value {
+    let all = || route.gauge.interest().into_iter().flat_map(|(_, wishes)| wishes).collect();
+    Listing::new(depth, all).map_or_else(|| json!({}), |listing| json!(listing))
 }
 
 fn route(report: &RouteReport, interest: Value) -> Value {
@@ -36,6 +36,7 @@ fn route(report: &RouteReport, interest: Value) -> Value {
         "remote_name": report.name,
         "did_solicit": report.has_dialled,
         "is_configured": report.is_configured,
+        "account": report.account,
         "ip": report.address.ip(),
         "port": report.address.port(),
         "start": moment(vitals.start),

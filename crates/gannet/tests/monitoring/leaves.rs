@@ -42,7 +42,7 @@ fn both_ends_list_a_link_with_its_traffic_and_its_subscriptions() {
         let connz = get(&hub[0], &format!("/connz?auth=1&subs=1&cid={}", before["id"]));
         let expected = json!({ "kind": "Leafnode", "type": null, "account": "A", "authorized_user": "ada" });
         assert_has(&connz["connections"][0], expected);
-        assert_eq!(get(&hub[0], "/varz")["connections"], 1);
+        assert_has(&get(&hub[0], "/varz"), json!({ "connections": 1, "total_connections": 1 }));
         let account = get(&hub[0], "/accountz?acc=A");
         assert_has(&account["account_detail"], json!({ "leafnode_connections": 1, "client_connections": 1 }));
 
