@@ -150,6 +150,8 @@ fn a_listener_that_cannot_work_is_refused() {
     ] {
         assert_refused(&format!("leaf {{ port: 1, {keys} }}"), message);
     }
+    let pins = format!("leaf {{ tls {{ pinned_certs: [{:?}] }} }}", "ab".repeat(32));
+    assert_refused(&pins, "move it to the tls block of each remote");
     let both = "leaf { port: 1 }, gateway { name: A, port: 2 }";
     assert_refused(both, "require a system account");
     assert!(options(&format!("{both}, accounts: [S], system_account: S")).leafnodes.listener.is_some());

@@ -2,6 +2,7 @@
 
 use gannet_config::SubjectRule;
 use gannet_wire::route::Rule;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -121,6 +122,13 @@ pub(super) struct Connect {
     pub gateway: String,
 }
 
+/// As Go reads JSON, `null` is no field.
+fn read<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    let mut fields: serde_json::Map<_, _> = serde_json::from_slice(json).ok()?;
+    fields.retain(|_, value| !value.is_null());
+    serde_json::from_value(fields.into()).ok()
+}
+
 fn line(verb: &str, body: &impl Serialize) -> Vec<u8> {
     let json = serde_json::to_string(body).expect("plain fields always serialize");
     format!("{verb} {json}\r\n").into_bytes()
@@ -128,7 +136,7 @@ fn line(verb: &str, body: &impl Serialize) -> Vec<u8> {
 
 impl Info {
     pub fn parse(json: &[u8]) -> Option<Self> {
-        serde_json::from_slice(json).ok()
+        read(json)
     }
 
     pub fn to_line(&self) -> Vec<u8> {
@@ -143,7 +151,7 @@ impl Info {
 
 impl Connect {
     pub fn parse(json: &[u8]) -> Option<Self> {
-        serde_json::from_slice(json).ok()
+        read(json)
     }
 
     pub fn to_line(&self) -> Vec<u8> {

@@ -114,7 +114,6 @@ impl<'a> Link<'a> {
         let (facts, pulse) = (&member.facts, Pulse::new(member.vitals.clone(), rules.accord.clone(), 0));
         announce(&rules.options, facts);
         station.emit(LeafEvent::Connected(member.report()));
-        station.view.send_modify(|view| *view.linked.entry(facts.account.clone()).or_default() += 1);
         let max_pending = rules.options.max_pending;
         let fault = tokio::select! {
             biased;
@@ -134,6 +133,8 @@ impl<'a> Link<'a> {
         drop(rules);
         // A shutdown waits for the seats, and so for what is pending. Any other end is news at once.
         let _seat = matches!(fault, Fault::Shutdown).then_some(seat);
+        // Only now, since whoever hears of it counts the links that are left.
+        station.emit(LeafEvent::Disconnected(member.report(), fault.reason()));
         conduit.close().await;
         fault
     }
@@ -177,7 +178,6 @@ fn note_end(station: &Station, member: &Member, fault: &Fault) {
             fault,
         );
     }
-    station.emit(LeafEvent::Disconnected(member.report(), fault.reason()));
 }
 
 /// The frames that come in.

@@ -1,6 +1,6 @@
 //! The leaf links in figures, for monitoring and for JetStream.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -87,6 +87,4 @@ pub enum LeafEvent {
 pub struct LeavesView {
     /// The accounts that have a remote with `jetstream_cluster_migrate` which has been down for its delay.
     pub cut_off: BTreeSet<String>,
-    /// By account: how many links it has ever had.
-    pub linked: BTreeMap<String, u64>,
 }

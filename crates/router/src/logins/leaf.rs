@@ -194,6 +194,7 @@ impl Drop for LeafPass {
 impl Router {
     /// Numbers a leaf link among the clients.
     pub fn next_connection_id(&self) -> u64 {
+        self.shared.census.leaf_ids.increment();
         self.shared.counters.connections.increment()
     }
 
