@@ -85,10 +85,17 @@ impl JetStream {
     /// How many servers belong to the cluster, whether or not they are up.
     pub async fn cluster_size(&self) -> usize {
         let (sender, size) = oneshot::channel();
-        let inspect = move |listings: &catalog::Listings| _ = sender.send(listings.members().count());
+        let context = self.context.clone();
+        let inspect = move |listings: &catalog::Listings| {
+            let cluster = &context.cluster;
+            let near = listings.members().filter(|(_, server)| cluster.name_for(server) == cluster.name());
+            _ = sender.send(near.count());
+        };
         self.context.catalog.post(catalog::Mail::Inspect(Box::new(inspect)));
         // A server that is joining has yet to get the catalog.
-        size.await.unwrap_or(0).max(1 + self.context.cluster.others().len())
+        let cluster = &self.context.cluster;
+        let linked = cluster.others().into_iter().filter(|&node| !cluster.is_remote(node)).count();
+        size.await.unwrap_or(0).max(1 + linked)
     }
 
     /// The most bytes by which the account is past one of its limits on storage.
