@@ -17,7 +17,7 @@ use super::borrower::Touch;
 use super::frame::{Down, Status, Up};
 use super::line::{Break, Head, Terms, Unreadable};
 use super::wire::{Wire, publish};
-use super::{BORROWERS, Borrower, DOOR, Outage, api_prefix, lenders};
+use super::{BORROWERS, Borrower, DOOR, FROM_A_LENDER, Outage, api_prefix, id_after, lenders, new_id};
 use crate::cluster::{self, Wish};
 use crate::stores::Store;
 use crate::tenant::Tenant;
@@ -47,16 +47,17 @@ struct Door {
 
 impl Door {
     fn take(&self, message: Message<'_>) -> Option<News> {
-        if !message.reply.starts_with(self.lenders.as_bytes()) {
+        let Some(lender) = id_after(FROM_A_LENDER, message.reply) else {
             // Any client could send this, so it only ever chooses the words of a refusal.
             let info: serde_json::Value = serde_json::from_slice(message.payload).ok()?;
             return Some(News::Verdict(info.get("error").map_or(Outage::NoLender, |_| Outage::NoJetStream)));
-        }
+        };
         let mut wire = self.wire.lock();
         match (Head::parse(message.payload), &*wire) {
             (Err(Unreadable::Version(version)), None) => Some(News::Verdict(Outage::Version(version))),
             (Ok((Head::Welcome { line, terms }, _)), None) => {
-                let new = Wire::new(line, self.terms.agree(terms), message.reply);
+                let new =
+                    Wire::new(line, self.terms.agree(terms), &[self.lenders.as_bytes(), lender].concat());
                 *wire = self.news.try_send(News::Welcome(new.clone())).ok().map(|()| new);
                 None
             }
@@ -105,7 +106,7 @@ pub(crate) async fn keep_in_touch(tenant: Arc<Tenant>, borrower: Arc<Borrower>) 
     let (sender, news) = mpsc::channel(16);
     let door = Arc::new(Door { lenders: lenders(&borrower.domain), terms, wire: None.into(), news: sender });
     let (address, inbox) =
-        (format!("{BORROWERS}{:016x}", fastrand::u64(..)), tenant.broker.router.register_inbox(door.clone()));
+        (format!("{BORROWERS}{}", new_id()), tenant.broker.router.register_inbox(door.clone()));
     let _subscription = tenant.account.subscribe(address.as_bytes(), &[], &inbox, 0);
     let mut caller = Caller { tenant, borrower, address, door, news, logged: None };
     caller.note(Outage::Unanswered(api_prefix(&caller.borrower.domain)));

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::frame::{Down, Status, Up, is_a_leafs};
 use super::line::{Break, Head, Terms, Unreadable, WINDOW};
 use super::wire::Wire;
-use super::{BORROWERS, DOOR, lenders, own_domain};
+use super::{BORROWERS, DOOR, FROM_A_LENDER, id_after, lenders, new_id, own_domain};
 use crate::cluster::{self, Presence, Wish};
 use crate::fault::Fault;
 use crate::stores::Store;
@@ -38,7 +38,9 @@ const MOST_UNSENT: usize = 8 * WINDOW as usize;
 const OVERDRAFT: u64 = 64 << 20;
 
 pub(crate) struct Lender {
+    /// What leaves send to, and the reply subject that tells them of it.
     address: String,
+    signature: String,
     /// Sets this server's count of losses apart from any other's.
     first_loss: u64,
     guests: Mutex<HashMap<u64, Arc<Guest>>>,
@@ -54,9 +56,11 @@ struct Guest {
 
 impl Lender {
     pub fn new(broker: &Broker) -> Self {
-        let address = format!("{}{:016x}", lenders(own_domain(&broker.server)), fastrand::u64(..));
+        let id = new_id();
+        let (address, signature) =
+            (lenders(own_domain(&broker.server)) + &id, format!("{FROM_A_LENDER}{id}"));
         let (guests, held, subscriptions) = Default::default();
-        Self { address, first_loss: fastrand::u64(..), guests, held, subscriptions }
+        Self { address, signature, first_loss: fastrand::u64(..), guests, held, subscriptions }
     }
 
     /// Answers knocks until [`Lender::close`]. The first has the account tapped.
@@ -138,14 +142,11 @@ impl Inbox for Door {
     fn accept(&self, batch: Batch, replies: &mut Publisher) {
         let Some(tenant) = self.0.upgrade() else { return };
         let Some(lender) = &tenant.lender else { return };
-        // Answers go there, so it must be no subject that means anything else.
-        let is_a_borrowers = |message: &Message<'_>| {
-            let id = message.reply.strip_prefix(BORROWERS.as_bytes());
-            id.is_some_and(|id| id.len() == 16 && id.iter().all(u8::is_ascii_hexdigit))
-        };
+        let is_a_borrowers = |message: &Message<'_>| id_after(BORROWERS, message.reply).is_some();
         for message in batch.iter().map(|(_, message)| message).filter(is_a_borrowers) {
             if let Some(head) = self.take(&tenant, lender, message) {
-                let (subject, reply, payload) = (message.reply, lender.address.as_bytes(), &head.to_packet());
+                let (subject, reply, payload) =
+                    (message.reply, lender.signature.as_bytes(), &head.to_packet());
                 replies.publish(&tenant.account, subject, Message { subject, reply, headers: b"", payload });
             }
         }
@@ -183,14 +184,14 @@ impl Visit {
     }
 
     async fn run(mut self, terms: Terms) {
-        let (wire, address) = (self.guest.wire.clone(), self.lender().address.clone());
+        let (wire, signature) = (self.guest.wire.clone(), self.lender().signature.clone());
         super::wire::publish(
             &self.tenant,
             &wire.to,
-            &address,
+            &signature,
             &Head::Welcome { line: wire.id, terms }.to_packet(),
         );
-        let Err(fault) = self.serve(&wire, &address).await;
+        let Err(fault) = self.serve(&wire, &signature).await;
         let who = format_args!("A leaf in account {:?}", self.tenant.name());
         match fault {
             Break::Garbled | Break::Overloaded => self.tenant.broker.report(who, &Fault::Leaf(fault)),
@@ -203,7 +204,7 @@ impl Visit {
     async fn serve(
         &mut self,
         wire: &Wire<Presence>,
-        address: &str,
+        signature: &str,
     ) -> Result<std::convert::Infallible, Break> {
         let (tenant, mut openings) = (self.tenant.clone(), self.tenant.openings.subscribe());
         loop {
@@ -215,7 +216,7 @@ impl Visit {
                 biased;
                 Some(done) = self.open.next() => self.tell(done),
                 _ = openings.changed() => {}
-                frames = wire.turn(&tenant, address) => {
+                frames = wire.turn(&tenant, signature) => {
                     frames?.iter().try_for_each(|frame| self.take(frame))?;
                     // Neither a flood nor a long run of answers may keep the thread.
                     tokio::task::coop::consume_budget().await;
@@ -331,6 +332,6 @@ impl Drop for Visit {
         let (lender, wire) = (self.lender(), &self.guest.wire);
         lender.held.fetch_sub(self.held, Relaxed);
         lender.guests.lock().remove(&wire.id);
-        wire.close(&self.tenant, &lender.address);
+        wire.close(&self.tenant, &lender.signature);
     }
 }

@@ -23,8 +23,20 @@ pub(crate) use outage::Outage;
 
 /// What a borrower's address starts with.
 const BORROWERS: &str = "$JS.MQTT.";
+/// What a lender's reply subject starts with. Its address would not do: no link takes a reply subject that
+/// would have the receiver ask something of JetStream.
+const FROM_A_LENDER: &str = "$JS.MQTT.HUB.";
 /// The last token of the subject that borrowers knock on.
 const DOOR: &str = "OPEN";
+
+fn new_id() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
+/// The sender's id in a reply subject. Answers go to it, so it must make no subject that means anything else.
+fn id_after<'a>(prefix: &str, reply: &'a [u8]) -> Option<&'a [u8]> {
+    reply.strip_prefix(prefix.as_bytes()).filter(|id| id.len() == 16 && id.iter().all(u8::is_ascii_hexdigit))
+}
 
 /// An empty domain stands for the JetStream that answers without one.
 fn api_prefix(domain: &str) -> String {
