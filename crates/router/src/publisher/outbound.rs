@@ -6,7 +6,8 @@ use gannet_wire::route::{Queues, Routed};
 use gannet_wire::{Message, Publish};
 
 use super::border::{self, Tracing};
-use super::{Course, Delivery, Origin, Parcel, Publisher, SHARED_BODY_BYTES, Staging, admits_more};
+use super::receivers::admits_more;
+use super::{Course, Delivery, Origin, Parcel, Publisher, SHARED_BODY_BYTES, Staging};
 use crate::account::{Account, StreamImport};
 use crate::link::is_recent;
 use crate::neighbour::{Bond, Neighbour};
