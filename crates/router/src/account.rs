@@ -15,7 +15,7 @@ use gannet_config::{AccountLimits, Options};
 use gannet_subject::{Reach, is_valid_filter};
 use parking_lot::{Mutex, RwLock};
 
-use crate::advertised::{Advertised, Source};
+use crate::advertised::{Advertised, Company, Source};
 use crate::fault::Fault;
 use crate::inbox::InboxHandle;
 use crate::mappings::{Mappings, is_in_own_domain};
@@ -72,8 +72,8 @@ impl Tap {
 
 impl Account {
     /// An account without settings, which nobody can join.
-    pub(crate) fn absent(name: &str, is_system: bool, is_clustered: bool) -> Arc<Self> {
-        let subscriptions = Arc::new(Subscriptions::new(Advertised::new(name, is_clustered)));
+    pub(crate) fn absent(name: &str, is_system: bool, company: Company) -> Arc<Self> {
+        let subscriptions = Arc::new(Subscriptions::new(Advertised::new(name, company)));
         Arc::new(Self {
             name: name.into(),
             settings: Arc::new(gannet_config::Account { name: name.into(), ..Default::default() }).into(),

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use crate::account::latency::REMOTE_HALVES;
 use crate::account::service::unguessable;
-use crate::advertised::Listener;
+use crate::advertised::{Company, Listener};
 use crate::client::Client;
 use crate::{Account, Router};
 pub(crate) use sweeper::Sweeper;
@@ -37,8 +37,7 @@ pub(crate) struct Accounts {
     system: Option<String>,
     /// The token by which peers address what they measure for this server.
     pub node: String,
-    /// It is in a cluster or has gateways, so a request may be answered on another server.
-    pub has_peers: bool,
+    pub company: Company,
     sweeper: Sweeper,
 }
 
@@ -48,7 +47,6 @@ struct Known {
     /// The number of them at which the dead are next cleared out.
     crowded_at: usize,
     links: Vec<(Arc<Client>, Listener)>,
-    is_clustered: bool,
 }
 
 #[derive(Default)]
@@ -87,27 +85,14 @@ fn configured(options: &Options) -> BTreeMap<String, gannet_config::Account> {
 
 impl Accounts {
     pub fn new(options: &Options) -> Self {
-        let known = Known {
-            accounts: HashMap::new(),
-            crowded_at: 0,
-            links: Vec::new(),
-            is_clustered: options.cluster.is_some(),
-        };
+        let known = Known { accounts: HashMap::new(), crowded_at: 0, links: Vec::new() };
         let (present, changes, finder, unsettled, sweeper) = Default::default();
         let system = options.system_account_name().map(str::to_owned);
         let node = gannet_subject::short_hash(unguessable().to_ne_bytes());
-        let has_peers = options.cluster.is_some() || options.gateway.is_some();
-        let accounts = Self {
-            present,
-            known: known.into(),
-            changes,
-            finder,
-            unsettled,
-            system,
-            node,
-            has_peers,
-            sweeper,
-        };
+        let company =
+            Company { is_clustered: options.cluster.is_some(), has_gateways: options.gateway.is_some() };
+        let accounts =
+            Self { present, known: known.into(), changes, finder, unsettled, system, node, company, sweeper };
         accounts.change(configured(options).into_values().collect(), &[], options);
         accounts
     }
@@ -140,7 +125,7 @@ impl Accounts {
             known.accounts.retain(|_, account| account.strong_count() > 0);
             known.crowded_at = 2 * known.accounts.len();
         }
-        let account = Account::absent(name, self.system.as_deref() == Some(name), known.is_clustered);
+        let account = Account::absent(name, self.system.as_deref() == Some(name), self.company);
         known.links.iter().for_each(|(_, listener)| account.subscriptions.attach(listener.clone()));
         known.accounts.insert(name.into(), Arc::downgrade(&account));
         account

@@ -123,10 +123,23 @@ pub(crate) enum Listener {
 /// A mapping's source, and the kind of entrance that it is.
 pub(crate) type MappedFilter = (Box<[u8]>, Source<'static>);
 
+/// The other servers that this one is configured to have.
+#[derive(Clone, Copy)]
+pub(crate) struct Company {
+    pub is_clustered: bool,
+    pub has_gateways: bool,
+}
+
+impl Company {
+    /// Whether a request may be answered on another server that times it.
+    pub fn has_peers(self) -> bool {
+        self.is_clustered || self.has_gateways
+    }
+}
+
 pub(crate) struct Advertised {
     account: Box<str>,
-    /// Otherwise every entrance is an ordinary one.
-    is_clustered: bool,
+    pub company: Company,
     mapped: Vec<MappedFilter>,
     routes: Option<Box<ToRoutes>>,
     leaves: Option<Box<ToLeaves>>,
@@ -134,13 +147,9 @@ pub(crate) struct Advertised {
 }
 
 impl Advertised {
-    pub fn new(account: &str, is_clustered: bool) -> Self {
+    pub fn new(account: &str, company: Company) -> Self {
         let account = account.into();
-        Self { account, is_clustered, mapped: Vec::new(), routes: None, leaves: None, gateways: None }
-    }
-
-    pub fn has_gateways(&self) -> bool {
-        self.gateways.is_some()
+        Self { account, company, mapped: Vec::new(), routes: None, leaves: None, gateways: None }
     }
 
     pub fn change(&mut self, subscription: &Subscription, by: i64) {
@@ -174,7 +183,7 @@ impl Advertised {
             }
             Listener::Leaf(listener) => {
                 let leaves = self.leaves.get_or_insert_with(|| {
-                    let mut leaves = Box::new(ToLeaves::new(self.is_clustered));
+                    let mut leaves = Box::new(ToLeaves::new(self.company.is_clustered));
                     all.for_each(|change| leaves.apply(change));
                     self.mapped.iter().for_each(|filter| leaves.apply(Change::of_mapping(filter, 1)));
                     leaves

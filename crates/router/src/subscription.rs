@@ -109,7 +109,7 @@ pub(crate) struct Subscription {
     pub queue: Box<[u8]>,
     /// Its index in its list in [`Members`]. Used only under the account's write lock.
     position: AtomicU32,
-    /// The [`Moment`] at which gateways were told of it, or 0.
+    /// The [`Moment`] from which gateways are told of it, or 0.
     told_at: AtomicU32,
 }
 

@@ -56,7 +56,8 @@ impl Subscriptions {
 
     fn advertise(&self, subscription: &Subscription) {
         let mut advertised = self.advertised.lock();
-        if advertised.has_gateways() && subscription.source().is_some_and(|source| source != Source::Gateway)
+        if advertised.company.has_gateways
+            && subscription.source().is_some_and(|source| source != Source::Gateway)
         {
             subscription.note_told();
         }

@@ -162,7 +162,7 @@ impl Wiring {
     }
 
     fn time_services(&mut self, accounts: &Accounts, account: &Arc<Account>) {
-        let is_wanted = account.is_present() && account.times_services() && accounts.has_peers;
+        let is_wanted = account.is_present() && account.times_services() && accounts.company.has_peers();
         if !is_wanted {
             let timers = self.timers.remove(account.name()).unwrap_or_default();
             return timers.iter().for_each(|(account, subscription)| account.remove(subscription));

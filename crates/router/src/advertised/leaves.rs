@@ -42,6 +42,7 @@ impl LeafListener {
 }
 
 pub(super) struct ToLeaves {
+    /// Otherwise every entrance is an ordinary one.
     is_clustered: bool,
     pub loop_probe: Vec<u8>,
     totals: HashMap<Key, Counts>,

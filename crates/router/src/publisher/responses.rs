@@ -78,7 +78,7 @@ impl Staging {
             if reply.ends_with(b".$FI") {
                 let dot = memchr::memrchr_iter(b'.', &reply).nth(FAST_BATCH_TOKENS - 1);
                 subject.extend_from_slice(dot.map_or(b".$FI", |dot| &reply[dot..]));
-            } else if measure.is_some() && self.shared.accounts.has_peers {
+            } else if measure.is_some() && self.shared.accounts.company.has_peers() {
                 subject.extend([b".", self.shared.accounts.node.as_bytes(), TIMED_SUFFIX].concat());
             }
             (subject, None)
