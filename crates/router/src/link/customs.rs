@@ -11,7 +11,7 @@ use crate::account::service::REPLY_PREFIX;
 use crate::advertised::LOOP_PREFIX;
 
 /// The servers of a cluster or a supercluster take these on each other's word.
-const BETWEEN_SERVERS: [&str; 4] = ["$NRG.>", "$JSC.>", "_GR_.>", "$GR.>"];
+const BETWEEN_SERVERS: [&str; 3] = ["$NRG.>", "_GR_.>", "$GR.>"];
 /// Each domain has its own of these, which others reach under its name.
 const WITHIN_A_DOMAIN: [&str; 3] = ["$JS.API.>", "$KV.>", "$OBJ.>"];
 
