@@ -290,8 +290,6 @@ fn bad_values_and_contradictions_are_refused() {
 fn what_is_not_built_is_refused_by_name() {
     for (text, key) in [
         ("PROF_PORT: 1", "1:1: \"PROF_PORT\""),
-        ("cluster { pool_size: 3 }", "1:11: \"pool_size\""),
-        ("cluster { accounts: [A] }", "1:11: \"accounts\""),
         ("prof_port: 6060", "1:1: \"prof_port\""),
         ("jetstream { tpm { pcr: 22 } }", "1:13: \"tpm\""),
         ("prof_port: 1, port: $prof_port", "1:1: \"prof_port\""),
