@@ -104,7 +104,7 @@ impl Catalog {
     fn note_rival(&mut self, others: &[Acquaintance], foreign: Option<&Acquaintance>) {
         let is_larger = |other: &&Acquaintance| other.catalog.weight.is_some_and(|(count, _)| count > 1);
         let rival = match self.context.cluster.own.server.has_gateways {
-            true => self.namesake_among(others).map(|name| {
+            true => self.namesake_among(others).filter(|_| self.listings.heir.is_none() && self.must_merge()).map(|name| {
                 format!(
                     "JetStream cannot merge its catalog with another cluster's: both have a server named {name:?}. \
                      Nothing is lost. Give each server its own server_name"

@@ -31,7 +31,7 @@ pub(super) struct Merger {
 }
 
 fn is_receptive(other: &&Acquaintance) -> bool {
-    other.catalog.lineage.as_ref().is_some_and(|lineage| lineage.is_receptive)
+    other.catalog.lineage.as_ref().is_some_and(|lineage| lineage.receptive.is_some())
 }
 
 impl Catalog {
@@ -41,7 +41,7 @@ impl Catalog {
             founded: *founded,
             absorbed: absorbed.clone(),
             has_yielded: heir.is_some(),
-            is_receptive: self.may_merge(),
+            receptive: self.may_merge().then(|| self.running().cloned().collect()),
         })
     }
 
@@ -56,17 +56,16 @@ impl Catalog {
     }
 
     /// The name of a running server of this catalog that one of another has too. Either would take the other's place.
-    pub(super) fn namesake_among<'a>(&self, others: &'a [Acquaintance]) -> Option<&'a str> {
-        let is_foreign =
-            |other: &&Acquaintance| other.catalog.lineage.is_some() && other.catalog.id != self.listings.id;
-        let is_taken = |other: &&Acquaintance| {
-            self.listings.members().any(|(node, server)| {
-                node != other.node
-                    && server.name == other.profile.server.name
-                    && self.context.cluster.is_up(node)
-            })
-        };
-        others.iter().filter(is_foreign).find(is_taken).map(|other| &*other.profile.server.name)
+    pub(super) fn namesake_among<'a>(&self, others: &'a [Acquaintance]) -> Option<&'a String> {
+        let foreign = others.iter().filter(|other| other.catalog.id != self.listings.id);
+        let mut names =
+            foreign.filter_map(|other| other.catalog.lineage.as_ref()?.receptive.as_ref()).flatten();
+        names.find(|&name| self.running().any(|own| own == name))
+    }
+
+    fn running(&self) -> impl Iterator<Item = &String> {
+        let is_up = |&(node, _): &(_, _)| node == self.context.cluster.node() || self.peers.is_up(node);
+        self.listings.members().filter(is_up).map(|(_, server)| &server.name)
     }
 
     pub(super) fn next_merger_step(&mut self) -> Option<Change> {

@@ -69,6 +69,7 @@ impl Catalog {
         self.follow_tenants();
         let (is_open, own) = (self.reception.is_some(), self.context.cluster.node());
         let server = self.context.cluster.own.server.name.clone();
+        let is_from_afar = batch.is_from_route() && self.context.cluster.own.server.has_gateways;
         let sender = || Sender::of(batch, &server);
         for (tenant, message) in batch.iter().filter(|_| is_open) {
             let tenant = self.context.tenants.at(tenant as usize);
@@ -84,8 +85,8 @@ impl Catalog {
                 _ if !tenant.is_served() && !is_for_the_system => {
                     self.handle_request(tenant, message, own, &sender)
                 }
-                Handler::Here => self.handle_request(tenant, message, own, &sender),
-                _ => self.pass_on(&tenant, message, sender()),
+                Handler::Here if !is_from_afar => self.handle_request(tenant, message, own, &sender),
+                _ => self.pass_on(&tenant, message, sender(), is_from_afar),
             }
         }
     }

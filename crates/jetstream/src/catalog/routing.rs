@@ -204,13 +204,24 @@ impl Catalog {
         })
     }
 
-    /// Takes on a client's request that this server does not decide.
-    pub(super) fn pass_on(&mut self, tenant: &Tenant, message: Message<'_>, sender: Option<Sender>) {
+    /// Takes on a client's request that this server may not be the one to answer. If it has come over a gateway,
+    /// no other server may know the way back yet.
+    pub(super) fn pass_on(
+        &mut self,
+        tenant: &Tenant,
+        message: Message<'_>,
+        sender: Option<Sender>,
+        is_from_afar: bool,
+    ) {
         let [subject, reply, headers, payload] =
             [message.subject, message.reply, message.headers, message.payload].map(Bytes::copy_from_slice);
         let content = Content::Request { subject, headers, payload, sender: sender.map(Box::new) };
         let (account, origin) = (tenant.name().to_owned(), self.context.cluster.node());
-        self.take_forwarded(Forwarded { account, reply, origin, hops: 0, content });
+        let mut request = Forwarded { account, reply, origin, hops: 0, content };
+        if let Some(kind) = request.kind().filter(|_| is_from_afar) {
+            homeward::redirect(&mut request.reply, origin, kind);
+        }
+        self.take_forwarded(request);
     }
 
     pub(super) fn route_configure(

@@ -128,8 +128,8 @@ pub(crate) struct Lineage {
     pub founded: i64,
     pub absorbed: BTreeSet<u64>,
     pub has_yielded: bool,
-    /// The server leads its catalog, and would take over another.
-    pub is_receptive: bool,
+    /// If the server leads its catalog and would take over another, the names of the servers that are up.
+    pub receptive: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

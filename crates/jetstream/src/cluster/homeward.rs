@@ -89,17 +89,21 @@ impl Homeward {
         if node == self.own.as_bytes() {
             return Some(to);
         }
-        let mark = (wants_mark == b"1").then(|| fastrand::u64(..));
-        if let Some(mark) = mark {
-            let subscription =
-                system.subscribe(format!("{MARK_PREFIX}{mark}").as_bytes(), &[], &self.inbox, 0);
-            self.marks.lock().push_back((steady(), subscription));
-        }
+        let mark = (wants_mark == b"1").then(|| self.mark()).flatten();
         let [to, headers, payload] = [to, headers, payload].map(Bytes::copy_from_slice);
         let subject = &[ANSWER_PREFIX.as_bytes(), node].concat();
         let payload = &encode(&Answer { account: account.to_owned(), to, headers, payload, mark });
         publisher.publish(system, subject, Message { subject, payload, ..Message::default() });
         None
+    }
+
+    /// Whoever sees this mark has seen all subscriptions that this server had before.
+    pub(super) fn mark(&self) -> Option<u64> {
+        let mark = fastrand::u64(..);
+        let subject = format!("{MARK_PREFIX}{mark}");
+        let subscription = self.system.as_ref()?.subscribe(subject.as_bytes(), &[], &self.inbox, 0);
+        self.marks.lock().push_back((steady(), subscription));
+        Some(mark)
     }
 
     pub(super) fn forget_old_marks(&self) {
@@ -138,7 +142,7 @@ impl Context {
         self.tenants.get(account).inspect(|tenant| tenant.reply(publisher, to, headers, payload));
     }
 
-    async fn hand_over_after(self: Arc<Self>, mark: u64, answer: Answer) {
+    pub(super) async fn await_mark(&self, mark: u64) {
         let Some(system) = self.system.as_ref().map(|system| &system.account) else { return };
         let (changes, subject) = (Arc::new(Changes::default()), format!("{MARK_PREFIX}{mark}"));
         let (mut changed, inbox) = (changes.0.subscribe(), self.router.register_inbox(changes));
@@ -150,6 +154,11 @@ impl Context {
             {}
         };
         _ = tokio::time::timeout(MARK_PATIENCE, arrival).await;
+    }
+
+    async fn hand_over_after(self: Arc<Self>, mark: u64, answer: Answer) {
+        self.await_mark(mark).await;
+        let mut publisher = self.router.publisher();
         self.hand_over(&mut publisher, &answer);
         publisher.flush();
     }
