@@ -50,6 +50,11 @@ const STOP_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a stop tries to hand its leads to other servers.
 const HAND_OVER_PATIENCE: i64 = 2 * gannet_schema::SECOND;
 
+/// Whether other servers may share this one's streams. A single server with gateways is a cluster too.
+pub fn is_clustered(options: &gannet_config::Options) -> bool {
+    options.cluster.is_some() || options.gateway.is_some()
+}
+
 /// A running JetStream. Dropping it stops it.
 pub struct JetStream {
     context: Arc<Context>,

@@ -70,7 +70,7 @@ impl JetStream {
         import_gauge: &import::Gauge,
     ) -> Result<Self, StartError> {
         log::info!("Starting JetStream");
-        let is_clustered = mesh.is_some() || gateways.is_some();
+        let is_clustered = crate::is_clustered(options);
         if is_clustered && options.server_name.is_none() {
             return Err(StartError::NoServerName);
         } else if is_clustered && options.system_account_name().is_none() {

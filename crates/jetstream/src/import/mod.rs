@@ -39,12 +39,12 @@ pub struct Consent {
 
 impl Consent {
     fn takes_a_clusters(self, options: &Options) -> bool {
-        options.cluster.is_some() || self.from_cluster
+        crate::is_clustered(options) || self.from_cluster
     }
 
     /// Whether a replicated stream stays so, and waits for the copies of its other servers.
     fn keeps_replicas(self, options: &Options) -> bool {
-        options.cluster.is_some() && !self.from_cluster
+        crate::is_clustered(options) && !self.from_cluster
     }
 
     /// The weightiest kind of finding that does not stop the import.
