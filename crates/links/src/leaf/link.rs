@@ -98,7 +98,16 @@ impl<'a> Link<'a> {
         }
         Self {
             carrier: Traffic { station, end, facts: facts.clone(), remote: remote.clone(), last_error: None },
-            rules: Rules { station, facts, pass, limits, options, accord, compression, remote },
+            rules: Rules {
+                station,
+                member: member.clone(),
+                pass,
+                limits,
+                options,
+                accord,
+                compression,
+                remote,
+            },
             seat: Seat { station, member },
         }
     }
@@ -251,7 +260,7 @@ impl Traffic<'_> {
 /// What the link was made under.
 struct Rules<'a> {
     station: &'a Station,
-    facts: Arc<LeafFacts>,
+    member: Arc<Member>,
     pass: LeafPass,
     limits: [Option<usize>; 2],
     options: Arc<Options>,
@@ -265,7 +274,7 @@ impl Rules<'_> {
     /// been told, or has been refused, changes only with a new link.
     async fn enforce(&mut self) -> Result<Infallible, Fault> {
         let (mut news, granted) =
-            (self.station.news.subscribe(), self.facts.identity.as_deref().map(terms::of_user));
+            (self.station.news.subscribe(), self.member.facts.identity.as_deref().map(terms::of_user));
         loop {
             self.check_settings()?;
             tokio::select! {
@@ -281,7 +290,7 @@ impl Rules<'_> {
     }
 
     fn check_settings(&mut self) -> Result<(), Fault> {
-        let (router, facts) = (&self.station.router, &self.facts);
+        let (router, facts) = (&self.station.router, &self.member.facts);
         let (options, settings) = (router.options(), self.remote.as_ref().map(|remote| remote.settings()));
         let own_tls = router.keyring().get(Role::Leaf).filter(|_| facts.has_dialled() || !facts.is_websocket);
         let mut blocks = own_tls.iter().chain(settings.iter().map(|settings| &settings.tls));
@@ -302,7 +311,8 @@ impl Rules<'_> {
         let compression = settings.as_ref().map(|settings| &settings.options.compression).or(of_listener);
         if let Some(new) = compression.filter(|new| **new != self.compression) {
             self.compression = new.clone();
-            return self.accord.retune(new).then_some(()).ok_or(Fault::Outdated("compression"));
+            self.accord.retune(new).then_some(()).ok_or(Fault::Outdated("compression"))?;
+            self.member.vitals.lock().compression = self.accord.name();
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gannet_auth::Signer;
-use gannet_config::{Compression, GLOBAL_ACCOUNT, LeafRemote, LeafUrl};
+use gannet_config::{GLOBAL_ACCOUNT, LeafRemote, LeafUrl};
 use gannet_tls::{Peer, Role};
 use gannet_transport::s2::Accord;
 use gannet_transport::websocket::Offer;
@@ -111,8 +111,9 @@ impl Call<'_> {
 
     async fn log_in(&mut self, mut info: Info, round_trip: Duration) -> Result<Handshake, Fault> {
         let (station, options, own) = (self.station, &self.settings.options, self.station.info());
-        let compression = if self.stream.is_deflated() { &Compression::Off } else { &options.compression };
-        let accord = Accord::agree(compression, &info.compression, round_trip).map_err(Mishap::from)?;
+        // WebSocket's own compression rules S2 out.
+        let theirs = if self.stream.is_deflated() { "off" } else { &info.compression };
+        let accord = Accord::agree(&options.compression, theirs, round_trip).map_err(Mishap::from)?;
         if accord.is_on() {
             let switch = Info { compression: accord.announced().into(), ..own.clone() };
             self.stream.send(&switch.to_line()).await?;
