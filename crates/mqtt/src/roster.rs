@@ -59,7 +59,7 @@ impl Roster {
         let mut looks = tokio::time::interval_at(tokio::time::Instant::now() + LOOK_EVERY, LOOK_EVERY);
         looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            unused.retain(|_| self.broker.server.cluster.is_some());
+            unused.retain(|_| gannet_jetstream::is_clustered(&self.broker.server));
             tokio::select! {
                 () = self.has_fresh.notified() => unused.extend(self.take_up_fresh().await),
                 _ = looks.tick(), if !unused.is_empty() => unused = take_up(unused).await,

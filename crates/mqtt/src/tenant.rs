@@ -79,7 +79,8 @@ impl Tenant {
         Arc::new(Self {
             session_prefix: [Store::Sessions.prefix(), domain, if domain.is_empty() { "" } else { "." }]
                 .concat(),
-            tenure: (broker.server.cluster.is_some() || lends || borrowed.is_some()).then(Tenure::new),
+            tenure: (gannet_jetstream::is_clustered(&broker.server) || lends || borrowed.is_some())
+                .then(Tenure::new),
             hub: borrowed.map(Borrower::new),
             lender: lends.then(|| Lender::new(&broker)),
             has_neighbours: AtomicBool::new(false),

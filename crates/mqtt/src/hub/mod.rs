@@ -57,8 +57,8 @@ pub(crate) fn own_domain(options: &Options) -> &str {
 pub(crate) fn lends(options: &Options) -> bool {
     let is_a_hub =
         options.leafnodes.listener.is_some() || options.leafnodes.remotes.iter().any(|remote| remote.is_hub);
-    let may_serve_a_hub =
-        options.cluster.is_some() && (options.mqtt.is_some() || !own_domain(options).is_empty());
+    let may_serve_a_hub = gannet_jetstream::is_clustered(options)
+        && (options.mqtt.is_some() || !own_domain(options).is_empty());
     options.jetstream.is_some() && (is_a_hub || may_serve_a_hub)
 }
 

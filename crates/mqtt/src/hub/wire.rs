@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use super::line::{Break, Head, Line, Place, Terms};
 use crate::tenant::Tenant;
 
-type Awaiting<A> = Box<dyn FnOnce(A) + Send>;
+type Awaiting<A> = HashMap<u64, Box<dyn FnOnce(A) + Send>>;
 
 /// `A` is what the other end answers.
 pub(super) struct Wire<A> {
@@ -26,7 +26,7 @@ pub(super) struct Wire<A> {
     pub line: Mutex<Line>,
     has_news: Notify,
     /// With the last number given. `None` once it is closed.
-    awaited: Mutex<Option<(u64, HashMap<u64, Awaiting<A>>)>>,
+    awaited: Mutex<Option<(u64, Awaiting<A>)>>,
 }
 
 /// False if nobody listens.
