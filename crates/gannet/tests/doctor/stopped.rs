@@ -87,6 +87,10 @@ fn a_store_of_a_newer_format_is_not_called_damaged() {
     let mut server = with_stream("", json!({}));
     publish(&server, 1..=3);
     server.stop();
+    // Only a journal that checkpoints do not cover is read.
+    server.restart_on_new_port();
+    publish(&server, 4..=4);
+    server.kill();
     let store = server.store_dir();
     for kind in ["journal-", "checkpoints-"] {
         let of_kind = || files(&store).into_keys().filter(|path| path.to_string_lossy().contains(kind));

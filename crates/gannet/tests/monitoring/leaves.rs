@@ -53,7 +53,7 @@ fn both_ends_list_a_link_with_its_traffic_and_its_subscriptions() {
         let traffic = admin.request("$SYS.REQ.ACCOUNT.A.STATZ", "").json()["data"]["account_statz"][0].take();
         assert_has(&traffic, json!({ "conns": 1, "leafnodes": 1, "total_conns": 2 }));
         assert!(traffic["sent"]["leafs"]["bytes"].as_u64() >= Some(5000), "{traffic}");
-        assert_eq!(admin.request("$SYS.REQ.ACCOUNT.B.CONNS", "").json()["leafnodes"], 1);
+        assert_eq!(admin.request("$SYS.REQ.ACCOUNT.A.CONNS", "").json()["leafnodes"], 1);
         for server in [&hub[0], &leaf[0]] {
             let paths = ["/varz", "/leafz?subs=1", "/connz?auth=1&state=all"];
             assert!(paths.iter().all(|path| !server.get(path).body.contains("pw-")));

@@ -89,7 +89,8 @@ fn compare(known: Known, scene: fn(&OsStr) -> Answers) {
 /// Each answer with its status. The words of a refusal are gannet's own.
 fn fetch(server: &Server, paths: &str) -> Answers {
     let answer = |path: &str| {
-        let response = server.get(path);
+        // A busy nats-server gives its listeners a millisecond, and then calls itself unready.
+        let response = wait_for(path, || Some(server.get(path)).filter(|response| response.status != 500));
         let body = serde_json::from_str(&response.body).unwrap_or(json!("text"));
         [(path.to_owned(), body), (format!("{path} .status"), json!(response.status))]
     };

@@ -2,13 +2,15 @@
 //! across a cluster and its gateways.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gannet_links::gateway::GatewaysReport;
 use gannet_router::{Account, Batch, Inbox, Publisher, Router};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::from_slice;
 use tokio::time::sleep;
 
 use super::desk::Bell;
@@ -65,8 +67,16 @@ struct Peer {
     cluster: String,
     reach: Reach,
     heard: Instant,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Serving,
     /// It sends its clients away. Counting those would keep them from coming here.
-    is_leaving: bool,
+    Leaving,
+    /// It is remembered, so that its last counts do not bring it back.
+    Stopped,
 }
 
 #[derive(Default)]
@@ -122,14 +132,14 @@ impl Inbox for Listener {
         let Self(monitor) = self;
         for (tag, message) in batch.iter() {
             let (news, is_routed) = (ALL_NEWS[tag as usize], batch.is_from_route());
-            match news {
+            let part = |standing| from_slice(message.payload).map(|it| monitor.part(standing, it, is_routed));
+            _ = match news {
                 News::Heartbeat | News::Count => {
-                    _ = serde_json::from_slice(message.payload).map(|it| monitor.hear(news, it, is_routed));
+                    from_slice(message.payload).map(|it| monitor.hear(news, it, is_routed))
                 }
-                News::LameDuck | News::Shutdown => {
-                    _ = serde_json::from_slice(message.payload).map(|it| monitor.part(news, it, is_routed));
-                }
-            }
+                News::LameDuck => part(Standing::Leaving),
+                News::Shutdown => part(Standing::Stopped),
+            };
         }
     }
 
@@ -144,8 +154,9 @@ impl Inbox for Listener {
 impl Monitor {
     /// How many servers answer the system account, this one included. The `nats` command waits for so many.
     pub(crate) fn active_servers(&self) -> usize {
+        let is_afar = |peer: &&Peer| peer.reach != Reach::Route && peer.standing != Standing::Stopped;
         let routes = self.route_peers().len();
-        1 + routes + self.peers.roll.lock().servers.values().filter(|peer| peer.reach != Reach::Route).count()
+        1 + routes + self.peers.roll.lock().servers.values().filter(is_afar).count()
     }
 
     /// Only what has come over a route or a gateway can be the word of a server there.
@@ -160,30 +171,31 @@ impl Monitor {
             if roll.bytes + bytes > MOST_BYTES {
                 return;
             }
-            let peer = Peer { cluster: server.cluster, reach, heard: Instant::now(), is_leaving: false };
+            let peer =
+                Peer { cluster: server.cluster, reach, heard: Instant::now(), standing: Standing::Serving };
             roll.servers.insert(server.id.clone(), peer);
             roll.bytes += bytes;
             self.peers.bells.iter().for_each(|bell| bell.ring());
         }
         let peer = roll.servers.get_mut(&server.id).expect("it is entered");
         peer.heard = Instant::now();
-        if matches!(news, News::Count) && is_routed && peer.reach != Reach::Leaf && !peer.is_leaving {
+        if matches!(news, News::Count)
+            && is_routed
+            && peer.reach != Reach::Leaf
+            && peer.standing == Standing::Serving
+        {
             roll.count(&self.router, &acc, &server.id, [conns, leafnodes]);
         }
     }
 
-    fn part(&self, news: News, Server { id, .. }: Server, is_routed: bool) {
+    fn part(&self, standing: Standing, Server { id, .. }: Server, is_routed: bool) {
         let roll = &mut *self.peers.roll.lock();
         let Some(peer) = roll.servers.get_mut(&id).filter(|peer| is_routed || peer.reach == Reach::Leaf)
         else {
             return;
         };
-        peer.is_leaving = true;
-        match news {
-            // One with a route is known for as long as that, so that its last counts do not bring it back.
-            News::Shutdown if peer.reach != Reach::Route => roll.forget(&self.router, &id),
-            _ => roll.forget_counts(&self.router, &id),
-        }
+        peer.standing = peer.standing.max(standing);
+        roll.forget_counts(&self.router, &id);
     }
 
     fn reach(&self, Server { id, cluster }: &Server) -> Reach {
@@ -198,17 +210,21 @@ impl Monitor {
 
     /// The links are asked for under the lock, so that a peer which has just come stays.
     fn call_the_roll(&self) {
-        let (roll, links) = (&mut *self.peers.roll.lock(), LazyCell::new(|| self.links()));
-        let is_there = |id: &str, peer: &Peer| {
-            let has_route = links.mesh.routes.iter().any(|route| route.server_id == id);
-            let mut gateways = links.gateways.outbound.iter().chain(&links.gateways.inbound);
-            match peer.reach {
-                Reach::Route => has_route,
-                _ if has_route || peer.heard.elapsed() > LONGEST_SILENCE => false,
-                Reach::Gateway => gateways.any(|link| link.cluster == peer.cluster),
-                // Its link may be another server's.
-                Reach::Leaf => links.up().next().is_some(),
-            }
+        let roll = &mut *self.peers.roll.lock();
+        if roll.servers.is_empty() {
+            return;
+        }
+        let (routes, GatewaysReport { outbound, inbound, .. }) = (self.route_peers(), self.gateways_report());
+        let clusters: HashSet<_> = outbound.iter().chain(&inbound).map(|link| &link.cluster).collect();
+        // A leaf's link may be another server's.
+        let has_links = LazyCell::new(|| {
+            !routes.is_empty() || !clusters.is_empty() || !self.leaves_report().links.is_empty()
+        });
+        let is_there = |id: &str, peer: &Peer| match peer.reach {
+            Reach::Route => routes.contains(id),
+            _ if routes.contains(id) || peer.heard.elapsed() > LONGEST_SILENCE => false,
+            Reach::Gateway => clusters.contains(&peer.cluster),
+            Reach::Leaf => *has_links,
         };
         let gone: Vec<_> =
             roll.servers.iter().filter(|(id, peer)| !is_there(id, peer)).map(|(id, _)| id.clone()).collect();
