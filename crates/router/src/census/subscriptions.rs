@@ -97,21 +97,4 @@ impl Router {
         }
         found
     }
-
-    /// What the peer at the end of a route listens to.
-    pub fn route_subscriptions(&self, id: u64) -> Vec<SubscriptionReport> {
-        let mut found = Vec::new();
-        for account in self.accounts() {
-            account.subscriptions.visit_all(|subscription| {
-                if subscription
-                    .remote()
-                    .map(|remote| &remote.neighbour.client)
-                    .is_some_and(|link| link.kind == Kind::Route && link.peer.id == id)
-                {
-                    found.push(SubscriptionRef { subscription: subscription.clone(), connection: id });
-                }
-            });
-        }
-        found.iter().map(SubscriptionRef::report).collect()
-    }
 }

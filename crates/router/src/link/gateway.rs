@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use gannet_auth::Access;
-use gannet_wire::Limits;
+use gannet_config::Options;
 use gannet_wire::route::{Dialect, Interest, Routed, split_reply_prefix};
+use gannet_wire::{Limits, Message, Publish};
 
 use super::visited::Visited;
 use super::wishes::Admission;
@@ -14,9 +15,13 @@ use crate::account::Account;
 use crate::advertised::{GatewayListener, Listener};
 use crate::client::Peer;
 use crate::logins::Permit;
+use crate::mappings::is_in_own_domain;
 use crate::neighbour::{Bond, ReplyPrefix};
 use crate::publisher::Course;
 use crate::socket::Socket;
+
+/// The queue group under which other clusters are told of interest in this one's JetStream.
+const API_GROUP: &[u8] = b"_sys_";
 
 /// What has been agreed with a server of another cluster.
 pub struct GatewayTerms<'a> {
@@ -83,7 +88,26 @@ impl crate::Router {
     }
 }
 
+/// Whether a foreign server has left this cluster a request that names its JetStream's domain.
+#[inline(always)]
+fn is_for_own_domain(options: &Options, routed: &Routed<'_>) -> bool {
+    !routed.queues.is_empty() && is_in_own_domain(options, routed.to) && routed.queues.contains(API_GROUP)
+}
+
 impl Conduit {
+    /// Such a request enters the domain here, so it is mapped, and may be for a stream in a third cluster.
+    #[inline(never)]
+    fn deliver_to_own_domain(&mut self, account: &Arc<Account>, routed: &Routed<'_>) {
+        self.expect_reply_over_gateway(account, routed);
+        let (course, mut buffer) = (Course::from_gateway(routed.reply_prefix), Vec::new());
+        let Some(to) = account.map_subject(routed.to, &mut buffer) else {
+            return self.deliver(account, routed.to, routed, Some(routed.queues), &course);
+        };
+        let publish =
+            Publish { message: Message { subject: to, ..routed.publish.message }, ..routed.publish };
+        self.deliver(account, routed.to, &Routed { to, publish, ..*routed }, None, &course.everywhere());
+    }
+
     /// A message whose subject or reply subject names a server.
     #[inline(never)]
     fn deliver_prefixed(&mut self, account: &Arc<Account>, routed: &Routed<'_>, own: &ReplyPrefix<Vec<u8>>) {
@@ -119,7 +143,9 @@ impl Intake for InboundGateway {
             && let Some(account) = self.accounts.get(&conduit.shared.accounts, routed.account)
         {
             conduit.trace(account, routed);
-            if routed.reply_prefix.is_empty() && prefixed.is_none() {
+            if self.permit.is_some() && is_for_own_domain(&conduit.shared.options, routed) {
+                conduit.deliver_to_own_domain(account, routed);
+            } else if routed.reply_prefix.is_empty() && prefixed.is_none() {
                 let course = &const { Course::from_gateway(b"") };
                 conduit.deliver(account, routed.to, routed, Some(routed.queues), course);
             } else {

@@ -67,7 +67,7 @@ impl<'a> Course<'a> {
         Self { to_hubs: true, to_gateways, is_returned: true, ..Self::from_gateway(reply_prefix) }
     }
 
-    fn everywhere(self) -> Self {
+    pub fn everywhere(self) -> Self {
         Self { to_routes: true, to_hubs: true, to_gateways: true, ..self }
     }
 

@@ -103,6 +103,9 @@ impl Staging {
                 (routed.origin, routed.reply_prefix) = (course.leaf_cluster, course.reply_prefix);
             }
             (Bond::Leaf { .. }, _) => routed.account = b"",
+            (Bond::Gateway { .. }, Some(course)) if !course.reply_prefix.is_empty() => {
+                routed.reply_prefix = course.reply_prefix;
+            }
             (Bond::Gateway { reply_prefix }, _) => {
                 if !parcel.message.reply.is_empty()
                     && self.has_recent_interest(parcel.account, parcel.message.reply)
