@@ -99,7 +99,7 @@ impl Monitor {
             "auth_timeout": seconds(options.login_timeout),
             "urls": options.routes.iter().map(|url| url.address.to_string()).collect::<Vec<_>>(),
             "tls_timeout": seconds(USUAL_TLS_TIMEOUT),
-            "pool_size": options.pool.as_ref().map_or(-1, |pool| pool.size as i64),
+            "pool_size": options.pool.as_ref().map_or(-1, |pool| pool.size.max(1) as i64),
         }));
         fields.extend(upkeep(&options.upkeep));
         fields.extend(self.tls(Role::Cluster, OF_LINKS));

@@ -84,7 +84,7 @@ fn every_warning_protocol_error_and_status_in_the_code_has_a_row() {
             ("router/src", Topic::Client),
             ("mqtt/src", Topic::Mqtt),
             ("links/src", Topic::Route),
-            ("links/src/plumbing", Topic::Link),
+            ("links/src/plumbing", Topic::Route),
             ("links/src/leaf", Topic::Leaf),
             ("links/src/gateway", Topic::Gateway),
         ];
