@@ -59,7 +59,12 @@ enum Wish {
 
 impl Default for State {
     fn default() -> Self {
-        Self { ours: Compression::Off, theirs: Wish::Off, round_trip: Duration::ZERO, recent: VecDeque::new() }
+        Self {
+            ours: Compression::Off,
+            theirs: Wish::Off,
+            round_trip: Duration::ZERO,
+            recent: VecDeque::new(),
+        }
     }
 }
 
@@ -93,7 +98,12 @@ impl Accord {
             _ if theirs == "off" || matches!(ours, Compression::Off | Compression::NotSupported) => Wish::Off,
             _ => return Err(UnknownMode(theirs.chars().take(64).collect())),
         };
-        Ok(Self(Arc::new(Mutex::new(State { ours: ours.clone(), theirs, round_trip, recent: VecDeque::new() }))))
+        Ok(Self(Arc::new(Mutex::new(State {
+            ours: ours.clone(),
+            theirs,
+            round_trip,
+            recent: VecDeque::new(),
+        }))))
     }
 
     /// `None` if the link is no S2 stream.
