@@ -326,6 +326,15 @@ fn an_account_without_jetstream_can_borrow_anothers_under_the_usual_subjects() {
 }
 
 #[test]
+fn an_account_that_borrows_a_part_of_the_api_finds_no_responder_for_the_rest() {
+    with_orders([EXPORTS, "imports: [{ service: { account: A, subject: '$JS.API.INFO' } }]", ""], |world| {
+        let mut b = world.far("B");
+        assert_eq!(api(&mut b, "$JS.API.INFO", Value::Null)["streams"], 1);
+        assert_eq!(b.request("$JS.API.STREAM.NAMES", "").status(), Some("503"));
+    });
+}
+
+#[test]
 fn a_stream_behind_a_service_import_reports_a_trace_to_the_importer() {
     let exports = "jetstream: enabled, exports: [{ service: 'orders.>', allow_trace: true }]";
     with_orders([exports, "imports: [{ service: { account: A, subject: 'orders.>' } }]", ""], |world| {

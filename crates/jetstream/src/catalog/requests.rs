@@ -52,7 +52,7 @@ pub(super) fn stream_not_found(account: &str, stream: &str) -> Refusal {
 }
 
 /// An account without JetStream may borrow another's under the usual subjects, and then that one answers.
-fn is_imported(tenant: &Tenant, subject: &[u8]) -> bool {
+pub(super) fn is_imported(tenant: &Tenant, subject: &[u8]) -> bool {
     let takes_it = |import: &gannet_config::Import| {
         import.is_service() && gannet_subject::matches(import.subjects.local().as_bytes(), subject)
     };

@@ -11,6 +11,7 @@ use gannet_schema::{MILLISECOND, SECOND};
 use parking_lot::Mutex;
 
 use super::inbox::Door;
+use super::requests::is_imported;
 use super::{Catalog, Mail};
 use crate::context::Context;
 use crate::tenant::{News, Tenant};
@@ -62,6 +63,10 @@ impl AccountWatcher for Reception {
         }
         if context.tenants.set_limits(&tenant, limits, Some(unsettled)) {
             context.catalog.post(Mail::Tenants);
+        }
+        // As in nats-server, one that borrows another's API finds no responder for the part that it has not imported.
+        if !tenant.is_served() && !context.is_system(&tenant) && is_imported(&tenant, b"$JS.API.INFO") {
+            return drop(self.subscriptions.lock().remove(&tenant.index));
         }
         let subscribe = || super::inbox::subscribe(context, &tenant, &self.inbox);
         self.subscriptions.lock().entry(tenant.index).or_insert_with(subscribe);
