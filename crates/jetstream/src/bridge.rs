@@ -147,10 +147,10 @@ impl Bridge {
             None => return,
         }
         let own = self.context.options.domain.as_deref().unwrap_or_default();
-        if own.is_empty() || domain.is_empty() || domain == own {
+        if own.is_empty() || domain == own {
             log::warn!(
-                "JetStream has domain {own:?} here and {domain:?} in nats-server cluster {cluster:?}, which \
-                 therefore takes gannet's servers for its own JetStream's. Give each side a jetstream domain of its own"
+                "JetStream has no domain of its own, so the clients of nats-server cluster {cluster:?} cannot reach \
+                 its streams. Set a jetstream.domain that is not nats-server's"
             );
         }
         let domain = if domain.is_empty() || domain == own { cluster.clone() } else { domain };
@@ -199,7 +199,16 @@ impl Bridge {
     ) -> Delivery {
         // The header decides whose streams are meant, so none of the client's own is passed on.
         let caller = tenant.client_info(b"", || Sender::of(batch, self.context.router.server_name()));
-        let caller = serde_json::to_string(&caller).expect("it is a JSON object");
+        let mut caller = serde_json::json!(caller);
+        // nats-server places a stream only in the caller's cluster or in one of its alternates.
+        let surveys = self.surveys.lock();
+        let clusters = Vec::from_iter(
+            surveys.iter().filter(|(_, survey)| **survey == Survey::Done).map(|(name, _)| name),
+        );
+        if let Some((first, others)) = clusters.split_first() {
+            (caller["cluster"], caller["alts"]) = (serde_json::json!(first), serde_json::json!(others));
+        }
+        drop(surveys);
         let mut block = format!("NATS/1.0\r\n{CALLER}: {caller}\r\n").into_bytes();
         for (name, value) in headers::iter(request.headers) {
             if !name.trim_ascii().eq_ignore_ascii_case(CALLER.as_bytes()) {
