@@ -177,6 +177,29 @@ fn a_leafs_imports_serve_its_hub() {
     });
 }
 
+/// Each side's import makes a copy of its own, in nats-server too. Neither copy is imported again.
+#[test]
+fn the_same_import_on_both_sides_delivers_twice_and_no_more() {
+    pairings(|a, b| {
+        let hub = hub(a, &accounts(EXPORTS, IMPORTS));
+        let leaf = leaf("L", b, &accounts(EXPORTS, IMPORTS), &hub, &["a", "b"]);
+        let both = [&hub[0], &leaf[0]];
+        for (from, to) in [(&hub[0], &leaf[0]), (&leaf[0], &hub[0])] {
+            let (mut exporter, mut importer) = (login(from, "a"), login(to, "b"));
+            exporter.subscribe("help.*", "1");
+            importer.subscribe("from.news.*", "1");
+            spread([&mut exporter, &mut importer], &both, &both);
+            exporter.publish("news.today", "sun");
+            importer.publish_with("ask.me", Some("back"), &[], "how");
+            spread([&mut exporter, &mut importer], &both, &both);
+            assert_eq!(taken(&mut importer), ["1 from.news.today sun"; 2]);
+            assert_eq!(taken(&mut exporter), ["1 help.me how"; 2]);
+            [&mut exporter, &mut importer].into_iter().for_each(|client| client.send("UNSUB 1\r\n"));
+            spread([&mut exporter, &mut importer], &both, &both);
+        }
+    });
+}
+
 #[test]
 fn imports_cross_routes_and_gateways_to_leaves() {
     pairings(|a, b| {

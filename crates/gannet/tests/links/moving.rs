@@ -116,6 +116,7 @@ fn expect_move(mut old: Site, new: Site) {
         wait_until("the mirror to pass the consumer", || {
             last_sequence(&mut after, "new").as_u64() >= floor.as_u64()
         });
+        api(&mut after, "old", "CONSUMER.DELETE.ORDERS.billing", Value::Null);
         api(&mut after, "new", "CONSUMER.CREATE.ORDERS.billing", consumer(floor.as_u64().unwrap() + 1));
         worked.extend((0..5).map(|_| work(&mut after, "new")));
 
