@@ -129,7 +129,7 @@ test("a leaf node is among the links, under a name that stays text", () =>
     const leaf = connect(varz.leaf.port, "127.0.0.1");
     leaf.write(`CONNECT ${JSON.stringify({ name: HOSTILE_CLIENT, server_id: "EDGE" })}\r\n`);
     const row = page.locator("#rows tr", { hasText: HOSTILE_CLIENT });
-    assert.match(await row.innerText().finally(() => leaf.destroy()), /leaf\s+\$G\s+127\.0\.0\.1.*inbound/s);
+    assert.match(await row.innerText().finally(() => leaf.destroy()), /leaf\s+inbound\s+\$G\s+127\.0\.0\.1/);
   }));
 
 test("the charts follow the traffic", () =>

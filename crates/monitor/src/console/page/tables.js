@@ -66,14 +66,14 @@ TABLES.set("links", {
   columns: [
     ["name", "Server"],
     ["kind", "Kind"],
+    ["state", "State"],
     ["scope", "Account or cluster"],
     ["address", "Address"],
     ["round_trip", "Round trip", (microseconds) => duration(microseconds / 1e6)],
-    ["subscriptions", "Subscriptions", exact],
+    ["subscriptions", "Subs", exact],
     ["received", "Messages in", exact],
     ["sent", "Messages out", exact],
     ["pending", "Pending", bytes],
-    ["state", "State"],
   ],
 });
 TABLES.set("sessions", {
