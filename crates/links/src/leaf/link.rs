@@ -234,8 +234,8 @@ impl Carrier for Traffic<'_> {
 impl Traffic<'_> {
     /// Only a server that this one has dialled is believed.
     fn handle_info(&mut self, json: &[u8]) -> Result<(), Fault> {
-        let Some(remote) = &self.remote else { return Ok(()) };
         let info = Info::parse(json).ok_or(Mishap::Expected("JSON after INFO"))?;
+        let Some(remote) = &self.remote else { return Ok(()) };
         remote.discover(&info);
         if info.import.is_some() || info.export.is_some() {
             self.end.set_permissions(terms::of_hub(
