@@ -44,7 +44,9 @@ impl Stream {
         Self(Socket::new(stream))
     }
 
-    pub fn into_socket(self) -> Socket {
+    /// Ends the handshakes.
+    pub fn into_socket(mut self) -> Socket {
+        self.0.set_wary(false);
         self.0
     }
 
@@ -123,6 +125,12 @@ impl Stream {
         if accord.is_on() {
             self.0.compress(accord.clone());
         }
+    }
+
+    /// The same for a caller that has not logged in, whose chunks must be small while the handshakes last.
+    pub fn compress_with_stranger(&mut self, accord: &Accord) {
+        self.compress(accord);
+        self.0.set_wary(true);
     }
 
     /// Closes it so that the peer can still read the line.

@@ -57,6 +57,11 @@ impl Socket {
         layers.s2 = Some(Box::new(S2::new(accord, early.bytes())));
     }
 
+    /// Whether the peer's S2 stream, if there is one, is held to the small chunks that a login needs.
+    pub fn set_wary(&mut self, is_wary: bool) {
+        self.layers.iter_mut().flat_map(|layers| &mut layers.s2).for_each(|s2| s2.set_wary(is_wary));
+    }
+
     /// The connection itself, unless there are layers on it.
     pub fn into_tcp(self) -> Result<TcpStream, Self> {
         if self.is_layered() { Err(self) } else { Ok(self.tcp.into_stream()) }

@@ -29,6 +29,10 @@ impl S2 {
         Self { accord, has_begun: false.into(), inflow: inflow.into() }
     }
 
+    pub fn set_wary(&mut self, is_wary: bool) {
+        self.inflow.get_mut().decoder.set_wary(is_wary);
+    }
+
     pub fn compresses(&self) -> bool {
         self.accord.level() != Some(Level::Uncompressed)
     }

@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::{COMPRESSED, LARGEST_BLOCK, STREAM_HEADER, UNCOMPRESSED, checksum};
 
 const USUAL_SIZE: usize = 256 << 10;
-/// A block that does not shrink is a little longer than its bytes.
-const LARGEST_CHUNK: usize = LARGEST_BLOCK + 64;
+/// A block that does not shrink is so much longer than its bytes, at most.
+const CHUNK_OVERHEAD: usize = 64;
+/// Twice the longest line of a handshake. Such a chunk never makes the buffer grow.
+const LARGEST_BEFORE_LOGIN: usize = 128 << 10;
 /// A chunk as small as this shows that a burst is over, and its memory can go.
 const IDLE_CHUNK: usize = 256;
 const SNAPPY_HEADER: &[u8] = b"\xff\x06\x00\x00sNaPpY";
@@ -20,6 +22,8 @@ pub enum Corruption {
     UnknownChunk(u8),
     #[error("an S2 chunk has {0} bytes, over the limit of {LARGEST_BLOCK}")]
     TooLarge(usize),
+    #[error("an S2 chunk has {0} bytes, over the limit of {LARGEST_BEFORE_LOGIN} before the login")]
+    TooLargeForLogin(usize),
     #[error("an S2 chunk is damaged")]
     Damaged,
 }
@@ -34,6 +38,7 @@ pub struct Decoder {
     ready: Ready,
     has_begun: bool,
     is_idle: bool,
+    is_wary: bool,
 }
 
 enum Ready {
@@ -48,13 +53,18 @@ impl Decoder {
         let mut buffer = vec![0; USUAL_SIZE.max(early.len())];
         buffer[..early.len()].copy_from_slice(early);
         let (unread, ready) = (0..early.len(), Ready::InBuffer(0..0));
-        Self { buffer, unread, block: Vec::new(), ready, has_begun: false, is_idle: false }
+        Self { buffer, unread, block: Vec::new(), ready, has_begun: false, is_idle: false, is_wary: false }
+    }
+
+    /// While it is wary, it takes only chunks as small as a login needs: a few bytes could claim megabytes.
+    pub fn set_wary(&mut self, is_wary: bool) {
+        self.is_wary = is_wary;
     }
 
     /// Space for more of the stream. Only after [`Decoder::decode`] has left its output unfilled.
     pub fn room(&mut self) -> &mut [u8] {
         if self.is_idle && self.unread.is_empty() && self.buffer.len().max(self.block.len()) > USUAL_SIZE {
-            *self = Self { has_begun: true, ..Self::new(&[]) };
+            *self = Self { has_begun: true, is_wary: self.is_wary, ..Self::new(&[]) };
         }
         let size = self.buffer.len();
         if self.unread.start > 0 && (self.unread.is_empty() || self.unread.end > size - size / 4) {
@@ -94,6 +104,14 @@ impl Decoder {
         }
     }
 
+    fn check_size(&self, size: usize, margin: usize) -> Result<(), Corruption> {
+        match size.saturating_sub(margin) {
+            net if net > LARGEST_BLOCK => Err(Corruption::TooLarge(size)),
+            net if net > LARGEST_BEFORE_LOGIN && self.is_wary => Err(Corruption::TooLargeForLogin(size)),
+            _ => Ok(()),
+        }
+    }
+
     /// Says whether the next chunk was whole.
     fn open_chunk(&mut self) -> Result<bool, Corruption> {
         let input = &self.buffer[self.unread.clone()];
@@ -101,17 +119,15 @@ impl Decoder {
         let length = u32::from_le_bytes([low, middle, high, 0]) as usize;
         if !self.has_begun && input[..4] != STREAM_HEADER[..4] {
             return Err(Corruption::NoStream);
-        } else if length > LARGEST_CHUNK {
-            return Err(Corruption::TooLarge(length));
         }
+        self.check_size(length, CHUNK_OVERHEAD)?;
         let Some(chunk) = input.get(..4 + length) else { return Ok(false) };
         let end = self.unread.start + chunk.len();
         match (kind, chunk[4..].split_first_chunk()) {
             (COMPRESSED, Some((sum, block))) => {
                 let (size, _) = minlz::decode_len(block).or(Err(Corruption::Damaged))?;
-                if size > LARGEST_BLOCK {
-                    return Err(Corruption::TooLarge(size));
-                } else if size > self.block.len() {
+                self.check_size(size, 0)?;
+                if size > self.block.len() {
                     self.block = vec![0; size.next_power_of_two()];
                 }
                 minlz::decode_into(&mut self.block, block).or(Err(Corruption::Damaged))?;
