@@ -3,6 +3,8 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
+use gannet_config::ConnectionType;
+
 use crate::{Applicant, Denial, Identity};
 
 /// What a client has said of itself; empty for what it left out. None of it is proof of anything.
@@ -36,7 +38,7 @@ pub trait Authority: Send + Sync {
 
     /// Judges a live connection again, without blocking. It gets the identity that it made, or else the one
     /// that the configured logins give now.
-    fn review(&self, identity: &Identity) -> Result<Identity, Denial>;
+    fn review(&self, identity: &Identity, way: ConnectionType) -> Result<Identity, Denial>;
 
     /// Puts an account that the configuration names in force, if accounts are its to find.
     fn fetch_account(

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 
 use gannet_auth::{Applicant, Authority, Denial, Identity, Petition, Principal};
-use gannet_config::{AuthCallout, GLOBAL_ACCOUNT};
+use gannet_config::{AuthCallout, ConnectionType, GLOBAL_ACCOUNT};
 use gannet_jwt::{Claims, User};
 use gannet_router::Router;
 
@@ -40,7 +40,7 @@ impl Authority for ByOperators {
         Box::pin(async move { admit(&alive(&self.0)?, &petition).await })
     }
 
-    fn review(&self, identity: &Identity) -> Result<Identity, Denial> {
+    fn review(&self, identity: &Identity, _: ConnectionType) -> Result<Identity, Denial> {
         let (lookups, name) = (alive(&self.0)?, &identity.account);
         let grant = Grant::of(identity).ok_or_else(callout_is_new)?;
         if let Origin::Client { .. } = grant.origin {
@@ -152,10 +152,10 @@ impl ByCallout {
     }
 
     /// A configured user, if it bypasses the callout. As in nats-server, `allowed_accounts` spares no leaf.
-    fn exempt(&self, identity: &Identity, is_leaf: bool) -> Option<Identity> {
+    fn exempt(&self, identity: &Identity, way: ConnectionType) -> Option<Identity> {
         let is_auth_user = matches!(&identity.principal, Principal::User(name) | Principal::Nkey(name) if self.is_auth_user(name));
         let allowed = &self.settings.allowed_accounts;
-        let is_delegated = is_leaf
+        let is_delegated = way.is_leaf()
             || identity.account == GLOBAL_ACCOUNT
             || allowed.is_empty()
             || allowed.contains(&identity.account);
@@ -191,8 +191,8 @@ impl ByCallout {
             }
             Err(_) => None,
         };
-        let is_leaf = petition.applicant.arrival.connection_type.is_leaf();
-        if let Some(identity) = identity.and_then(|identity| self.exempt(identity, is_leaf)) {
+        let way = petition.applicant.arrival.connection_type;
+        if let Some(identity) = identity.and_then(|identity| self.exempt(identity, way)) {
             return Ok(identity);
         }
         let (router, AuthCallout { issuer, account, xkey, .. }) = (alive(&self.router)?, &*self.settings);
@@ -220,9 +220,9 @@ impl Authority for ByCallout {
         Box::pin(async move { self.admit(&petition).await })
     }
 
-    fn review(&self, identity: &Identity) -> Result<Identity, Denial> {
+    fn review(&self, identity: &Identity, way: ConnectionType) -> Result<Identity, Denial> {
         let Some(grant) = Grant::of(identity) else {
-            return self.exempt(identity, false).ok_or_else(callout_is_new);
+            return self.exempt(identity, way).ok_or_else(callout_is_new);
         };
         match &grant.origin {
             Origin::Callout { configured: Some(then), .. } if *then == self.settings => self.place(&grant),

@@ -212,7 +212,10 @@ fn claimed(petition: &Petition, known: Option<&Identity>) -> Principal {
     match known.map(|identity| &identity.principal) {
         _ if !offered.nkey.is_empty() => Principal::Nkey(offered.nkey.to_string()),
         Some(user @ Principal::User(_)) => user.clone(),
-        _ if !offered.user.is_empty() => Principal::User(offered.user.to_string()),
+        // A leaf gives the token in its URL as its name too.
+        _ if !offered.user.is_empty() && offered.user != offered.token => {
+            Principal::User(offered.user.to_string())
+        }
         Some(key @ (Principal::Jwt(_) | Principal::Nkey(_))) => key.clone(),
         _ if !offered.token.is_empty() => Principal::Token,
         _ => Principal::Anonymous,

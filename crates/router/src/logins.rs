@@ -257,7 +257,7 @@ async fn judge_again(shared: Arc<Shared>, Login { applicant, identity }: Login) 
     let Finding { mut outcome, authority, .. } =
         ask_configuration(&shared, &applicant, Some(&identity)).await?;
     if let Some(authority) = authority {
-        outcome = outcome.and_then(|identity| authority.review(&identity));
+        outcome = outcome.and_then(|identity| authority.review(&identity, applicant.arrival.connection_type));
     }
     Ok(Login { applicant, identity: Arc::new(outcome.map_err(Fault::Denied)?) })
 }

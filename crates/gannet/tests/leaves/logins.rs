@@ -182,7 +182,43 @@ fn a_callout_judges_a_leaf_unless_the_block_has_logins() {
         assert_has(&request["connect_opts"], json!({"user": "edge", "pass": "pw", "protocol": 3}));
         assert_eq!(link_to(&asking[0], "L0")["account"], "B");
 
+        let _mock = knock(&asking, |_| json!({"user": "hunter2", "auth_token": "hunter2"}));
+        let request = judge(None);
+        assert!(!a.is_gannet() || !request["client_info"].to_string().contains("hunter2"), "{request}");
+
         let own = hub(a.server(&config), "authorization { user: edge, password: pw, account: B }");
         assert_eq!(account_for(&own, with_password("edge", "pw")).unwrap(), "B");
+    });
+}
+
+#[test]
+fn a_callout_that_a_reload_brings_spares_no_leaf() {
+    let mut hub = hub(gannet(ACCOUNTS), "");
+    let (mut client, mut mock) = (user(&hub[0], "b"), knock(&hub, with_password("b", "b")));
+    answer(&mut mock).unwrap();
+    let keys = format!("issuer: {}, account: A, auth_users: [a], allowed_accounts: [A]", Key::account().id);
+    let config = format!("{ACCOUNTS}\nauthorization {{ auth_callout {{ {keys} }} }}");
+    hub.reload(|plan| plan.each(|_, builder| builder.config(&config)));
+    wait_for_links(&hub[0], 0);
+    client.flush();
+}
+
+#[test]
+fn a_trusted_proxy_vouches_for_a_leaf() {
+    pairings(|kind, _| {
+        let (proxy, other) = (user_key(), user_key());
+        let config = format!("{ACCOUNTS}\nproxies {{ trusted: [{{ key: {} }}] }}", proxy.id);
+        let hub = hub(
+            kind.server(&config),
+            "authorization { user: e, password: p, account: A, proxy_required: true }",
+        );
+        let through = |key: &Key, password: &str| {
+            let signature = |info: &Value| key.signature(info["nonce"].as_str().unwrap());
+            account_for(&hub, |info| json!({"user": "e", "pass": password, "proxy_sig": signature(info)}))
+        };
+        let refused =
+            [through(&other, "p"), through(&proxy, "q"), account_for(&hub, with_password("e", "p"))];
+        assert_eq!(refused.map(Result::unwrap_err), [VIOLATION; 3]);
+        assert_eq!(through(&proxy, "p").unwrap(), "A");
     });
 }

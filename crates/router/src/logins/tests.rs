@@ -63,7 +63,7 @@ impl Authority for Fickle {
         })
     }
 
-    fn review(&self, _: &Identity) -> Result<Identity, Denial> {
+    fn review(&self, _: &Identity, _: ConnectionType) -> Result<Identity, Denial> {
         Err(Denial::Revoked)
     }
 }
