@@ -22,7 +22,7 @@ use crate::fault::Fault;
 use crate::member::{Admitted, Arrival, Member, trim_client_urls};
 use crate::mesh::MeshView;
 use crate::node::Node;
-use crate::plumbing::Stream;
+use crate::plumbing::{Stream, cut};
 use crate::report::RouteReport;
 use crate::settings::Settings;
 use seat::Seat;
@@ -186,10 +186,7 @@ impl Members {
         }
         let is_a_name = !theirs.is_empty() && !theirs.contains(|c: char| c.is_whitespace() || c.is_control());
         if !is_a_name || !ours.is_made_up || (is_made_up && theirs < ours.name.as_str()) {
-            return Err(Fault::OtherCluster {
-                theirs: theirs.chars().take(256).collect(),
-                ours: ours.name.clone(),
-            });
+            return Err(Fault::OtherCluster { theirs: cut(theirs), ours: ours.name.clone() });
         }
         log::info!("Cluster name updated to {theirs}");
         state.cluster = ClusterName { name: theirs.into(), is_made_up };

@@ -105,6 +105,17 @@ fn a_peer_that_answers_no_ping_is_dropped() {
 }
 
 #[test]
+fn a_peer_that_reads_nothing_is_dropped_at_the_blocks_write_deadline() {
+    let a = Plan::new("A", gannet()).gateway("write_deadline: '200ms'").start();
+    let (_peer, mut client) = (pose_as("C", &a.plan, json!({})), a[0].client());
+    a[0].wait_for_log("Inbound gateway connection from \"C\"");
+    // It is told of all this interest, which is more than the sockets hold.
+    (0..3000).for_each(|number| client.subscribe(&format!("{number:x>4000}"), &number.to_string()));
+    a[0].wait_for_log("WriteDeadline of 200ms exceeded");
+    client.flush();
+}
+
+#[test]
 fn an_open_port_is_warned_of() {
     let start = |keys: &str| gannet().config(format!("gateway {{ name: A, port: -1, {keys} }}")).start();
     let (open, closed) = (start(""), start("authorization { user: u, password: p }"));

@@ -9,14 +9,17 @@ mod lifecycle;
 mod logins;
 mod operator;
 mod reload;
+mod strangers;
 mod transports;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 
+use gannet_testkit::certs::{self, Leaf};
 use gannet_testkit::jwt::merged;
 use gannet_testkit::links::{Kind, Plan, Site, delivered, wait_for_interest, wait_for_link};
 use gannet_testkit::{Builder, PATIENCE, RawClient, Server, wait_for, wait_until};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 const VIOLATION: &str = "-ERR 'Authorization Violation'";
@@ -159,6 +162,14 @@ impl MockEnd {
             "client_id": 1, "info_on_connect": true, "max_payload": 1 << 20,
         });
         self.send(&format!("INFO {}", merged(usual, changes)));
+    }
+
+    /// Goes on as a TLS server with this certificate.
+    fn secure(self, own: &Leaf) -> BufReader<StreamOwned<ServerConnection, TcpStream>> {
+        let builder = ServerConfig::builder_with_provider(certs::provider().into());
+        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let config = builder.with_single_cert(own.chain.clone(), own.private_key()).unwrap();
+        BufReader::new(StreamOwned::new(ServerConnection::new(config.into()).unwrap(), self.0.into_inner()))
     }
 
     /// Empty once the connection is closed.

@@ -1,6 +1,8 @@
 //! Compression, TLS, WebSocket and proxies.
 
+use std::io::{ErrorKind, Read};
 use std::net::Shutdown;
+use std::time::Duration;
 
 use gannet_testkit::certs::Authority;
 
@@ -178,6 +180,43 @@ fn a_leaf_goes_through_an_http_proxy() {
             std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
         }
         exchange(&hub[0], &leaf[0]);
+    });
+}
+
+/// Passes on what has come, and says whether both ends are still there.
+fn pass_on(from: &mut impl Read, to: &mut impl Write) -> bool {
+    let mut buffer = [0; 1 << 16];
+    match from.read(&mut buffer) {
+        Ok(count) => count > 0 && to.write_all(&buffer[..count]).and_then(|()| to.flush()).is_ok(),
+        Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
+    }
+}
+
+#[test]
+fn a_leaf_goes_through_an_https_proxy_that_it_trusts() {
+    pairings(|a, b| {
+        let [of_proxy, of_hub] = ["proxy", "hub"].map(Authority::new);
+        let trusting = |authority: &Authority| format!("tls {{ ca_file: {:?} }}", authority.file());
+        for (hub_keys, leaf_keys) in [
+            (String::new(), String::new()),
+            (format!("tls {{ {} }}", of_hub.server().config()), trusting(&of_hub)),
+        ] {
+            let (hub, proxy) = (hub(a.server(""), &hub_keys), MockPort::new());
+            let keys = format!("url: 'https://{}', timeout: '20s', {}", proxy.addr(), trusting(&of_proxy));
+            let leaf = leaf("L", b.server(""), hub.leaf_url(0), &format!("proxy {{ {keys} }}\n{leaf_keys}"));
+            assert!(proxy.accept().secure(&of_hub.server()).read_line(&mut String::new()).is_err());
+            let mut near = proxy.accept().secure(&of_proxy.server());
+            let head: Vec<_> =
+                near.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            assert_eq!(head[0], format!("CONNECT {} HTTP/1.1", hub.plan.leaf_addr(0)));
+            let (mut near, mut far) = (near.into_inner(), TcpStream::connect(hub.plan.leaf_addr(0)).unwrap());
+            near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            for socket in [&near.sock, &far] {
+                socket.set_read_timeout(Some(Duration::from_millis(2))).unwrap();
+            }
+            std::thread::spawn(move || while pass_on(&mut near, &mut far) && pass_on(&mut far, &mut near) {});
+            exchange(&hub[0], &leaf[0]);
+        }
     });
 }
 

@@ -81,9 +81,7 @@ fn a_route_to_a_client_port_says_so() {
     caller.wait_for_log("this is its client port");
 }
 
-/// nats-server advisory 2026-16: `no_auth_user` let a caller on the route port skip its login. The other
-/// lines are those that crashed its leaf port: nats-server advisory 2026-04, nats-server advisory 2026-10
-/// and nats-server advisory 2026-19.
+/// nats-server advisory 2026-16: `no_auth_user` let a caller on the route port skip its login.
 #[test]
 fn nothing_but_a_login_is_served_before_the_login() {
     let users = "authorization { users: [{ user: guest }] }, no_auth_user: guest\n";

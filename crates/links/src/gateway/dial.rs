@@ -9,12 +9,12 @@ use tokio::time::{Instant, sleep};
 
 use super::Node;
 use super::directory::Lead;
-use super::fault::{Fault, cut};
+use super::fault::Fault;
 use super::hello::{Connect, Info};
 use super::link::{self, Arrival, Badge};
 use super::remote::Target;
 use crate::SideChannel;
-use crate::plumbing::{Backoff, Failures, Mishap, Stream, dial, in_time, names_for};
+use crate::plumbing::{Backoff, Failures, Mishap, Stream, cut, dial, in_time, names_for};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);

@@ -10,19 +10,18 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::fault::{Fault, cut};
+use super::fault::Fault;
 use super::hello::{GOSSIP, Info};
 use super::link::Seat;
 use super::remote::{MOST_SERVERS, Remote, Target, parse_url};
 use super::settings::Settings;
 use super::{GatewayView, GatewaysReport, RemoteCluster, RemoteGateway, Streamer};
-use crate::plumbing::Mishap;
+use crate::plumbing::{LONGEST_NAME, Mishap, cut};
 use crate::{Mesh, RoutePeer};
 
 /// Configured ones are not held to it.
 const MOST_CLUSTERS: usize = 256;
 const MOST_INBOUND: usize = 4096;
-const LONGEST_NAME: usize = 256;
 
 /// A cluster to start dialling, and what cuts that task's pauses short.
 pub(super) type Lead = (String, Arc<Notify>);

@@ -66,8 +66,3 @@ impl Fault {
         if text.is_empty() { String::new() } else { format!("-ERR '{text}'\r\n") }
     }
 }
-
-/// As much of a peer's text as a log line has use for.
-pub(super) fn cut(text: &str) -> String {
-    text.chars().take(256).collect()
-}

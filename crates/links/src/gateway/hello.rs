@@ -5,6 +5,7 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 
 use super::Streamer;
+use crate::plumbing::{from_json, json_line};
 
 /// The `gateway_cmd` of an `INFO` about a third cluster. The other commands frame an account's interest.
 pub(super) const GOSSIP: u8 = 1;
@@ -68,18 +69,13 @@ pub(super) struct Connect {
     pub gannet_side_channel: bool,
 }
 
-fn line(verb: &str, body: &impl Serialize) -> Vec<u8> {
-    let json = serde_json::to_string(body).expect("plain fields always serialize");
-    format!("{verb} {json}\r\n").into_bytes()
-}
-
 impl Info {
     pub fn parse(json: &[u8]) -> Option<Self> {
-        serde_json::from_slice(json).ok()
+        from_json(json)
     }
 
     pub fn to_line(&self) -> Vec<u8> {
-        line("INFO", self)
+        json_line("INFO", self)
     }
 
     pub fn is_gannet(&self) -> bool {
@@ -89,10 +85,10 @@ impl Info {
 
 impl Connect {
     pub fn parse(json: &[u8]) -> Option<Self> {
-        serde_json::from_slice(json).ok()
+        from_json(json)
     }
 
     pub fn to_line(&self) -> Vec<u8> {
-        line("CONNECT", self)
+        json_line("CONNECT", self)
     }
 }

@@ -12,13 +12,13 @@ use gannet_tls::Peer;
 use gannet_transport::s2::Accord;
 use parking_lot::Mutex;
 
-use super::fault::{Fault, cut};
+use super::fault::Fault;
 use super::hello::{GOSSIP, Info};
 use super::remote::Target;
 use super::settings::Settings;
 use super::{GatewayReport, Node};
 use crate::node::WITH_TRACES;
-use crate::plumbing::{Carrier, Mishap, Pulse, Stream, Timing, pump};
+use crate::plumbing::{Carrier, Mishap, Pulse, Stream, Timing, cut, pump};
 use crate::{SideChannel, Vitals};
 
 /// What a peer has shown of itself. It is judged at the handshake, and again after each reload.

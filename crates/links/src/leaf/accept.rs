@@ -12,13 +12,13 @@ use gannet_transport::s2::{self, Accord};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::fault::{Fault, check_cluster_name, cut};
+use super::fault::{Fault, check_cluster_name};
 use super::lines::{Connect, Info, wire_rule};
 use super::link::{Handshake, Link};
 use super::report::{LeafEvent, LeafFacts};
 use super::station::{Phase, Station};
 use super::terms;
-use crate::plumbing::{Mishap, Stream};
+use crate::plumbing::{Mishap, Stream, cut};
 
 struct Call<'a> {
     station: &'a Station,
@@ -172,7 +172,7 @@ impl Call<'_> {
             let accord =
                 Accord::agree(compression, &theirs.compression, began.elapsed()).map_err(Mishap::from)?;
             if accord.is_on() {
-                self.stream.compress(&accord);
+                self.stream.compress_with_stranger(&accord);
                 self.stream.send(&Info { compression: accord.announced().into(), ..info }.to_line()).await?;
             }
             (line, agreed) = (self.stream.read_line().await?, Some(accord));

@@ -8,7 +8,7 @@ use gannet_auth::BadCredentials;
 use gannet_router::census::CloseReason;
 use gannet_router::{LeafDenial, LinkError};
 
-use crate::plumbing::Mishap;
+use crate::plumbing::{LONGEST_NAME, Mishap, cut};
 
 /// Trying again cannot help with these before someone has changed a configuration.
 const PAUSE_AFTER_MISTAKE: Duration = Duration::from_secs(30);
@@ -113,13 +113,6 @@ impl From<Mishap> for Fault {
         }
     }
 }
-
-/// The start of a stranger's text, for the log.
-pub(super) fn cut(text: &str) -> String {
-    text[..text.floor_char_boundary(LONGEST_NAME)].into()
-}
-
-const LONGEST_NAME: usize = 256;
 
 /// A leaf's cluster is named in the lines that routes carry, where `_` stands for none.
 pub(super) fn check_cluster_name(name: &str) -> Result<(), Fault> {

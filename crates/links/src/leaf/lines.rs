@@ -2,8 +2,9 @@
 
 use gannet_config::SubjectRule;
 use gannet_wire::route::Rule;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::plumbing::{from_json, json_line};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -122,25 +123,13 @@ pub(super) struct Connect {
     pub gateway: String,
 }
 
-/// As Go reads JSON, `null` is no field.
-fn read<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
-    let mut fields: serde_json::Map<_, _> = serde_json::from_slice(json).ok()?;
-    fields.retain(|_, value| !value.is_null());
-    serde_json::from_value(fields.into()).ok()
-}
-
-fn line(verb: &str, body: &impl Serialize) -> Vec<u8> {
-    let json = serde_json::to_string(body).expect("plain fields always serialize");
-    format!("{verb} {json}\r\n").into_bytes()
-}
-
 impl Info {
     pub fn parse(json: &[u8]) -> Option<Self> {
-        read(json)
+        from_json(json)
     }
 
     pub fn to_line(&self) -> Vec<u8> {
-        line("INFO", self)
+        json_line("INFO", self)
     }
 
     /// No other port's first `INFO` has both a number for the connection and one of these.
@@ -151,11 +140,11 @@ impl Info {
 
 impl Connect {
     pub fn parse(json: &[u8]) -> Option<Self> {
-        read(json)
+        from_json(json)
     }
 
     pub fn to_line(&self) -> Vec<u8> {
-        line("CONNECT", self)
+        json_line("CONNECT", self)
     }
 
     /// Whatever is no number counts as 0.

@@ -65,7 +65,8 @@ impl fmt::Display for LeafFacts {
 impl<'a> Link<'a> {
     pub fn new(station: &'a Station, stream: Stream, handshake: Handshake) -> Self {
         let Handshake { facts, pass, permissions, accord, compression, remote, .. } = handshake;
-        let (facts, options, limits) = (Arc::new(facts), station.router.options(), pass.limits());
+        let (facts, options, limits) = (Arc::new(facts), station.router.options(), limits(&pass));
+        let [max_payload, max_subscriptions] = limits;
         let peer = LinkPeer {
             address: facts.address,
             name: &facts.name,
@@ -82,8 +83,8 @@ impl<'a> Link<'a> {
             is_isolated: facts.is_isolated,
             permissions,
             passes_jetstream: passes_jetstream(&options, &facts.account),
-            max_payload: limits[0],
-            max_subscriptions: limits[1],
+            max_payload,
+            max_subscriptions,
         };
         let end = station.router.leaf_link(stream.into_socket(), &peer, terms);
         let (gauge, vitals) = (end.conduit().gauge().clone(), Arc::new(Mutex::new(Vitals::new())));
@@ -147,6 +148,10 @@ impl<'a> Link<'a> {
         conduit.close().await;
         fault
     }
+}
+
+fn limits(pass: &LeafPass) -> [Option<usize>; 2] {
+    [pass.max_payload(), pass.max_subscriptions()]
 }
 
 /// Such an account uses the JetStream at the other end by its plain subjects.
@@ -283,7 +288,7 @@ impl Rules<'_> {
             }
             if self.pass.identity().map(|identity| terms::of_user(identity)) != granted {
                 return Err(Fault::Outdated("the user's permissions"));
-            } else if self.pass.limits() != self.limits {
+            } else if limits(&self.pass) != self.limits {
                 return Err(Fault::Outdated("its limits"));
             }
         }
@@ -302,10 +307,6 @@ impl Rules<'_> {
             return Err(Fault::NotPinned);
         } else if options.leafnodes.isolate != self.options.leafnodes.isolate {
             return Err(Fault::Outdated("isolate"));
-        } else if passes_jetstream(&options, &facts.account)
-            != passes_jetstream(&self.options, &facts.account)
-        {
-            return Err(Fault::Outdated("default_js_domain"));
         }
         let of_listener = options.leafnodes.listener.as_ref().map(|listener| &listener.compression);
         let compression = settings.as_ref().map(|settings| &settings.options.compression).or(of_listener);

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::pending;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -21,7 +20,7 @@ use super::link::Link;
 use super::report::RemoteReport;
 use super::solicit;
 use super::station::{Phase, Station};
-use crate::plumbing::Failures;
+use crate::plumbing::{Failures, names_for};
 
 /// The most of a hub's other addresses that are kept.
 const MOST_DISCOVERED: usize = 1024;
@@ -38,12 +37,9 @@ impl Settings {
         self.options.tls.as_ref().is_some_and(|tls| tls.handshake_first != HandshakeFirst::No)
     }
 
-    /// The names of which the certificate at `host` must have one. Hubs introduce each other by their IP
-    /// addresses, which few certificates list, so there the name in any configured URL serves too.
+    /// The names of which the certificate at `host` must have one.
     pub fn names_for(&self, host: &str) -> Vec<String> {
-        let is_ip = |host: &str| host.parse::<IpAddr>().is_ok();
-        let configured = self.options.urls.iter().map(|url| url.address.host.as_str());
-        configured.filter(|name| is_ip(host) && !is_ip(name)).chain([host]).map(String::from).collect()
+        names_for(host, self.options.urls.iter().map(|url| url.address.host.as_str()))
     }
 
     /// Whether a link that was made with these can go on under `new`. Its own task sees to compression and pins.

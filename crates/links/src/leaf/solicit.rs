@@ -14,18 +14,18 @@ use gannet_transport::websocket::Offer;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::fault::{Fault, check_cluster_name, cut};
+use super::fault::{Fault, check_cluster_name};
 use super::lines::{Connect, Info};
 use super::link::{Handshake, Link};
 use super::remote::{Remote, Settings};
 use super::report::LeafFacts;
 use super::station::Station;
 use super::terms;
-use crate::plumbing::{Mishap, Stream, dial, in_time};
+use crate::plumbing::{Mishap, Stream, cut, dial, in_time};
 
 /// How long a hub may take over a login, beyond `first_info_timeout`. It may have to ask a resolver or a callout.
 const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
-/// A `CONNECT` with a larger JWT would be refused.
+/// Far more than any hub takes in a `CONNECT`.
 const LARGEST_CREDS_FILE: u64 = 1 << 20;
 
 struct Call<'a> {
@@ -143,9 +143,12 @@ impl Call<'_> {
         };
         self.stream.send(&connect.to_line()).await?;
         // All that counts is taken from the answer, since the first `INFO` may have come before TLS.
-        while info.info_on_connect && !info.connect_info {
-            info = self.stream.expect("INFO", Info::parse).await?;
-        }
+        let info = loop {
+            let info = self.stream.expect("INFO", Info::parse).await?;
+            if info.connect_info {
+                break info;
+            }
+        };
         check_cluster_name(&info.cluster)?;
         let is_own_spoke = |link: &LeafFacts| {
             !link.has_dialled()

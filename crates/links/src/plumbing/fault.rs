@@ -9,7 +9,7 @@ use gannet_transport::tunnel::Denial;
 use gannet_transport::websocket::BadAnswer;
 use tokio::time::timeout;
 
-use super::LONGEST_LINE;
+use super::{LONGEST_LINE, cut};
 
 /// Each text starts with the words that nats-server logs, where it has some. A peer's words are escaped.
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +80,7 @@ pub(crate) enum Mishap {
 impl Mishap {
     /// From the text of a peer's `-ERR`.
     pub fn reported(text: &[u8]) -> Self {
-        Self::Reported(String::from_utf8_lossy(&text[..text.len().min(256)]).trim_matches('\'').into())
+        Self::Reported(cut(String::from_utf8_lossy(text).trim_matches('\'')))
     }
 
     /// Whether it happens between healthy servers.

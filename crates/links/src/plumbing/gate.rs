@@ -9,7 +9,7 @@ use gannet_tls::{Peer, Tls};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::Mishap;
+use super::{Mishap, cut};
 
 pub(crate) struct Gate {
     pub tls: Option<Arc<Tls>>,
@@ -66,7 +66,7 @@ impl Gate {
                 comparison.await.map_err(|_| Mishap::Dismissed)?
             }
         };
-        outcome.map(drop).map_err(|_| Mishap::Denied(name.chars().take(256).collect()))
+        outcome.map(drop).map_err(|_| Mishap::Denied(cut(name)))
     }
 }
 

@@ -130,15 +130,18 @@ impl LeafPass {
         self.login.as_ref().map(|login| &login.identity)
     }
 
-    /// The lowest `max_payload` of its account and its user, and the lowest `max_subscriptions` of all. The
-    /// server's `max_payload` is no bound on a leaf, whose JetStream answers with more.
-    pub fn limits(&self) -> [Option<usize>; 2] {
-        let (options, account, own) = (self.shared.current(), self.account.limits(), self.identity());
-        let limits = [
-            [None, account.max_payload, own.and_then(|own| own.max_payload)],
-            [options.max_subscriptions, account.max_subscriptions, own.and_then(|own| own.max_subscriptions)],
-        ];
-        limits.map(|limits| limits.into_iter().flatten().min())
+    /// The lower of its account's and its user's. The server's is no bound on a leaf, whose JetStream answers
+    /// with more.
+    pub fn max_payload(&self) -> Option<usize> {
+        let own = self.identity().and_then(|own| own.max_payload);
+        self.account.limits().max_payload.into_iter().chain(own).min()
+    }
+
+    /// The lowest of the server's, its account's and its user's.
+    pub fn max_subscriptions(&self) -> Option<usize> {
+        let own = self.identity().and_then(|own| own.max_subscriptions);
+        let limits = [self.shared.current().max_subscriptions, self.account.limits().max_subscriptions, own];
+        limits.into_iter().flatten().min()
     }
 
     /// Returns when a review is due, since the rules have changed or its login has run out.
