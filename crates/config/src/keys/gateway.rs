@@ -41,7 +41,7 @@ const AUTHORIZATION: Block<GatewayDraft> = Block {
         ("user username", |g, f| set(&mut g.options.login.name, f.text()?.into())),
         ("password pass", |g, f| set(&mut g.options.login.password, f.text()?.into())),
         ("timeout", |g, f| set(&mut g.login_timeout, f.seconds()?)),
-        ("users token auth_callout", |_, f| {
+        ("users token auth_callout permissions default_permission default_permissions", |_, f| {
             Err(f.error(format!("Gateway authorization does not support {:?}: give one user", f.key)))
         }),
     ],

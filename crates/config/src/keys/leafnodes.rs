@@ -73,12 +73,28 @@ const USER: Block<LeafUser> = Block {
 
 pub(super) fn read(draft: &mut Draft, field: Field) -> Checked<()> {
     draft.leafnodes.at = Some(field.at());
-    LEAFNODES.read(&mut draft.leafnodes, field)
+    LEAFNODES.read(&mut draft.leafnodes, field)?;
+    if draft.leafnodes.endpoint.port.is_none() && draft.leafnodes.listener != LeafListener::default() {
+        field.warn(
+            "the leafnodes block has no port, so its own tls, authorization, compression, advertise and \
+             min_version have no effect: add a port, or give a remote its own tls and compression",
+        );
+    }
+    Ok(())
 }
 
 fn authorization(draft: &mut LeafDraft, field: Field) -> Checked<()> {
     AUTHORIZATION.read(draft, field)?;
-    let LeafLogin { user, nkey, users, .. } = &draft.listener.login;
+    let LeafLogin { user, nkey, users, account, proxy_required } = &draft.listener.login;
+    if *proxy_required && user.name.is_empty() && nkey.is_none() && users.is_empty() {
+        field.warn("proxy_required has no effect without a user, an nkey or users here: set it for the user");
+    }
+    if account.is_some() && !users.is_empty() {
+        field.warn("account has no effect beside users: give each user its account");
+    }
+    if nkey.is_some() && !user.name.is_empty() {
+        field.warn("nkey has no effect beside a user: keep one");
+    }
     Err(field.error(match () {
         () if !users.is_empty() && !user.name.is_empty() => {
             "can not have a single user/pass and a users array: move it there"

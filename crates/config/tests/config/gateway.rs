@@ -70,6 +70,7 @@ fn what_cannot_work_is_refused() {
         ("name: A, port: 1, advertise: 'nats://a:1'", "not a URL"),
         ("name: A, port: 1, authorization { token: t }", "does not support \"token\""),
         ("name: A, port: 1, authorization { users: [] }", "does not support \"users\""),
+        ("name: A, port: 1, authorization { permissions {} }", "does not support \"permissions\""),
         ("name: A, port: 1, authorization { password: p }", "without a user"),
         ("name: A, port: 1, gateways: [{ url: 'nats://b:1' }]", "has no name"),
         ("name: A, port: 1, gateways: [{ name: B }]", "has no URL"),

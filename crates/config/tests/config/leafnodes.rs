@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gannet_config::{Address, Compression, HttpProxy, LeafListener, LeafLogin, LeafRemote, LeafUrl, User};
+use gannet_config::{
+    Address, Compression, Draft, HttpProxy, LeafListener, LeafLogin, LeafRemote, LeafUrl, User,
+};
 
 use crate::{assert_refused, options, refusal};
 
@@ -186,4 +188,21 @@ fn a_remote_that_cannot_work_is_refused() {
     let refusal =
         refusal(&format!("leaf {{ remotes: [{{ url: 'nats://u:s3cret@a', nkey: {seed}, x: 1 }}] }}"));
     assert!(!refusal.contains("s3cret") && !refusal.contains(&seed), "{refusal}");
+}
+
+#[test]
+fn a_key_without_effect_gets_a_warning() {
+    let warnings = |keys: &str| Draft::from_text(&format!("leaf {{ {keys} }}")).unwrap().warnings.to_string();
+    let (remotes, key) = ("remotes: [{ url: 'nats://hub' }]", nkeys::KeyPair::new_user().public_key());
+    for (keys, warning) in [
+        (&*format!("tls {{ ca_file: ca.pem }}, {remotes}"), "has no port"),
+        (&format!("compression: off, {remotes}"), "has no port"),
+        ("port: 1, authorization { proxy_required: true }", "proxy_required has no effect"),
+        ("port: 1, authorization { account: A, users: [{ user: u }] }", "account has no effect"),
+        (&format!("port: 1, authorization {{ user: u, nkey: {key} }}"), "nkey has no effect"),
+    ] {
+        assert!(warnings(keys).contains(warning), "{keys}");
+    }
+    assert_eq!(warnings(&format!("reconnect: '2s', {remotes}")), "");
+    assert_eq!(warnings("port: 1, authorization { user: u, account: A, proxy_required: true }"), "");
 }

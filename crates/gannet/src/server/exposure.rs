@@ -24,6 +24,11 @@ pub(super) fn warn_of_open_ports(router: &Router, ports: &Ports<SocketAddr>) {
         ("routes", ports.routes, options.cluster.iter().any(|it| takes_any(&it.login, &it.tls))),
         ("gateways", ports.gateways, options.gateway.iter().any(|it| takes_any(&it.login, &it.tls))),
         ("leaf nodes", ports.leaves, is_open(ConnectionType::Leafnode, leaf_tls)),
+        (
+            "leaf nodes over WebSocket",
+            ports.leaves.and(ports.websocket),
+            is_open(ConnectionType::LeafnodeWs, websocket_tls),
+        ),
     ];
     let open: Vec<_> = listeners
         .into_iter()

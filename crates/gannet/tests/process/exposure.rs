@@ -26,6 +26,15 @@ fn the_clients_login_does_not_cover_the_routes() {
 }
 
 #[test]
+fn the_websocket_ports_login_does_not_cover_its_leaves() {
+    let websocket = "websocket { listen: '0.0.0.0:-1', no_tls: true, authorization { token: t } }";
+    let hub = |keys| format!("{websocket}, leafnodes {{ listen: '127.0.0.1:-1', {keys} }}");
+    let [warning] = &warnings("127.0.0.1", &hub(""))[..] else { panic!("not one warning") };
+    assert!(warning.contains("(leaf nodes over WebSocket)"), "{warning}");
+    assert_eq!(warnings("127.0.0.1", &hub("authorization { user: u, password: p }")), [""; 0]);
+}
+
+#[test]
 fn a_system_account_alone_is_no_login() {
     let config = "accounts { $SYS { users: [{ user: admin, password: secret }] } }";
     assert_eq!(warnings("0.0.0.0", config).len(), 1);
