@@ -98,11 +98,14 @@ fn own_info(server: &Options, options: &ClusterOptions, urls: ClientUrls, router
         ws_connect_urls: urls.websocket,
         leafnode_urls: urls.leaf.into_iter().collect(),
         gateway_url: urls.gateway,
-        gannet_pool: options.pool.clone().map(|RoutePool { size, accounts }| Pool {
-            size,
-            accounts,
-            system_account: server.system_account_name().unwrap_or_default().into(),
-        }),
+        // JetStream's requests between servers must stay behind every account's messages.
+        gannet_pool: options.pool.clone().filter(|_| server.jetstream.is_none()).map(
+            |RoutePool { size, accounts }| Pool {
+                size,
+                accounts,
+                system_account: server.system_account_name().unwrap_or_default().into(),
+            },
+        ),
         compression: wish(&options.compression).into(),
         import: rule(&options.permissions.import),
         export: rule(&options.permissions.export),
