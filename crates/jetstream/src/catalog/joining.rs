@@ -128,6 +128,8 @@ impl Catalog {
         log::info!("JetStream joins the cluster of server {:?}", other.profile.server.name);
         self.replica.defect(fastrand::u64(..));
         (self.listings, self.joining.chosen) = (Listings::default(), other.catalog.id);
+        // The workers must know that their streams may yet be listed.
+        self.mind_admission();
         self.give_all_orders();
     }
 
