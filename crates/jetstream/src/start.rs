@@ -76,6 +76,13 @@ impl JetStream {
         } else if is_clustered && options.system_account_name().is_none() {
             return Err(StartError::NoSystemAccount);
         }
+        let pool = options.cluster.as_ref().and_then(|cluster| cluster.pool.as_ref());
+        if pool.is_some_and(|pool| pool.size > 0 || !pool.accounts.is_empty()) {
+            log::info!(
+                "  The cluster's pool_size and accounts have no effect with JetStream, whose requests between \
+                 servers must stay behind every account's messages"
+            );
+        }
         let folder = Folders::within(&jetstream.store_dir).ours().to_owned();
         let failed = |error| StartError::Store { folder: folder.clone(), error };
         let files = Arc::new(OsFolder::lock(&folder).map_err(failed)?);
