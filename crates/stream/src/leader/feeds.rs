@@ -18,6 +18,10 @@ use crate::{Stream, generated_name};
 const HEARTBEAT: i64 = SECOND;
 /// After this long without a word from the origin, the feed starts anew.
 const SILENCE: i64 = 3 * HEARTBEAT;
+/// The same for an external origin that may have deliveries under way. On a slow link its words wait behind
+/// other feeds' deliveries, and each new start queues more of those. So it trebles with each silence.
+const FIRST_BUSY_SILENCE: i64 = 10 * SECOND;
+const LONGEST_BUSY_SILENCE: i64 = 270 * SECOND;
 const FIRST_RETRY: i64 = 100 * MILLISECOND;
 const LONGEST_RETRY: i64 = 3 * SECOND;
 /// A mirror answers its origin's direct gets once it lacks fewer messages than this.
@@ -37,6 +41,8 @@ struct Link {
     consumer_seq: u64,
     stream_seq: u64,
     heard_at: i64,
+    /// The last word was a heartbeat, with nothing left to deliver.
+    is_idle: bool,
 }
 
 pub(super) struct Feed {
@@ -54,6 +60,7 @@ pub(super) struct Feed {
     link: Option<Link>,
     connect_at: i64,
     retry_after: i64,
+    busy_silence: i64,
 }
 
 impl Feed {
@@ -94,6 +101,7 @@ impl Feed {
             link: None,
             connect_at: 0,
             retry_after: FIRST_RETRY,
+            busy_silence: FIRST_BUSY_SILENCE,
         }
     }
 
@@ -170,11 +178,22 @@ impl Feed {
             payload: body.as_bytes(),
         };
         let listener = out.deliver(request.subject, b"", request);
-        self.link = Some(Link { id, reply, consumer_seq: 0, stream_seq: 0, heard_at: out.now() });
+        self.link =
+            Some(Link { id, reply, consumer_seq: 0, stream_seq: 0, heard_at: out.now(), is_idle: false });
         if listener == Listener::Nobody {
+            self.busy_silence = FIRST_BUSY_SILENCE;
             Err(self.setup_failed(&format!("nothing answers on {subject}")))
         } else {
             Ok(())
+        }
+    }
+
+    /// When the link is given up, or the next is made.
+    fn due(&self) -> i64 {
+        match &self.link {
+            Some(link) if link.is_idle || self.source.external.is_none() => link.heard_at + SILENCE,
+            Some(link) => link.heard_at + self.busy_silence,
+            None => self.connect_at,
         }
     }
 
@@ -286,20 +305,20 @@ impl Leader {
         for place in 0..self.feeds.len() {
             let feed = &mut self.feeds[place];
             let outcome = match &feed.link {
-                None if feed.connect_at <= out.now() => feed.connect(stream, out),
-                Some(link) if link.heard_at + SILENCE <= out.now() => {
+                _ if feed.due() > out.now() => Ok(()),
+                None => feed.connect(stream, out),
+                Some(link) => {
+                    if !link.is_idle {
+                        feed.busy_silence = LONGEST_BUSY_SILENCE.min(3 * feed.busy_silence);
+                    }
                     Err(feed.setup_failed("the origin has gone silent"))
                 }
-                _ => Ok(()),
             };
             if let Err(refusal) = outcome {
                 self.fail_feed(stream, out, place, refusal);
             }
         }
-        self.feeds
-            .iter()
-            .map(|feed| feed.link.as_ref().map_or(feed.connect_at, |link| link.heard_at + SILENCE))
-            .min()
+        self.feeds.iter().map(Feed::due).min()
     }
 
     fn fail_feed(&mut self, stream: &mut Stream, out: &mut impl Outlet, place: usize, refusal: Refusal) {
@@ -332,8 +351,14 @@ impl Leader {
         message: Message<'_>,
     ) {
         let Some(place) = self.feed_of(id) else { return };
-        if let Some(link) = &mut self.feeds[place].link {
+        let feed = &mut self.feeds[place];
+        if let Some(link) = &mut feed.link {
             link.heard_at = out.now();
+            link.is_idle =
+                message.reply.is_empty() && message.payload.is_empty() && stream.feeds[place].lag == 0;
+            if link.is_idle {
+                feed.busy_silence = FIRST_BUSY_SILENCE;
+            }
         }
         if (self.must_hold() || !self.try_link(stream, out, id, message))
             && let Err(refusal) = self.hold(Held::Link(id, Kept::new(message)))
