@@ -1,5 +1,7 @@
 //! Mirrors and sources whose origins are in another domain.
 
+use std::time::{Duration, Instant};
+
 use crate::support::*;
 
 /// With [`PADDING`] each, so many take several rounds of flow control.
@@ -24,7 +26,16 @@ fn store(client: &mut RawClient, subject: &str, range: std::ops::Range<u32>, pad
 #[track_caller]
 fn expect_numbers(server: &Server, stream: &str, count: u32) {
     let mut client = server.client();
-    await_messages(&mut client, stream, count.into());
+    // nats-server takes 10 s to miss an origin, and may then wait 30 s for an answer that was lost.
+    let (deadline, mut stored) = (Instant::now() + Duration::from_secs(90), Value::Null);
+    while stored != count {
+        assert!(Instant::now() < deadline, "{stream} has {stored} messages of {count}");
+        let until = Instant::now() + Duration::from_secs(10);
+        wait_until("messages, or a look at the deadline", || {
+            stored = info(&mut client, stream)["state"]["messages"].clone();
+            stored == count || Instant::now() >= until
+        });
+    }
     let inbox = format!("read.{}", fastrand::u64(..));
     client.subscribe(&inbox, "9");
     let config = json!({"deliver_subject": inbox, "ack_policy": "none"});
@@ -69,7 +80,7 @@ fn copies_keep_up_under_flow_control_with_either_form_of_ack_subject() {
             let (hub, leaf, _cable) = copy_both_ways(of_hub, of_leaf, config);
             store_on_both(&hub, &leaf, 0..BURST, PADDING);
             expect_on_both(&hub, &leaf, BURST);
-            assert!(![&hub[0], &leaf[0]].iter().any(|server| server.log().contains("cannot copy from")));
+            assert!(![&hub[0], &leaf[0]].iter().any(|server| server.log().contains("origin was lost")));
         }
     });
 }
