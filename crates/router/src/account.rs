@@ -100,7 +100,7 @@ impl Account {
             return false;
         }
         self.mappings
-            .set(&settings.mappings, options.cluster.as_ref().and_then(|cluster| cluster.name.as_deref()));
+            .set(&settings.mappings, options.cluster_name.as_deref());
         let entrance = |source: &[u8]| {
             (
                 source.into(),
