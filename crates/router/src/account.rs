@@ -99,8 +99,7 @@ impl Account {
         if self.is_present() && *self.settings() == settings {
             return false;
         }
-        self.mappings
-            .set(&settings.mappings, options.cluster_name.as_deref());
+        self.mappings.set(&settings.mappings, options.cluster_name.as_deref());
         let entrance = |source: &[u8]| {
             (
                 source.into(),
