@@ -205,6 +205,9 @@ fn a_leaf_goes_through_an_https_proxy_that_it_trusts() {
             let keys = format!("url: 'https://{}', timeout: '20s', {}", proxy.addr(), trusting(&of_proxy));
             let leaf = leaf("L", b.server(""), hub.leaf_url(0), &format!("proxy {{ {keys} }}\n{leaf_keys}"));
             assert!(proxy.accept().secure(&of_hub.server()).read_line(&mut String::new()).is_err());
+            if b.is_gannet() {
+                leaf[0].wait_for_log(&format!("no connection to the proxy at {}: TLS", proxy.addr()));
+            }
             let mut near = proxy.accept().secure(&of_proxy.server());
             let head: Vec<_> =
                 near.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();

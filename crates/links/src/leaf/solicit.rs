@@ -59,9 +59,10 @@ async fn reach(settings: &Settings, url: &LeafUrl) -> Result<(Stream, SocketAddr
     let LeafRemote { proxy, dial_timeout, .. } = &settings.options;
     let Some(proxy) = proxy else { return dial(&url.address, *dial_timeout).await };
     let patience = proxy.timeout.unwrap_or(*dial_timeout);
-    let (mut stream, address) = dial(&proxy.address, patience).await?;
+    let of_proxy = |cause| Mishap::NoProxy(proxy.address.clone(), Box::new(cause));
+    let (mut stream, address) = dial(&proxy.address, patience).await.map_err(of_proxy)?;
     if let Some(tls) = &settings.proxy_tls {
-        stream.connect_tls(tls, std::slice::from_ref(&proxy.address.host)).await?;
+        stream.connect_tls(tls, std::slice::from_ref(&proxy.address.host)).await.map_err(of_proxy)?;
     }
     let login = (!proxy.login.name.is_empty()).then(|| (&*proxy.login.name, proxy.login.password.expose()));
     in_time(patience, stream.tunnel(&url.address, login)).await?;

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use gannet_config::Address;
 use gannet_tls::HandshakeError;
 use gannet_transport::s2::UnknownMode;
 use gannet_transport::tunnel::Denial;
@@ -56,6 +57,8 @@ pub(crate) enum Mishap {
     DialTimeout(Duration),
     #[error("proxy CONNECT failed: {0}")]
     Proxy(#[from] Denial),
+    #[error("proxy CONNECT failed: no connection to the proxy at {0}: {1}")]
+    NoProxy(Address, Box<Mishap>),
     #[error("invalid websocket connection: {0}")]
     WebSocket(#[from] BadAnswer),
     #[error("Protocol Violation: {0}")]
