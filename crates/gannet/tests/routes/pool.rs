@@ -100,6 +100,14 @@ fn a_connection_that_overflows_is_made_again_and_the_others_stay() {
 }
 
 #[test]
+fn a_server_with_jetstream_has_no_pool() {
+    let seed = gannet(&(config(&[], "pool_size: 3") + "server_name: seed")).jetstream().monitoring().start();
+    let caller = gannet(&config(&[&seed], "pool_size: 2")).monitoring().start();
+    expect_each_account_to_cross_once(&seed, &caller);
+    assert_eq!([&seed, &caller].map(|end| routes(end).len()), [1, 1]);
+}
+
+#[test]
 fn the_pool_follows_a_reload_and_goes_with_its_peer() {
     let mut seed = gannet(&config(&[], "pool_size: 3")).monitoring().start();
     let mut caller = gannet(&config(&[&seed], "")).monitoring().start();
