@@ -34,13 +34,12 @@ fn use_jetstream(server: &Server, domain: Option<&str>, bucket: &str) {
 
 /// The domains of all that answer a request. A marker from each of the other clients closes the count.
 fn answers(client: &mut RawClient, other: &mut RawClient, subject: &str) -> Vec<Value> {
-    client.subscribe("answers", "9");
-    client.publish_with(subject, Some("answers"), &[], "");
-    let first = client.next_message_on("9").json();
+    let inbox = client.new_inbox();
+    client.publish_with(subject, Some(&inbox), &[], "");
+    let first = client.next_message_on(&inbox).json();
     wait_for_link(client, other);
     ask(other, "$JS.API.INFO", Value::Null);
     let rest = delivered(other, client).into_iter().map(|message| message.json());
-    client.send("UNSUB 9\r\n");
     [first].into_iter().chain(rest).map(|answer| answer["domain"].clone()).collect()
 }
 
