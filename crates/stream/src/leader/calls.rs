@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use gannet_reason::{Code, Refusal};
 use gannet_schema::{
     Action, ClusterInfo, ConsumerConfig, ConsumerRequest, Event, MessageDeleteRequest, MessageGetRequest,
-    Page, PurgeRequest, Purged, Reply, Retention, StreamCreated, StreamInfo, StreamInfoPage,
+    Page, PurgeRequest, Purged, Reply, Retention, Storage, StreamCreated, StreamInfo, StreamInfoPage,
     StreamInfoRequest, Success, Timestamp,
 };
 use gannet_store::record::MAX_SUBJECT;
@@ -315,9 +315,11 @@ impl Leader {
         }
         if !stream.log.contains(seq) {
             let (first, last) = (stream.first_seq(), stream.log.last_seq());
+            // Clients match on the code, and nats-server's two stores give different ones.
+            let is_on_disk = stream.config().storage == Storage::File;
             let refusal = match seq {
-                _ if seq > last => failed("stream store EOF"),
-                _ if seq < first || seq == 0 => failed("no message found"),
+                _ if is_on_disk && seq > last => failed("stream store EOF"),
+                _ if is_on_disk && (seq < first || seq == 0) => failed("no message found"),
                 _ => Refusal::new(Code::SequenceNotFound).detail(seq),
             };
             let cause = format!("the stream has no message {seq}; its sequences run from {first} to {last}");
