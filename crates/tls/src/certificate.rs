@@ -99,16 +99,16 @@ impl Certificate {
         })
     }
 
-    /// Whether it may vouch for a peer, with so many authorities between the two.
-    pub(crate) fn may_issue(&self, purpose: Purpose, between: usize) -> bool {
+    /// How many authorities may stand between it and a peer. `None` if it may vouch for nobody.
+    pub(crate) fn reach(&self) -> Option<usize> {
         let x509 = self.x509();
-        let is_authority = x509.basic_constraints().is_ok_and(|found| match found.map(|found| found.value) {
-            Some(own) => own.ca && own.path_len_constraint.is_none_or(|most| between <= most as usize),
-            None => self.is_version_1(),
-        });
-        let may_sign =
-            x509.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
-        is_authority && may_sign && self.serves(purpose)
+        let reach = match x509.basic_constraints().ok()?.map(|found| found.value) {
+            Some(own) => own.ca.then(|| own.path_len_constraint.map_or(usize::MAX, |most| most as usize)),
+            None => self.is_version_1().then_some(usize::MAX),
+        };
+        reach.filter(|_| {
+            x509.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
+        })
     }
 
     pub(crate) fn is_version_1(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use rustls::DistinguishedName;
 use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
-use webpki::{EndEntityCert, Error, KeyUsage, VerifiedPath};
+use webpki::{EndEntityCert, Error, KeyUsage, RequiredEkuNotFoundContext, VerifiedPath};
 
 use crate::Certificate;
 use crate::certificate::Purpose;
@@ -112,8 +112,6 @@ impl Authorities {
             let authority = outcomes.reduce(Result::or).unwrap_or(Err(Error::UnknownIssuer))?;
             Ok([chain, vec![authority]].concat())
         };
-        let usage =
-            if purpose == Purpose::Client { KeyUsage::client_auth() } else { KeyUsage::server_auth() };
         let (end, check) =
             (EndEntityCert::try_from(leaf.der())?, |path: &VerifiedPath| complete(path).map(drop));
         let now = UnixTime::now();
@@ -122,7 +120,7 @@ impl Authorities {
             &self.anchors,
             intermediates,
             now,
-            usage,
+            usage(purpose),
             None,
             Some(&check),
         )?)
@@ -161,5 +159,17 @@ fn check_issuer(
     between: usize,
 ) -> Result<Arc<Certificate>, Error> {
     issuer.check_dates().map_err(|_| Error::InvalidCertValidity)?;
-    issuer.may_issue(purpose, between).then(|| issuer.clone()).ok_or(Error::EndEntityUsedAsCa)
+    match issuer.reach() {
+        None => Err(Error::EndEntityUsedAsCa),
+        Some(most) if between > most => Err(Error::PathLenConstraintViolated),
+        Some(_) if issuer.serves(purpose) => Ok(issuer.clone()),
+        Some(_) => {
+            let context = RequiredEkuNotFoundContext { required: usage(purpose), present: Vec::new() };
+            Err(Error::RequiredEkuNotFoundContext(context))
+        }
+    }
+}
+
+fn usage(purpose: Purpose) -> KeyUsage {
+    if purpose == Purpose::Client { KeyUsage::client_auth() } else { KeyUsage::server_auth() }
 }

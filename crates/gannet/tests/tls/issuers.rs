@@ -1,5 +1,6 @@
 //! Who may issue a certificate, and the odd ones that openssl's defaults make.
 
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use gannet_testkit::certs::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use gannet_testkit::certs::rustls::{ALL_VERSIONS, ClientConfig};
 use gannet_testkit::certs::{Authority, Leaf, provider};
 
-use crate::{admits, enter, gannet, server};
+use crate::{admits, enter, gannet, secure, server, socket};
 
 /// From `openssl req -new | openssl x509 -req -days 36500 -CA version_1_ca.pem …`, with its key.
 const VERSION_1: &[u8] = include_bytes!("version_1.pem");
@@ -52,6 +53,10 @@ const PLAIN: Change = |_| {};
 const MARKED_AS_AUTHORITY: Change = |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
 const FOR_ANY_USE: Change = |params| params.extended_key_usages = vec![Usage::Any];
 const FOR_SERVERS: Change = |params| params.extended_key_usages = vec![Usage::ServerAuth];
+const FOR_OTHER_NAMES: Change = |params| {
+    let permitted_subtrees = vec![GeneralSubtree::DnsName("other.test".into())];
+    params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: vec![] });
+};
 
 #[test]
 fn only_a_certificate_that_may_issue_vouches_for_others() {
@@ -62,14 +67,7 @@ fn only_a_certificate_that_may_issue_vouches_for_others() {
         (|params| params.is_ca = IsCa::ExplicitNoCa, false),
         (|params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature], false),
         (FOR_SERVERS, false),
-        (
-            |params| {
-                let permitted_subtrees = vec![GeneralSubtree::DnsName("other.test".into())];
-                params.name_constraints =
-                    Some(NameConstraints { permitted_subtrees, excluded_subtrees: vec![] });
-            },
-            false,
-        ),
+        (FOR_OTHER_NAMES, false),
     ];
     let under_root = trusting(&ca, &ca.own);
     for (index, (change, may_issue)) in issuers.into_iter().enumerate() {
@@ -108,6 +106,54 @@ fn one_marked_as_an_authority_needs_a_genuine_signature_and_its_dates() {
     assert!(!admits(&server, &ca, Some(&ca.leaf("CN=old").expired().issue_authority().own)));
 }
 
+#[test]
+fn each_flaw_gets_the_alert_that_nats_server_sends() {
+    let (ca, twin) = (Authority::new("ca"), Authority::new("ca"));
+    let below = |change| client(&issuer(&ca, change), PLAIN);
+    let last = issuer(&ca, |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
+    let flaws = [
+        ("twin", client(&twin, PLAIN), "UnknownCA"),
+        ("twin's CA:TRUE", client(&twin, MARKED_AS_AUTHORITY), "UnknownCA"),
+        ("twin's intermediate", client(&issuer(&twin, PLAIN), PLAIN), "UnknownCA"),
+        ("stranger", client(&Authority::new("other"), PLAIN), "UnknownCA"),
+        ("no issuer", below(|params| params.is_ca = IsCa::ExplicitNoCa), "UnknownCA"),
+        (
+            "keyUsage",
+            below(|params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature]),
+            "UnknownCA",
+        ),
+        ("expired", ca.leaf("CN=old").expired().issue(), "CertificateExpired"),
+        (
+            "lapsed issuer",
+            client(&ca.leaf("CN=old").expired().issue_authority(), PLAIN),
+            "CertificateExpired",
+        ),
+        ("for servers", client(&ca, FOR_SERVERS), "BadCertificate"),
+        ("issuer for servers", below(FOR_SERVERS), "BadCertificate"),
+        ("other names", below(FOR_OTHER_NAMES), "BadCertificate"),
+        ("path length", client(&last.leaf("CN=below").issue_authority(), PLAIN), "BadCertificate"),
+    ];
+    let expect = |server: &Server, flaw: &str, leaf: &Leaf, alert: &str| {
+        let socket = socket(server.addr()).unwrap();
+        BufReader::new(&socket).read_line(&mut String::new()).unwrap();
+        // It only reads, since a write might meet the closed socket before the alert is seen.
+        let error = secure(socket, ca.client_config(Some(leaf)), "localhost").read(&mut [0]).unwrap_err();
+        assert!(error.to_string().contains(&format!("AlertReceived({alert})")), "{flaw}: {error}");
+    };
+    let server = trusting(&ca, &ca.own);
+    flaws.iter().for_each(|(flaw, leaf, alert)| expect(&server, flaw, leaf, alert));
+
+    let (too_deep, for_servers) =
+        (client(&last.leaf("CN=below").issue_authority(), PLAIN), issuer(&ca, FOR_SERVERS));
+    expect(&trusting(&ca, &last.own), "listed path length", &too_deep, "BadCertificate");
+    expect(
+        &trusting(&ca, &for_servers.own),
+        "listed for servers",
+        &client(&for_servers, PLAIN),
+        "BadCertificate",
+    );
+}
+
 /// Whether the holder of `key` gets in with [`VERSION_1`], for each version of TLS.
 fn admits_version_1(server: &Server, ca: &Authority, key: &PrivateKeyDer) -> Vec<bool> {
     let key = provider().key_provider.load_private_key(key.clone_key()).unwrap();
@@ -130,5 +176,5 @@ fn version_1_serves_the_holder_of_its_key_if_its_issuer_is_listed() {
     assert_eq!(admits_version_1(&server, &twin, &own.private_key()), [false; 2]);
     let server = gannet(&block(&own, twin.file())).start();
     assert_eq!(admits_version_1(&server, &twin, &key), [false; 2]);
-    server.wait_for_log("a signature that is wrong or cannot be checked");
+    server.wait_for_log("another authority of the same name");
 }
