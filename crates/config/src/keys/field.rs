@@ -59,13 +59,15 @@ impl<'a> Field<'a> {
         self.must_be(&format!("{wanted}, but is {}", self.value().kind()))
     }
 
-    pub fn not_built(&self) -> Diagnostic {
-        self.error(format!("{:?} is not built yet in gannet; remove it to run without it", self.key))
-    }
-
-    /// For a feature that is not built: switching it off asks for nothing.
+    /// For a feature that is not built: `false` or 0 asks for nothing.
     pub fn only_off(&self) -> Checked<()> {
-        if matches!(self.value(), Value::Bool(false)) { Ok(()) } else { Err(self.not_built()) }
+        match self.value() {
+            Value::Bool(false) | Value::Integer(0) => Ok(()),
+            _ => {
+                Err(self
+                    .error(format!("{:?} is not built yet in gannet; remove it to run without it", self.key)))
+            }
+        }
     }
 
     pub fn bool(&self) -> Checked<bool> {

@@ -46,9 +46,22 @@ pub(super) const JETSTREAM: Block<Draft> = Block {
         ("max_outstanding_catchup", |d, f| {
             set_some(&mut d.jetstream.max_outstanding_catchup, f.storage_size()?.filter(|size| *size > 0))
         }),
+        ("extension_hint", |_, f| extension_hint(f)),
     ],
-    not_built: "tpm extension_hint meta_compact meta_compact_size meta_compact_sync",
+    not_built: "tpm meta_compact meta_compact_size meta_compact_sync",
 };
+
+/// A leaf never joins its hub's JetStream cluster, which is what `no_extend` asks for.
+fn extension_hint(field: Field) -> Checked<()> {
+    match &*field.text()?.to_ascii_lowercase() {
+        "no_extend" | "" => Ok(()),
+        "will_extend" => Err(field.error(
+            "\"extension_hint: will_extend\" is not built yet in gannet: a leaf cannot join its hub's JetStream. \
+             Remove it, and give each side its own domain, or on a server without JetStream set default_js_domain",
+        )),
+        _ => Err(field.must_be("no_extend or will_extend")),
+    }
+}
 
 pub(super) const LIMITS: Block<JetStreamLimits> = Block {
     keys: &[

@@ -108,7 +108,7 @@ impl<T> Blocks<'_, T> {
             let field = Field { key, node: &entry.node, report };
             report.record(match self.find(key) {
                 Some((_, apply)) => apply(target, field),
-                None if self.is_not_built(key) => Err(field.not_built()),
+                None if self.is_not_built(key) => field.only_off(),
                 None if entry.is_variable.get() => Ok(()),
                 None => Err(self.unknown(field)),
             });

@@ -101,7 +101,8 @@ pub(super) const SERVER: Block<Draft> = Block {
         ("default_js_domain", domains::read_defaults),
         ("mqtt", mqtt::read),
         ("store_dir storedir", jetstream::store_dir),
-        ("disable_sublist_cache no_sublist_cache", |_, f| f.only_off()),
+        // It leaves nats-server with the small caches of its readers, and gannet never has any other.
+        ("disable_sublist_cache no_sublist_cache", |_, f| f.bool().map(drop)),
     ],
     not_built: "prof_port prof_block_rate",
 };

@@ -292,11 +292,31 @@ fn what_is_not_built_is_refused_by_name() {
         ("PROF_PORT: 1", "1:1: \"PROF_PORT\""),
         ("prof_port: 6060", "1:1: \"prof_port\""),
         ("jetstream { tpm { pcr: 22 } }", "1:13: \"tpm\""),
+        ("prof_block_rate: 1", "1:1: \"prof_block_rate\""),
+        ("jetstream { meta_compact: 100 }", "1:13: \"meta_compact\""),
+        ("jetstream { meta_compact_size: 1MB }", "1:13: \"meta_compact_size\""),
+        ("jetstream { meta_compact_sync: true }", "1:13: \"meta_compact_sync\""),
+        ("jetstream { extension_hint: will_extend }", "1:13: \"extension_hint: will_extend\""),
         ("prof_port: 1, port: $prof_port", "1:1: \"prof_port\""),
     ] {
         assert_refused(text, &format!("{key} is not built yet"));
     }
-    assert!(!options("no_sublist_cache: false, logtime: false").log.time);
+}
+
+#[test]
+fn a_key_that_asks_for_what_gannet_does_anyway_passes() {
+    let options = |text: &str| Options { config_digest: String::new(), ..options(text) };
+    for text in ["disable_sublist_cache: true", "no_sublist_cache: false", "prof_port: 0, prof_block_rate: 0"]
+    {
+        assert_eq!(options(text), options(""), "{text}");
+    }
+    for text in
+        ["extension_hint: NO_EXTEND", "meta_compact: 0, meta_compact_size: 0, meta_compact_sync: false"]
+    {
+        assert_eq!(options(&format!("jetstream {{ {text} }}")), options("jetstream {}"), "{text}");
+    }
+    assert_refused("jetstream { extension_hint: never }", "must be no_extend or will_extend");
+    assert_refused("no_sublist_cache: 1", "\"no_sublist_cache\" must be");
 }
 
 #[test]
