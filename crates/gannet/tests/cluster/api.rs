@@ -236,3 +236,20 @@ fn an_erased_message_leaves_every_server() {
     });
     assert_eq!(assert_replicas_agree(&servers, state)["deleted"], json!([3]));
 }
+
+#[test]
+fn jsz_lists_a_stream_on_its_leader_alone_if_asked() {
+    let (servers, leader) = cluster_with_stream(json!({}));
+    for (index, server) in servers.iter().enumerate() {
+        let mut client = operator(server);
+        let subject = format!("$SYS.REQ.SERVER.{}.JSZ", client.info()["server_id"].as_str().unwrap());
+        let asked = client.request(&subject, r#"{"streams": true, "stream_leader_only": true}"#).json();
+        for jsz in [&asked["data"], &server.get("/jsz?streams=1&stream-leader-only=1").json()] {
+            assert_eq!(
+                jsz["account_details"][0]["stream_detail"][0]["name"] == "S",
+                index == leader,
+                "{jsz}"
+            );
+        }
+    }
+}

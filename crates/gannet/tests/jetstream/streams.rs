@@ -232,6 +232,18 @@ fn a_request_may_demand_an_api_level() {
 }
 
 #[test]
+fn a_pull_or_a_direct_get_may_demand_an_api_level() {
+    let (_server, mut js) = start_with_stream(json!({"allow_direct": true}));
+    js.put("s.a", "here");
+    js.consumer(json!({}));
+    for subject in ["$JS.API.CONSUMER.MSG.NEXT.S.C", "$JS.API.DIRECT.GET.S.s.a"] {
+        let mut demand = |level| js.request_with(subject, &[("Nats-Required-Api-Level", level)], "");
+        assert_eq!(demand("6").status(), Some("412 Required Api Level"));
+        assert_eq!(demand("5").text(), "here");
+    }
+}
+
+#[test]
 fn a_lone_server_refuses_what_needs_a_cluster() {
     let (_server, mut js) = start_with_stream(json!({}));
     for operation in ["STREAM.LEADER.STEPDOWN.S", "CONSUMER.LEADER.STEPDOWN.S.C", "STREAM.PEER.REMOVE.S"] {

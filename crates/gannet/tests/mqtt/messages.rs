@@ -194,12 +194,18 @@ fn a_subscriber_that_does_not_read_is_closed_and_costs_nobody_else() {
 #[test]
 fn sparkplug_births_are_retained_as_certificates_and_deaths_get_the_time() {
     let server = start();
-    let (mut client, mut node) =
-        (subscriber(&server, Hello::clean(4, ""), "spBv1.0/g/NDEATH/n", 0), guest(&server));
-    node.publish(message("spBv1.0/g/NBIRTH/n", "birth", 0));
-    let certificate = "$sparkplug/certificates/spBv1.0/g/NBIRTH/n";
-    assert_eq!(retained(&server, "$sparkplug/#"), values(&[(certificate, "birth")]));
-    node.publish(message("spBv1.0/g/NDEATH/n", [0x08, 1, 0x12, 1, b'x'], 1));
-    let death = client.receive().payload;
-    assert!(matches!(death[..], [0x08, _, _, _, _, _, _, 0x12, 1, b'x']), "{death:?}");
+    for (kind, place) in [("N", "n"), ("D", "n/device")] {
+        let (birth, death) =
+            (format!("spBv1.0/g/{kind}BIRTH/{place}"), format!("spBv1.0/g/{kind}DEATH/{place}"));
+        let (mut client, mut node) = (subscriber(&server, Hello::clean(4, ""), &death, 0), guest(&server));
+        node.publish(message(&birth, "birth", 0));
+        let filter = format!("$sparkplug/+/+/+/{kind}BIRTH/#");
+        assert_eq!(
+            retained(&server, &filter),
+            values(&[(&format!("$sparkplug/certificates/{birth}"), "birth")])
+        );
+        node.publish(message(&death, [0x08, 1, 0x12, 1, b'x'], 1));
+        let death = client.receive().payload;
+        assert!(matches!(death[..], [0x08, _, _, _, _, _, _, 0x12, 1, b'x']), "{death:?}");
+    }
 }

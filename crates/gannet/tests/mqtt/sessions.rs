@@ -130,6 +130,15 @@ fn consumer_inactive_threshold_bounds_a_sessions_absence() {
 }
 
 #[test]
+fn a_sessions_consumer_shows_consumer_memory_storage_and_consumer_replicas_is_named() {
+    let server = builder("consumer_memory_storage: true, consumer_replicas: 3", "").start();
+    server.wait_for_log("consumer_replicas has no effect");
+    subscriber(&server, Hello::kept(4, "d"), "t", 1).disconnect();
+    let listed = api(&server, "CONSUMER.LIST.$MQTT_msgs", serde_json::Value::Null);
+    assert_eq!(listed["consumers"][0]["config"]["mem_storage"], true);
+}
+
+#[test]
 fn sessions_are_capped_only_by_a_limit_that_is_set() {
     let server = builder("", "jetstream { limits { default_max_consumers: 1 } }").start();
     let _many: Vec<_> = (0..3).map(|_| subscriber(&server, Hello::clean(4, ""), "t", 1)).collect();

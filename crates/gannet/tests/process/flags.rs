@@ -31,6 +31,13 @@ fn flags_take_one_dash_or_two_and_override_the_file() {
 }
 
 #[test]
+fn cluster_advertise_is_what_a_peer_is_told() {
+    let server =
+        server().args(["--cluster", "nats://127.0.0.1:-1", "--cluster_advertise", "127.0.0.1:7"]).start();
+    assert_eq!(RawClient::open(server.route_addr()).info()["ip"], "nats-route://127.0.0.1:7/");
+}
+
+#[test]
 fn a_password_flag_completes_the_files_user() {
     let server = server().config("authorization { user: u, password: old }").args(["--pass", "new"]).start();
     RawClient::connect_with(server.addr(), json!({ "user": "u", "pass": "new" })).flush();

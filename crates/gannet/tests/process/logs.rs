@@ -17,11 +17,18 @@ fn wait_for_text(server: &Server, file: &str, text: &str) {
 
 #[test]
 fn launchers_find_their_lines_before_ready() {
-    let server = server().start();
+    let server = server().jetstream().config("websocket { listen: '127.0.0.1:-1', no_tls: true }").start();
     assert_eq!(shape(&server, "Server is ready"), "0000/00/00 00:00:00.000000 [INF] Server is ready");
     let log = server.log();
-    let listening = log.find(&format!("[INF] Listening for client connections on {}\n", server.addr()));
-    assert!(listening.unwrap() < log.find("Server is ready").unwrap());
+    let (before, _) = log.split_once("Server is ready").unwrap();
+    for line in [
+        format!("[INF] Listening for client connections on {}\n", server.addr()),
+        format!("[INF] Listening for websocket clients on ws://{}\n", server.websocket_addr()),
+        // async-nats's tests delete the folder that is named here.
+        format!("Store Directory: {:?}\n", server.store_dir().join("gannet")),
+    ] {
+        assert!(before.contains(&line), "{line:?} is not in:\n{before}");
+    }
 }
 
 #[test]
