@@ -81,6 +81,18 @@ fn deleting_what_is_not_there_is_an_error() {
 }
 
 #[test]
+fn a_memory_stream_has_one_error_for_every_missing_message() {
+    let (_server, mut js) = start_with_stream(json!({"storage": "memory"}));
+    js.fill("abcd");
+    js.delete(1);
+    js.delete(3);
+    for (seq, no_erase) in [1, 3, 5].into_iter().flat_map(|seq| [(seq, true), (seq, false)]) {
+        let reply = js.api("STREAM.MSG.DELETE.S", json!({"seq": seq, "no_erase": no_erase}));
+        assert_eq!(error(&reply), (10043, &*format!("sequence {seq} not found")));
+    }
+}
+
+#[test]
 fn a_stream_may_deny_both() {
     let (_server, mut js) = start_with_stream(json!({"deny_delete": true, "deny_purge": true}));
     js.fill("a");
