@@ -131,6 +131,16 @@ pub enum Event<'a> {
     ConsumerLeaderElected { stream: &'a str, consumer: &'a str, leader: &'a str, replicas: &'a [PeerInfo] },
     /// A stream's leader no longer reaches a majority.
     StreamQuorumLost { stream: &'a str, replicas: &'a [PeerInfo] },
+    /// A consumer is stalled with its stream.
+    ConsumerQuorumLost { stream: &'a str, consumer: &'a str, replicas: &'a [PeerInfo] },
+    /// A server has agreed to go on without the catalog's majority. For the system account.
+    MetaRescue {
+        server: &'a str,
+        server_id: &'a str,
+        prev_quorum: usize,
+        new_quorum: usize,
+        cluster: &'a str,
+    },
     /// The catalog has a new leader. For the system account.
     CatalogLeaderElected { leader: &'a str, replicas: &'a [PeerInfo], cluster: &'a str },
     /// A server was removed from the cluster. For the system account.
@@ -183,6 +193,8 @@ impl Event<'_> {
             }
             Self::ServerRemoved { .. } => return "$JS.EVENT.ADVISORY.SERVER.REMOVED".to_owned(),
             Self::ConsumerLeaderElected { stream, consumer, .. } => ("LEADER_ELECTED", stream, consumer),
+            Self::ConsumerQuorumLost { stream, consumer, .. } => ("QUORUM_LOST", stream, consumer),
+            Self::MetaRescue { .. } => return "$JS.EVENT.ADVISORY.SERVER.META_RESCUE".to_owned(),
             Self::OutOfStorage { .. } => return "$JS.EVENT.ADVISORY.SERVER.OUT_OF_STORAGE".to_owned(),
             Self::ApiLimitReached { .. } => return "$JS.EVENT.ADVISORY.API.LIMIT_REACHED".to_owned(),
             Self::ApiAudit { .. } => return Self::API_AUDIT_SUBJECT.to_owned(),
@@ -212,6 +224,8 @@ impl Event<'_> {
             Self::StreamLeaderElected { .. } => "io.nats.jetstream.advisory.v1.stream_leader_elected",
             Self::ConsumerLeaderElected { .. } => "io.nats.jetstream.advisory.v1.consumer_leader_elected",
             Self::StreamQuorumLost { .. } => "io.nats.jetstream.advisory.v1.stream_quorum_lost",
+            Self::ConsumerQuorumLost { .. } => "io.nats.jetstream.advisory.v1.consumer_quorum_lost",
+            Self::MetaRescue { .. } => "io.nats.jetstream.advisory.v1.meta_rescue",
             Self::CatalogLeaderElected { .. } => "io.nats.jetstream.advisory.v1.domain_leader_elected",
             Self::ServerRemoved { .. } => "io.nats.jetstream.advisory.v1.server_removed",
             Self::OutOfStorage { .. } => "io.nats.jetstream.advisory.v1.server_out_of_space",
@@ -236,6 +250,9 @@ pub struct Advisory<'a> {
     pub id: &'a str,
     /// When it happened.
     pub timestamp: Timestamp,
+    /// Whose stream it is about, in the system account's copy; otherwise empty.
+    #[serde(skip_serializing_if = "is_default")]
+    pub account: &'a str,
     /// What happened.
     #[serde(flatten)]
     pub event: Event<'a>,

@@ -1,5 +1,6 @@
 //! Replicated JetStream, between real binaries. Faults in their thousands are the simulator's, in `gannet-group`.
 
+mod advisories;
 mod api;
 mod consumers;
 mod damage;

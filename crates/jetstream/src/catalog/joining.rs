@@ -4,7 +4,7 @@
 
 use gannet_reason::{Code, Refusal};
 use gannet_replica::Assignment;
-use gannet_schema::{Reply, RescueRequest, Rescued, SECOND};
+use gannet_schema::{Event, Reply, RescueRequest, Rescued, SECOND};
 
 use super::listings::Status;
 use super::{Catalog, Listings};
@@ -214,8 +214,13 @@ impl Catalog {
         Ok(self.rescued(prev_quorum, present / 2 + 1))
     }
 
-    fn rescued(&self, prev_quorum: usize, new_quorum: usize) -> Vec<u8> {
+    fn rescued(&mut self, prev_quorum: usize, new_quorum: usize) -> Vec<u8> {
         let (server, server_id) = (self.context.router.server_name(), self.context.router.server_id());
+        if let Some(system) = &self.context.system {
+            let cluster = &self.context.cluster.name();
+            let event = Event::MetaRescue { server, server_id, prev_quorum, new_quorum, cluster };
+            system.announce(&mut self.publisher, event, crate::now());
+        }
         Reply::MetaRescue.ok(&Rescued { server, server_id, prev_quorum, new_quorum })
     }
 }

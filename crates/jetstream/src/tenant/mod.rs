@@ -259,10 +259,16 @@ impl Tenant {
 
     /// Publishes an advisory, if anyone listens.
     pub fn announce(&self, publisher: &mut Publisher, event: Event<'_>, now: i64) {
+        self.announce_for("", publisher, event, now);
+    }
+
+    /// As [`Self::announce`], about a stream of another `account`.
+    pub fn announce_for(&self, account: &str, publisher: &mut Publisher, event: Event<'_>, now: i64) {
         let subject = event.subject();
         if publisher.interest(&self.account, subject.as_bytes()).any() {
             let id = unique_id();
-            let advisory = Advisory { id: &id, timestamp: Timestamp(now), event, domain: &self.domain };
+            let advisory =
+                Advisory { id: &id, timestamp: Timestamp(now), account, event, domain: &self.domain };
             self.reply(publisher, subject.as_bytes(), b"", &advisory.payload());
         }
     }

@@ -222,19 +222,26 @@ impl Hosted {
         }
         desk.leads.push((group.id(), reign));
         let Some(cluster) = desk.context.cluster.describe(group.id(), group.replica(), None) else { return };
-        let Some(mut out) = outlet(desk, &mut self.lines).filter(|_| !self.duty.names.1.is_empty()) else {
-            return;
-        };
+        let Some(lines) = self.lines.as_ref().filter(|_| !self.duty.names.1.is_empty()) else { return };
         let ((account, stream), leader, replicas) = (&self.duty.names, &*cluster.leader, &*cluster.replicas);
+        let consumers = group.stream.consumer_configs().map(|config| &*config.name);
+        // Operators watch for these in the system account, whoever owns the stream.
+        let mut announce = |event| {
+            lines.tenant.announce(&mut desk.publisher, event, desk.now);
+            if let Some(system) = &desk.context.system {
+                system.announce_for(account, &mut desk.publisher, event, desk.now);
+            }
+        };
         if reign.is_some() {
             log::info!("JetStream cluster new stream leader for '{account} > {stream}'");
-            out.announce(Event::StreamLeaderElected { stream, leader, replicas });
-            for consumer in group.stream.consumer_configs().map(|config| &*config.name) {
-                out.announce(Event::ConsumerLeaderElected { stream, consumer, leader, replicas });
-            }
+            announce(Event::StreamLeaderElected { stream, leader, replicas });
+            consumers.for_each(|consumer| {
+                announce(Event::ConsumerLeaderElected { stream, consumer, leader, replicas })
+            });
         } else if 2 * replicas.iter().filter(|peer| peer.offline).count() > replicas.len() {
             log::warn!("JetStream cluster stream '{account} > {stream}' has NO quorum, stalled");
-            out.announce(Event::StreamQuorumLost { stream, replicas });
+            announce(Event::StreamQuorumLost { stream, replicas });
+            consumers.for_each(|consumer| announce(Event::ConsumerQuorumLost { stream, consumer, replicas }));
         }
     }
 
