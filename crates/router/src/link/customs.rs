@@ -14,6 +14,8 @@ use crate::advertised::LOOP_PREFIX;
 const BETWEEN_SERVERS: [&str; 3] = ["$NRG.>", "_GR_.>", "$GR.>"];
 /// Each domain has its own of these, which others reach under its name.
 const WITHIN_A_DOMAIN: [&str; 3] = ["$JS.API.>", "$KV.>", "$OBJ.>"];
+/// MQTT's records of its own clients. Another JetStream would store them too, and never hear that they have ended.
+const MQTT_RECORDS: [&str; 3] = ["$MQTT.sess.>", "$MQTT.qos2.in.>", "$MQTT.out.>"];
 
 #[derive(Clone)]
 pub(crate) struct Customs {
@@ -51,6 +53,16 @@ impl Customs {
         let domain = options.jetstream.as_ref().and_then(|jetstream| jetstream.domain.as_ref());
         outward.deny.extend(domain.filter(|_| !passes_jetstream).map(|domain| format!("$JS.{domain}.API.>")));
         Self { rights: Arc::new(Rights::new(permissions)) }
+    }
+
+    /// For a gateway to another JetStream.
+    pub(super) fn abroad(options: &Options) -> Self {
+        let rule = SubjectRule { deny: MQTT_RECORDS.map(Into::into).into(), ..Default::default() };
+        Self::new(
+            Permissions { publish: rule.clone(), subscribe: rule, ..Default::default() },
+            false,
+            options,
+        )
     }
 
     /// Whether the peer is told of this interest.

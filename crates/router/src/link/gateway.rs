@@ -82,8 +82,7 @@ impl crate::Router {
     ) -> (Conduit, Option<Customs>) {
         let shared = &self.shared;
         let bond = Bond::Gateway { reply_prefix: ReplyPrefix::new(terms.own_name, &shared.server_id) };
-        let customs =
-            terms.is_foreign_jetstream.then(|| Customs::new(Default::default(), false, &shared.options));
+        let customs = terms.is_foreign_jetstream.then(|| Customs::abroad(&shared.options));
         (Conduit::new(shared, socket, Peer::of_route(shared, peer.address), peer, bond), customs)
     }
 }
