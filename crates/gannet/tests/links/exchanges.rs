@@ -44,7 +44,7 @@ fn bodies(publisher: &mut RawClient, subscriber: &mut RawClient, subject: &str) 
     let mut random = fastrand::Rng::with_seed(1);
     let largest: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(1 << 20).collect();
     let headers = [("Key", "one"), ("Key", "two"), ("Größe", "é")];
-    let sent: [(Option<&str>, &[(&str, &str)], &[u8]); 6] = [
+    let sent: [(_, &[_], &[u8]); 6] = [
         (None, &[], b""),
         (None, &[], b"\r\nLMSG a 0\r\n\r\nPING\r\n\0\xff"),
         (None, &headers, b""),

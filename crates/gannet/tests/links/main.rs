@@ -4,6 +4,7 @@
 //! `GANNET_SEEDS=100..200` tries other seeds in `model`.
 
 mod accounts;
+mod borders;
 mod exchanges;
 mod loops;
 mod mocks;

@@ -11,7 +11,7 @@ use crate::accounts::accounts;
 use crate::permissions::limiting;
 use crate::support::{NOTHING, login, pairings, plan, seen, settle};
 
-fn mock_leaf(hub: &Site, name: &str, user: Option<&str>) -> RawClient {
+pub fn mock_leaf(hub: &Site, name: &str, user: Option<&str>) -> RawClient {
     let mut leaf = RawClient::open(hub.plan.leaf_addr(0));
     let connect = json!({"server_id": name, "name": name, "cluster": name, "headers": true, "user": user, "pass": user});
     leaf.send(format!("CONNECT {connect}\r\n"));
@@ -30,7 +30,7 @@ fn mock_gateway(site: &Site, name: &str) -> RawClient {
 
 /// The lines up to the answer to a PING, but for the server's own business.
 #[track_caller]
-fn lines(mock: &mut RawClient) -> Vec<String> {
+pub fn lines(mock: &mut RawClient) -> Vec<String> {
     mock.send("PING\r\n");
     let is_own = |line: &str| {
         line == "PING" || line.starts_with("INFO ") || line.contains(" $SYS.") || line.contains(" $LDS.")

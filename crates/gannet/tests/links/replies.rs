@@ -3,7 +3,9 @@
 use gannet_testkit::links::{Cable, Plan, Site, Way, delivered, wait_for_interest};
 
 use crate::accounts::accounts;
-use crate::support::{NOTHING, answered, behind_cable, cluster, leaf, login, pairings, plan, seen, settle};
+use crate::support::{
+    NOTHING, UNPOOLED, answered, behind_cable, cluster, leaf, login, pairings, plan, seen, settle,
+};
 
 /// Stalling the cable's way back keeps the east's new interest from the west, and nothing else.
 fn east_and_west(east: Plan, west: Plan) -> (Site, Site, Cable) {
@@ -50,7 +52,7 @@ fn an_answer_finds_its_way_back_through_an_import() {
 #[test]
 fn an_answer_reaches_the_asking_server_once_whichever_server_it_enters_by() {
     pairings(|a, b| {
-        let plans = [cluster("E", &[a, b, a]), plan("W", b)];
+        let plans = [cluster("E", &[a, b, a]).cluster(UNPOOLED), plan("W", b)];
         let [east, west] = gannet_testkit::links::supercluster(plans);
         let mut responder = west[0].client();
         responder.subscribe("help", "1");

@@ -9,6 +9,10 @@ use serde_json::json;
 /// nats-server wants one wherever leaves and gateways meet.
 pub const SYSTEM: &str = "accounts: { SYS: {} }\nsystem_account: SYS";
 
+/// For a cluster of both kinds that has gateways. A nats-server that pools its routes does not find the one to a
+/// peer that does not, nats-server or gannet, when it has an answer from a gateway to pass on.
+pub const UNPOOLED: &str = "pool_size: -1";
+
 pub const NOTHING: [&str; 0] = [];
 
 #[track_caller]

@@ -3,7 +3,7 @@
 use gannet_testkit::links::{Cable, Way, supercluster, wait_for_interest, wait_for_link};
 
 use crate::exchanges::expect_one_network;
-use crate::support::{NOTHING, behind_cable, cluster, leaf, pairings, plan, seen, settle, unique};
+use crate::support::{NOTHING, UNPOOLED, behind_cable, cluster, leaf, pairings, plan, seen, settle, unique};
 
 #[test]
 fn a_hub_and_a_leaf() {
@@ -150,7 +150,7 @@ fn three_gateways() {
 #[test]
 fn gateways_between_clusters_of_several_servers() {
     pairings(|a, b| {
-        let [east, west] = supercluster([cluster("E", &[a, a, b]), cluster("W", &[b, b])]);
+        let [east, west] = supercluster([cluster("E", &[a, a, b]).cluster(UNPOOLED), cluster("W", &[b, b])]);
         expect_one_network(&[&east[0], &east[1], &east[2], &west[0], &west[1]]);
     });
 }
