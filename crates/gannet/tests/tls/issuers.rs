@@ -138,7 +138,7 @@ fn each_flaw_gets_the_alert_that_nats_server_sends() {
         BufReader::new(&socket).read_line(&mut String::new()).unwrap();
         // It only reads, since a write might meet the closed socket before the alert is seen.
         let error = secure(socket, ca.client_config(Some(leaf)), "localhost").read(&mut [0]).unwrap_err();
-        assert!(error.to_string().contains(&format!("AlertReceived({alert})")), "{flaw}: {error}");
+        assert!(error.to_string().contains(&format!("fatal alert: {alert}")), "{flaw}: {error}");
     };
     let server = trusting(&ca, &ca.own);
     flaws.iter().for_each(|(flaw, leaf, alert)| expect(&server, flaw, leaf, alert));
