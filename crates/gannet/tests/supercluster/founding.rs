@@ -72,13 +72,17 @@ fn running_clusters_and_a_lone_server_get_gateways_one_restart_at_a_time() {
         store(&site[0], name, 2);
     }
     let east = sites[0].plan.gateway_urls();
-    for site in &mut sites {
-        let plan = site.plan.clone().gateway_to("E", east.clone(), "");
-        for (index, server) in site.iter_mut().enumerate() {
-            server.set_config(&plan.config(index));
-            server.restart();
-            wait_until_healthy(server);
+    for (site, index) in [(0, 0), (2, 0), (1, 0), (0, 1), (0, 2), (1, 1)] {
+        let config = sites[site].plan.clone().gateway_to("E", east.clone(), "").config(index);
+        let server = &mut sites[site][index];
+        server.set_config(&config);
+        server.restart();
+        if site == 2 {
+            // E's leader could not reach it yet, so it goes on by itself.
+            server.wait_for_log("JetStream joins ");
+            assert_eq!(messages_in(server, "N"), 2);
         }
+        wait_until_healthy(server);
     }
     wait_for_one_catalog(&sites);
     for (site, name) in sites.iter().zip(["E", "W", "N"]) {

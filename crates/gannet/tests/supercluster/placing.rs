@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use gannet_testkit::links::Plan;
 use gannet_testkit::{Server, wait_until};
 use serde_json::{Value, json};
 
@@ -102,13 +103,19 @@ fn a_stream_moves_between_clusters_while_it_is_written_to() {
 }
 
 #[test]
-fn a_move_that_cannot_end_is_cancelled() {
-    let [e, mut w] = supercluster([plan("E", 3, ""), plan("W", 3, "")]);
+fn a_move_that_cannot_end_outlasts_a_cut_and_is_cancelled() {
+    let (wan, plans) = Wan::between([("E", 3, plan("E", 3, "")), ("W", 3, plan("W", 3, ""))]);
+    wan.restore();
+    let [e, mut w] = plans.map(Plan::start);
+    wait_for_one_catalog([&e, &w]);
     create_stream(&e[0], json!({}));
     publish(&e[0], 1..=10);
     w[2].stop();
     must(&e[0], "STREAM.UPDATE.S", stream_config(json!({"placement": {"cluster": "W"}})));
-    publish(&w[0], 11..=20);
+    publish(&w[0], 11..=15);
+    wan.cut();
+    publish(&e[0], 16..=20);
+    wan.restore();
     let elsewhere = stream_config(json!({"placement": {"tags": ["e"]}}));
     assert_eq!(code(&ask(&e[0], "STREAM.UPDATE.S", elsewhere)), 10124);
 

@@ -186,6 +186,8 @@ impl Catalog {
         if std::mem::replace(&mut self.reign, reign) != reign {
             self.context.cluster.announce_leads(vec![(CATALOG, reign)]);
             self.chores.start_afresh();
+            // Either may be out of date by the time that this server leads.
+            (self.merger.bequest, self.merger.must_retract) = (None, false);
             self.joining.has_news = true;
             self.adoptions.expect_offers(self.now);
             self.sequels.applied.clear();

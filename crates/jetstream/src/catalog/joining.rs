@@ -23,6 +23,8 @@ pub(super) struct Joining {
     remind_at: Option<i64>,
     /// Until when it founds no catalog without the other clusters. It is set at the first look.
     patient_until: Option<i64>,
+    /// It has said that it keeps its streams until the other catalog can admit it.
+    is_holding_back: bool,
     /// Why another server's catalog and this one cannot become one.
     pub rival: Option<String>,
 }
@@ -150,7 +152,16 @@ impl Catalog {
 
         let may_defect = self.replica.voter_count() <= 1 && !self.must_merge();
         match foreign {
-            Some(other) if may_defect && standing(other) > own => self.defect_to(other),
+            Some(other) if may_defect && standing(other) > own => {
+                if !self.would_be_stranded_in(other.catalog.id, others) {
+                    self.defect_to(other);
+                } else if !std::mem::replace(&mut self.joining.is_holding_back, true) {
+                    log::info!(
+                        "JetStream joins cluster {:?} once that has a leader, and gateways on all its running servers",
+                        other.profile.server.cluster
+                    );
+                }
+            }
             _ if own.is_some() || best.is_some() => {}
             _ => {
                 let cluster = &self.context.cluster;
@@ -186,6 +197,11 @@ impl Catalog {
     ) -> Result<Vec<u8>, Refusal> {
         let refusal = |text: &str| Refusal::new(Code::ClusterRescue).detail(text);
         if self.listings.heir.is_some() && self.replica.leader().is_some() {
+            // The request may be meant for the heir, which could yet take over the state that it was sent.
+            if self.context.cluster.acquaintances().iter().any(|other| self.is_of_the_heir(other)) {
+                return Err(refusal("the meta group has a leader")
+                    .cause("this catalog is being merged into that of another cluster, which is not gone"));
+            }
             self.merger.must_retract = self.reign.is_some();
             let quorum = self.listings.members().count() / 2 + 1;
             return Ok(self.rescued(quorum, quorum));

@@ -63,6 +63,20 @@ impl Catalog {
         names.find(|&name| self.running().any(|own| own == name))
     }
 
+    /// Whether this server's streams would stop if it joined that catalog now, since no leader would admit it.
+    pub(super) fn would_be_stranded_in(&self, catalog: Option<u64>, others: &[Acquaintance]) -> bool {
+        let members = || others.iter().filter(|other| other.catalog.id == catalog);
+        self.listings.iter().next().is_some()
+            && members()
+                .any(|other| other.catalog.lineage.is_some() && self.context.cluster.is_remote(other.node))
+            && !members().any(|other| is_receptive(&other))
+    }
+
+    /// The heir may have been absorbed itself meanwhile.
+    pub(super) fn is_of_the_heir(&self, other: &Acquaintance) -> bool {
+        other.catalog.id == self.listings.heir || other.catalog.has_absorbed(self.listings.heir)
+    }
+
     fn running(&self) -> impl Iterator<Item = &String> {
         let is_up = |&(node, _): &(_, _)| node == self.context.cluster.node() || self.peers.is_up(node);
         self.listings.members().filter(is_up).map(|(_, server)| &server.name)
@@ -99,16 +113,11 @@ impl Catalog {
 
     /// Gives the time to look again.
     pub(super) fn bequeath(&mut self) -> Option<i64> {
-        let heir = self.listings.heir.filter(|_| self.reign.is_some() || self.replica.leader().is_none())?;
+        self.listings.heir.filter(|_| self.reign.is_some() || self.replica.leader().is_none())?;
         if self.merger.bequeath_at <= self.now {
-            // The heir may have been absorbed itself meanwhile.
-            let is_heir = |other: &&Acquaintance| {
-                other.catalog.id == Some(heir) || other.catalog.has_absorbed(Some(heir))
-            };
             let others = self.context.cluster.acquaintances();
-            self.context
-                .cluster
-                .bequeath(others.iter().filter(is_receptive).find(is_heir)?.node, &self.listings);
+            let heir = others.iter().filter(is_receptive).find(|other| self.is_of_the_heir(other))?;
+            self.context.cluster.bequeath(heir.node, &self.listings);
             self.merger.bequeath_at = self.now + REPEAT_EVERY;
         }
         Some(self.merger.bequeath_at)
