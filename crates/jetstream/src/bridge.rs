@@ -153,6 +153,12 @@ impl Bridge {
                  its streams. Set a jetstream.domain that is not nats-server's"
             );
         }
+        if !self.context.has_own_acks() {
+            log::warn!(
+                "JetStream shares its ack subjects with nats-server cluster {cluster:?}, so consumers of one name on \
+                 streams of one name take each other's acks. Set jetstream.domain and feature_flags.js_ack_fc_v2"
+            );
+        }
         let domain = if domain.is_empty() || domain == own { cluster.clone() } else { domain };
         let is_a_token = !domain.contains(|c: char| c.is_whitespace() || ".*>".contains(c));
         let Listening { domains, subscriptions } = &mut *self.listening.lock();

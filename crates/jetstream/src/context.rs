@@ -54,6 +54,11 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// Whether its ack subjects name its domain. One that does not is then meant for another JetStream.
+    pub fn has_own_acks(&self) -> bool {
+        self.options.domain.is_some() && self.router.options().feature_flags.js_ack_fc_v2
+    }
+
     /// The account with this name, if it may use JetStream.
     pub fn tenant(&self, name: &str) -> Option<Arc<Tenant>> {
         self.tenants.get(name).filter(|tenant| tenant.is_served())

@@ -78,9 +78,9 @@ impl JetStream {
         }
         let pool = options.cluster.as_ref().and_then(|cluster| cluster.pool.as_ref());
         if pool.is_some_and(|pool| pool.size > 0 || !pool.accounts.is_empty()) {
-            log::info!(
-                "  The cluster's pool_size and accounts have no effect with JetStream, whose requests between \
-                 servers must stay behind every account's messages"
+            log::warn!(
+                "The cluster's pool_size and accounts have no effect with JetStream, whose requests between servers \
+                 must stay behind every account's messages. One connection to each peer carries all accounts"
             );
         }
         let folder = Folders::within(&jetstream.store_dir).ours().to_owned();

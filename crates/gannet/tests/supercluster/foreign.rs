@@ -36,7 +36,8 @@ fn each_side_keeps_its_streams_and_reaches_the_others_by_domain() {
             return;
         }
         let plan = |name, kind: &gannet_testkit::links::Kind, domain| {
-            let config = format!("{ACCOUNTS}\njetstream {{ domain: {domain} }}");
+            let flags = format!("feature_flags {{ js_ack_fc_v2: {} }}", domain == "new");
+            let config = format!("{ACCOUNTS}\njetstream {{ domain: {domain} }}\n{flags}");
             Plan::new(name, kind.server(&config).jetstream().monitoring()).servers(2).gateway("")
         };
         let old = plan("O", theirs, "old").start();
@@ -81,6 +82,18 @@ fn each_side_keeps_its_streams_and_reaches_the_others_by_domain() {
             assert_eq!(site[0].get("/jsz").json()["meta_cluster"]["cluster_size"], 2);
         }
 
+        acks_stay_on_their_side(&old, &new);
+
+        // MQTT's messages cross, and its records of clients do not.
+        let (mut watcher, mut publisher) = (new[0].client(), old[0].client());
+        watcher.subscribe("$MQTT.>", "mqtt");
+        wait_for_link(&mut watcher, &mut publisher);
+        for subject in ["$MQTT.sess.a", "$MQTT.qos2.in.a.1", "$MQTT.out.pubrel.a", "$MQTT.msgs.a"] {
+            publisher.publish(subject, "");
+        }
+        let crossed = delivered(&mut publisher, &mut watcher);
+        assert_eq!(Vec::from_iter(crossed.iter().map(|message| &*message.subject)), ["$MQTT.msgs.a"]);
+
         let created = persist(&mut new[1].client(), "$JS.old.API.STREAM.CREATE.T", &[], br#"{"name":"T"}"#);
         assert_eq!(created["cluster"]["name"], "O", "{created}");
 
@@ -89,6 +102,32 @@ fn each_side_keeps_its_streams_and_reaches_the_others_by_domain() {
         let forged = [("Nats-Request-Info", r#"{"acc":"A"}"#)];
         assert_eq!(code(&persist(&mut stranger, "$JS.old.API.STREAM.INFO.S", &forged, b"")), 10059);
     });
+}
+
+/// Each side has the work queue `Q` with two messages, and acknowledges another of them.
+fn acks_stay_on_their_side(old: &Site, new: &Site) {
+    for (site, subject) in [(old, "q.old"), (new, "q.new")] {
+        let queue = json!({"name": "Q", "subjects": [subject], "retention": "workqueue", "num_replicas": 1});
+        create_stream(&site[0], queue);
+        let consumer = json!({"stream_name": "Q", "config": {"durable_name": "C", "ack_policy": "explicit"}});
+        must(&site[0], "CONSUMER.CREATE.Q.C", consumer);
+        (0..2).for_each(|_| _ = succeeded(persist(&mut site[0].client(), subject, &[], b"")));
+    }
+    let pull = |site: &Site| [(); 2].map(|()| site[0].client().request("$JS.API.CONSUMER.MSG.NEXT.Q.C", ""));
+    let ([first, _], [_, second]) = (pull(old), pull(new));
+    for (near, far, message) in [(old, new, first), (new, old, second)] {
+        let mut client = near[0].client();
+        far.iter().for_each(|server| wait_for_link(&mut client, &mut server.client()));
+        assert_eq!(client.request(message.reply.as_ref().unwrap(), "").status(), None);
+        far.iter().for_each(|server| _ = delivered(&mut client, &mut server.client()));
+    }
+    for (site, left) in [(old, 2), (new, 1)] {
+        wait_until("one message in the queue", || {
+            let state = must(&site[0], "STREAM.INFO.Q", Value::Null)["state"].take();
+            state["messages"] == 1 && state["first_seq"] == left
+        });
+    }
+    assert!(!new[0].log().contains("shares its ack subjects"));
 }
 
 fn mirror_from(site: &Site, domain: &str) {

@@ -1,5 +1,6 @@
 //! Streams are used from another cluster as from their own.
 
+use gannet_testkit::certs::Authority;
 use gannet_testkit::mqtt::{Hello, MqttClient, message};
 use gannet_testkit::{RawClient, wait_until};
 use serde_json::{Value, json};
@@ -9,7 +10,11 @@ use crate::support::*;
 /// Nothing is tried twice here: what an answer says exists can be used at once, also by a new connection.
 #[test]
 fn a_stream_in_another_cluster_is_used_as_soon_as_it_exists() {
-    let [e, _w] = supercluster([plan("E", 2, ""), plan("W", 2, "")]);
+    // On a pool, a request could overtake the publish before it.
+    let pool = "pool_size: 3, accounts: ['$G']";
+    let [e, _w] = supercluster(["E", "W"].map(|name| plan(name, 2, "").cluster(pool)));
+    e[0].wait_for_log("[WRN] The cluster's pool_size and accounts have no effect with JetStream");
+    assert_eq!(e[0].get("/routez").json()["num_routes"], 1);
     for round in 0..20 {
         let (name, mut client) = (format!("S{round}"), e[round % 2].client());
         let config = json!({"name": name, "num_replicas": 1 + round % 2, "placement": {"cluster": "W"}});
@@ -86,9 +91,11 @@ fn pushes_mirrors_sources_and_backups_cross_gateways() {
 }
 
 #[tokio::test]
-async fn a_bucket_is_used_from_another_cluster() {
+async fn a_bucket_is_used_from_another_cluster_over_tls() {
     use futures_util::StreamExt;
-    let [e, w] = supercluster([plan("E", 1, ""), plan("W", 1, "")]);
+    let ca = Authority::new("ca");
+    let tls = format!("tls {{ {} }}", ca.server().config());
+    let [e, w] = supercluster(["E", "W"].map(|name| plan(name, 1, "").gateway(&tls)));
     let connect = async |url| async_nats::jetstream::new(async_nats::connect(url).await.unwrap());
     let config = async_nats::jetstream::kv::Config { bucket: "B".into(), ..Default::default() };
     let near = connect(w[0].url()).await.create_key_value(config).await.unwrap();

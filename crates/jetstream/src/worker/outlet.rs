@@ -414,7 +414,8 @@ impl Outlet for StreamOutlet<'_> {
             let names = format!("{}.{}", self.lines.name, config.name);
             let mut subscriptions =
                 vec![self.subscribe(&format!("$JS.API.CONSUMER.MSG.NEXT.{names}"), route, Purpose::Pull)];
-            for scope in ["", &self.lines.tenant.ack_scope] {
+            let short_form = (!self.desk.context.has_own_acks()).then_some("");
+            for scope in short_form.into_iter().chain([&*self.lines.tenant.ack_scope]) {
                 subscriptions.push(self.subscribe(
                     &format!("$JS.ACK.{scope}{names}.*.*.*.*.*"),
                     route,
