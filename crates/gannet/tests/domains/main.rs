@@ -3,5 +3,6 @@
 mod api;
 mod copies;
 mod devices;
+mod frames;
 mod outages;
 mod support;

@@ -1,6 +1,6 @@
 //! What goes over a line, and what a hub lets a leaf ask. Any change here needs a new [`super::line::VERSION`].
 
-use gannet_stream::errand::{Edit, Epoch, Outcome, Wish};
+use gannet_stream::errand::{Edit, Epoch, Outcome, Returned, Selection, Wish};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::is_a_tenure;
@@ -97,6 +97,25 @@ pub fn is_a_leafs(wish: &Wish, store: Store, prefix: &str, pass: Option<u64>, te
         | Wish::Unfollow(consumer)
         | Wish::Fetch { consumer, .. }
         | Wish::Settle { consumer, .. } => is_a_queue(consumer),
+    }
+}
+
+/// The memory that a wish takes beyond its frame, in which an item of a list may be a single byte.
+pub(super) fn overhead(wish: &Wish) -> usize {
+    /// For an edit with its outcome, or a text with its allocation.
+    const ITEM: usize = 64;
+    ITEM * match wish {
+        Wish::Edit(edits) => edits.len(),
+        Wish::Scan(Selection::Oldest { filters, .. }) => filters.len(),
+        Wish::Scan(Selection::These(seqs)) => seqs.len(),
+        Wish::Follow(following) => following.filters.len(),
+        Wish::Join { following, members } => following.filters.len() + members.len(),
+        Wish::Leave { members, .. } => members.len(),
+        Wish::Settle { acked, returned: Returned::These(seqs) | Returned::Leaving(seqs), .. } => {
+            acked.len() + seqs.len()
+        }
+        Wish::Settle { acked, returned: Returned::All, .. } => acked.len(),
+        Wish::Scan(Selection::Newest { .. }) | Wish::Unfollow(_) | Wish::Fetch { .. } | Wish::Survey => 0,
     }
 }
 

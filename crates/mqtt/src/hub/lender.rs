@@ -12,15 +12,16 @@ use gannet_router::{Batch, Inbox, InboxHandle, InternalSubscription, Message, Pu
 use gannet_store::decode;
 use gannet_stream::errand::{self, Edit, Epoch, Outcome};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::frame::{Down, Status, Up, is_a_leafs};
+use super::frame::{Down, Status, Up, is_a_leafs, overhead};
 use super::line::{Break, Head, Terms, Unreadable, WINDOW};
 use super::wire::Wire;
 use super::{BORROWERS, DOOR, FROM_A_LENDER, id_after, lenders, new_id, own_domain};
 use crate::cluster::{self, Presence, Wish};
 use crate::fault::Fault;
+use crate::session::Key;
 use crate::stores::Store;
 use crate::tenant::Tenant;
 use crate::{Broker, headers};
@@ -30,7 +31,7 @@ const MOST_LINES: usize = 1 << 16;
 /// The bytes of an account's frames, open errands and answers. Past it, lines that hold more than a few go.
 const MOST_HELD: usize = 256 << 20;
 const FEW_BYTES: usize = 16 << 10;
-/// What an open errand counts as at least.
+/// What an open errand counts as at least, and so does a call that the leaf has yet to answer.
 const LEAST_OPEN: usize = 512;
 /// While this much waits for a line, pages are dropped, and the leaf asks for them again.
 const MOST_UNSENT: usize = 8 * WINDOW as usize;
@@ -162,7 +163,7 @@ impl Inbox for Door {
 
 type Coming = BoxFuture<'static, Option<Outcome>>;
 
-/// One line, for as long as it lasts. Dropping it withdraws the fetches that still wait.
+/// One line, for as long as it or any of its errands lasts.
 struct Visit {
     tenant: Arc<Tenant>,
     guest: Arc<Guest>,
@@ -172,11 +173,14 @@ struct Visit {
     /// Its part of [`Lender::held`].
     held: usize,
     told: Option<Status>,
+    /// Withdraws the fetches that still wait.
+    end: watch::Sender<()>,
 }
 
 impl Visit {
     fn new(tenant: Arc<Tenant>, guest: Arc<Guest>) -> Self {
-        Self { tenant, guest, open: FuturesUnordered::new(), open_bytes: 0, held: 0, told: None }
+        let (open, end) = (FuturesUnordered::new(), watch::Sender::new(()));
+        Self { tenant, guest, open, open_bytes: 0, held: 0, told: None, end }
     }
 
     fn lender(&self) -> &Lender {
@@ -192,6 +196,18 @@ impl Visit {
             &Head::Welcome { line: wire.id, terms }.to_packet(),
         );
         let Err(fault) = self.serve(&wire, &signature).await;
+        self.report(fault);
+        self.guest.tenure.store(0, Relaxed);
+        wire.close(&self.tenant, &signature);
+        self.end.send_replace(());
+        // The streams still hold the other errands. A leaf must not get round the bound by opening new lines.
+        while let Some((_, bytes, _)) = self.open.next().await {
+            self.open_bytes -= bytes;
+            _ = self.weigh();
+        }
+    }
+
+    fn report(&self, fault: Break) {
         let who = format_args!("A leaf in account {:?}", self.tenant.name());
         match fault {
             Break::Garbled | Break::Overloaded => self.tenant.broker.report(who, &Fault::Leaf(fault)),
@@ -230,10 +246,16 @@ impl Visit {
     }
 
     fn weigh(&mut self) -> Result<(), Break> {
-        let held = self.open_bytes + self.guest.wire.line.lock().held();
+        let calls = LEAST_OPEN * self.guest.wire.unanswered();
+        let held = self.open_bytes + calls + self.guest.wire.line.lock().held();
         let change = held.wrapping_sub(std::mem::replace(&mut self.held, held));
-        let in_all = self.lender().held.fetch_add(change, Relaxed).wrapping_add(change);
-        if in_all > MOST_HELD && held > FEW_BYTES { Err(Break::Overloaded) } else { Ok(()) }
+        self.lender().held.fetch_add(change, Relaxed);
+        self.check_room(0)
+    }
+
+    fn check_room(&self, more: usize) -> Result<(), Break> {
+        let in_all = self.lender().held.load(Relaxed) + more;
+        if in_all > MOST_HELD && self.held + more > FEW_BYTES { Err(Break::Overloaded) } else { Ok(()) }
     }
 
     fn tell(&mut self, (number, bytes, mut outcome): (u64, usize, Option<Outcome>)) {
@@ -259,6 +281,7 @@ impl Visit {
 
     fn take(&mut self, frame: &[u8]) -> Result<(), Break> {
         let (tenant, patience) = (self.tenant.clone(), self.tenant.broker.options.js_api_timeout);
+        let mut bytes = LEAST_OPEN + frame.len();
         let (number, coming) = match decode(frame).or(Err(Break::Garbled))? {
             Up::Tenure(tenure) => {
                 self.guest.tenure.store(tenure, Relaxed);
@@ -269,8 +292,12 @@ impl Visit {
                 return Ok(());
             }
             Up::Errand { number, store, epoch, pass, wish } => {
+                bytes += overhead(&wish);
+                self.check_room(bytes)?;
                 (number, self.begin(store, epoch, pass, wish)?)
             }
+            // It would be copied to every server and leaf that is asked.
+            Up::Evict { key, .. } if Key::parse(key.as_bytes()).is_none() => return Err(Break::Garbled),
             Up::Evict { number, key, tenure } => {
                 let evicted = async move {
                     let wish = Wish::Evict { key, tenure };
@@ -287,7 +314,6 @@ impl Visit {
                 (number, trail.map(|ended| ended.ok().map(|()| Outcome::Done)).boxed())
             }
         };
-        let bytes = LEAST_OPEN + frame.len();
         self.open_bytes += bytes;
         self.open.push(coming.map(move |outcome| (number, bytes, outcome)).boxed());
         self.weigh()
@@ -317,13 +343,20 @@ impl Visit {
                 .fix("remove messages there, or raise the account's limit");
             return Ok(std::future::ready(Some(Outcome::Refused(refusal.pack().into()))).boxed());
         }
+        let is_a_fetch = matches!(wish, errand::Wish::Fetch { .. });
         // A client's topic can make a subject that the stream would not take, so that is no fault of the leaf's.
         let Some((errand, coming)) = wish.into_errand() else {
             let refusal = Refusal::new(Code::BadRequest).cause("a subject or a name is not well formed");
             return Ok(std::future::ready(Some(Outcome::Refused(refusal.pack().into()))).boxed());
         };
         tenant.send_for_a_leaf(store, epoch, errand, pass);
-        Ok(coming)
+        let mut end = self.end.subscribe();
+        Ok(Box::pin(async move {
+            tokio::select! {
+                outcome = coming => outcome,
+                _ = end.changed(), if is_a_fetch => None,
+            }
+        }))
     }
 }
 

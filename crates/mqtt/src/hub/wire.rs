@@ -82,6 +82,10 @@ impl<A> Wire<A> {
         *last
     }
 
+    pub fn unanswered(&self) -> usize {
+        self.awaited.lock().as_ref().map_or(0, |(_, awaited)| awaited.len())
+    }
+
     pub fn conclude(&self, number: u64, answer: Option<A>) {
         let take = self.awaited.lock().as_mut().and_then(|(_, awaited)| awaited.remove(&number));
         take.into_iter().zip(answer).for_each(|(take, answer)| take(answer));
