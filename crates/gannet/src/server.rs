@@ -13,7 +13,7 @@ use std::sync::Arc;
 use gannet_config::Options;
 use gannet_jetstream::JetStream;
 use gannet_monitor::{Monitor, Phase, ReloadRequest};
-use gannet_mqtt::Mqtt;
+use gannet_mqtt::{Mqtt, Taps};
 use gannet_resolver::Trust;
 use gannet_router::{NATS_VERSION, Router};
 use tokio::net::TcpListener;
@@ -39,6 +39,8 @@ pub struct Server {
     links: Links,
     jetstream: Option<Arc<JetStream>>,
     mqtt: Option<Arc<Mqtt>>,
+    /// Those of an MQTT that a reload has ended.
+    mqtt_taps: Taps,
     monitor: Arc<Monitor>,
     ports: Ports<SocketAddr>,
     /// The accept loops, which end when this is dropped.
@@ -62,6 +64,7 @@ impl Server {
             links: Links::default(),
             jetstream: None,
             mqtt: None,
+            mqtt_taps: Taps::default(),
             ports,
             listeners,
             ports_file: None,
@@ -163,7 +166,8 @@ impl Server {
     }
 
     async fn start_mqtt(&mut self, options: &Options, listener: Option<TcpListener>) {
-        self.mqtt = Mqtt::start_if_needed(options, self.router.clone(), self.jetstream.as_ref()).await;
+        let (router, taps) = (self.router.clone(), std::mem::take(&mut self.mqtt_taps));
+        self.mqtt = Mqtt::start_if_needed(options, router, self.jetstream.as_ref(), taps).await;
         let Some(mqtt) = &self.mqtt else { return };
         self.monitor.watch_mqtt(mqtt.clone());
         let (Some(settings), Some(listener)) = (&options.mqtt, listener) else { return };

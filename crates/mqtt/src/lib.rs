@@ -48,6 +48,7 @@ use tokio::task::AbortHandle;
 
 use fault::FaultLog;
 use roster::Roster;
+pub use roster::Taps;
 use tenant::Tenant;
 pub use vitals::SessionVitals;
 
@@ -100,6 +101,7 @@ impl Mqtt {
         server: &Options,
         router: Arc<Router>,
         jetstream: Option<&Arc<JetStream>>,
+        taps: Taps,
     ) -> Option<Arc<Self>> {
         let options = server.mqtt.clone().or_else(|| hub::lends(server).then(MqttOptions::default))?;
         let broker = Arc::new(Broker {
@@ -112,7 +114,7 @@ impl Mqtt {
             faults: FaultLog::default(),
             runtime: Handle::current(),
         });
-        let tenants = Roster::open(broker.clone());
+        let tenants = Roster::open(broker.clone(), taps);
         let unused = tenants.take_up_fresh().await;
         let mqtt = Arc::new(Self {
             broker,
@@ -151,6 +153,11 @@ impl Mqtt {
         }
         _ = tokio::time::timeout(STOP_PATIENCE, self.connections.closed()).await;
         self.stop();
+    }
+
+    /// For the MQTT that may start after this one's [`Mqtt::shutdown`].
+    pub fn take_taps(&self) -> Taps {
+        self.tenants.take_taps()
     }
 
     fn stop(&self) {

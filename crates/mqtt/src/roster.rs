@@ -15,6 +15,11 @@ use crate::{Broker, headers, hub, stores};
 /// How often a server of a cluster looks whether an account that it has not served has MQTT's streams.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
+/// The accounts' taps without their tenants. They must pass from a server's MQTT to its next, if a reload ends
+/// one, since an account can be tapped only once.
+#[derive(Default)]
+pub struct Taps(BTreeMap<String, Tap>);
+
 /// An account that regains JetStream gets a new tenant, which starts from its streams as after a restart.
 pub(crate) struct Roster {
     broker: Arc<Broker>,
@@ -27,11 +32,17 @@ pub(crate) struct Roster {
 
 impl Roster {
     /// JetStream must watch the accounts already, so that it knows of each change first.
-    pub fn open(broker: Arc<Broker>) -> Arc<Self> {
-        let (router, (taps, fresh, has_fresh)) = (broker.router.clone(), Default::default());
-        let roster = Arc::new(Self { broker, taps, fresh, has_fresh });
+    pub fn open(broker: Arc<Broker>, Taps(taps): Taps) -> Arc<Self> {
+        let (router, (fresh, has_fresh)) = (broker.router.clone(), Default::default());
+        let roster = Arc::new(Self { broker, taps: RwLock::new(taps), fresh, has_fresh });
         router.watch_accounts(Arc::<Self>::downgrade(&roster));
         roster
+    }
+
+    pub fn take_taps(&self) -> Taps {
+        let taps = std::mem::take(&mut *self.taps.write());
+        taps.values().filter_map(|tap| tap.replace(None)).for_each(|tenant| tenant.retire());
+        Taps(taps)
     }
 
     pub fn get(&self, account: &str) -> Option<Arc<Tenant>> {

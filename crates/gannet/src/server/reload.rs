@@ -46,6 +46,7 @@ impl Server {
             // Without a block of its own, MQTT runs only to keep leaves' state in this JetStream.
             if let Some(mqtt) = self.mqtt.take_if(|_| new.mqtt.is_none()) {
                 mqtt.shutdown().await;
+                self.mqtt_taps = mqtt.take_taps();
             }
             self.stop_jetstream().await;
         }

@@ -37,6 +37,21 @@ fn an_outage_refuses_clients_and_loses_nothing_acknowledged() {
 }
 
 #[test]
+fn a_hub_stores_its_nats_clients_messages_again_after_jetstream_was_off() {
+    const BLOCK: &str = "jetstream { domain: hub, store_dir: '{dir}/store' }";
+    let mut hub = Plan::new("H", gannet(BLOCK)).hub("").start();
+    let leaf = leaf("L", gannet(&mqtt(BORROWS)), hub.leaf_url(0));
+    guest(&leaf[0]);
+    let on = hub.plan.config(0);
+    hub[0].reload(&on.replace(BLOCK, ""));
+    hub[0].reload(&on);
+
+    let mut listener = subscriber(&leaf[0], Hello::kept(5, "listener"), "t", 1);
+    hub[0].client().publish_with("t", None, &[("Nmqtt-Pub", "1")], "from the hub");
+    assert_eq!(listener.receive().text(), "from the hub");
+}
+
+#[test]
 fn the_hub_takes_over_from_a_silent_leaf_and_fences_it_off() {
     let hub = hub(gannet(&(domain("hub") + &mqtt(""))));
     let cable = Cable::to(hub.plan.leaf_addr(0));
