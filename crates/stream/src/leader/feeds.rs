@@ -354,9 +354,10 @@ impl Leader {
         let feed = &mut self.feeds[place];
         if let Some(link) = &mut feed.link {
             link.heard_at = out.now();
-            link.is_idle =
-                message.reply.is_empty() && message.payload.is_empty() && stream.feeds[place].lag == 0;
-            if link.is_idle {
+            let lacks_nothing = stream.feeds[place].lag == 0;
+            link.is_idle = message.reply.is_empty() && message.payload.is_empty() && lacks_nothing;
+            // An origin that is never at rest sends no heartbeat.
+            if link.is_idle || (lacks_nothing && link.consumer_seq > 0) {
                 feed.busy_silence = FIRST_BUSY_SILENCE;
             }
         }
