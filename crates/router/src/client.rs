@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::census::Ledger;
+use crate::laggards::VainStalls;
 use crate::logins::{Login, Summons};
 use crate::outbox::Outbox;
 use crate::shared::Shared;
@@ -85,6 +86,8 @@ pub(crate) struct Client {
     pub subscriptions: Mutex<SubscriptionTable>,
     pub profile: Mutex<Profile>,
     pub ledger: Ledger,
+    /// Only a link has any.
+    pub vain_stalls: VainStalls,
     /// `None` unless it is in an account, and while a login is being judged.
     pub login: Mutex<Option<Login>>,
     pub screening: Screening,
@@ -170,6 +173,7 @@ impl Registry {
             subscriptions,
             profile,
             ledger,
+            vain_stalls: VainStalls::default(),
             login,
             screening,
             summons,

@@ -1,6 +1,8 @@
 //! Receivers that have fallen behind, and how long they hold up a sender.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -13,6 +15,28 @@ use crate::shared::Shared;
 const LONGEST_STALL: Duration = Duration::from_millis(8);
 /// How long a congested inbox does.
 const LONGEST_INBOX_PAUSE: Duration = Duration::from_millis(250);
+
+/// Links wait for another link that has failed to catch up in fewer stalls in a row than this.
+const MOST_VAIN_STALLS: u8 = 32;
+
+/// The stalls in a row that a link has not caught up in. Without any, a burst would end a link that is only a little
+/// slower than its source. Without a bound, a slow or silent link would hold up all that the other links carry.
+#[derive(Default)]
+pub(crate) struct VainStalls(AtomicU8);
+
+impl VainStalls {
+    pub fn are_too_many(&self) -> bool {
+        self.0.load(Relaxed) >= MOST_VAIN_STALLS
+    }
+
+    fn add(&self) {
+        _ = self.0.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
+    }
+
+    pub fn reset(&self) {
+        self.0.store(0, Relaxed);
+    }
+}
 
 /// Receivers that a connection should wait for before it reads on.
 #[derive(Default)]
@@ -49,6 +73,9 @@ impl Laggards {
             clients.iter().for_each(|client| _ = client.ledger.stalls.increment());
             let is_behind = |client: &Arc<Client>| client.outbox.pending() >= shared.stall_threshold();
             wait_while(LONGEST_STALL, || clients.iter().any(is_behind) || is_congested(&subscribers)).await;
+            for link in clients.iter().filter(|client| client.kind.is_link()) {
+                if is_behind(link) { link.vain_stalls.add() } else { link.vain_stalls.reset() }
+            }
         }
         wait_while(LONGEST_INBOX_PAUSE, || is_congested(&streams)).await;
         stalls

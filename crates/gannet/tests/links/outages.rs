@@ -1,6 +1,8 @@
 //! Links that break, stall and come back.
 
-use gannet_testkit::links::{Cable, Kind, Plan, Site, supercluster, wait_for_link, wait_for_no_interest};
+use gannet_testkit::links::{
+    Cable, Kind, Plan, Site, delivered, supercluster, wait_for_link, wait_for_no_interest,
+};
 use gannet_testkit::{Server, wait_until};
 
 use crate::support::{SYSTEM, behind_cable, cluster, leaf, pairings, plan, seen, settle, shares};
@@ -172,6 +174,49 @@ fn a_stalled_hub_costs_bounded_memory_and_no_other_link() {
 #[test]
 fn a_stalled_gateway_costs_bounded_memory_and_no_other_link() {
     expect_stall_contained(gateways);
+}
+
+/// The server counts each time that a receiver holds up a sender.
+fn expect_no_lasting_delay(link: Link) {
+    pairings(|a, b| {
+        if !a.is_gannet() {
+            return;
+        }
+        let linked = link(a, b, "max_pending: 8MB, write_deadline: '1h'");
+        let [mut near, mut far, mut beside] =
+            [&linked.near, &linked.far, &linked.beside].map(|site| site[0].client());
+        far.subscribe("flood", "1");
+        near.subscribe("steady", "1");
+        settle([&mut near, &mut far, &mut beside]);
+        let stalls = || linked.near[0].get("/varz").json()["stalled_clients"].as_u64().unwrap();
+
+        // Once it has caught up, the link is waited for again.
+        for _ in 0..2 {
+            let (before, mut sent) = (stalls(), 0);
+            let mut pass = |bytes: usize| {
+                beside.publish("flood", vec![0; bytes]);
+                beside.publish("steady", "");
+                near.next_message();
+                sent += 1;
+            };
+            linked.cables.iter().for_each(Cable::stall);
+            let is_behind = (0..200).any(|_| {
+                pass(256 << 10);
+                stalls() > before
+            });
+            assert!(is_behind, "a burst is not slowed down for the link");
+            (0..200).for_each(|_| pass(1));
+            let count = stalls() - before;
+            assert!(count < 100, "a stalled link has held up another {count} times");
+            linked.cables.iter().for_each(Cable::restore);
+            assert_eq!(delivered(&mut beside, &mut far).len(), sent);
+        }
+    });
+}
+
+#[test]
+fn a_stalled_link_soon_stops_holding_up_the_links_that_send_to_it() {
+    [hub_to_leaf, leaf_to_hub, gateways].into_iter().for_each(expect_no_lasting_delay);
 }
 
 #[test]

@@ -145,7 +145,10 @@ impl Conduit {
             match (errands.interruption, errands.backlog) {
                 (Some(Interruption::Shutdown), _) => return Err(Dismissal::Shutdown),
                 (Some(Interruption::Overflow), _) => return Err(Dismissal::Overflow),
-                (None, None) => return Ok(Backlog::None),
+                (None, None) => {
+                    self.client().vain_stalls.reset();
+                    return Ok(Backlog::None);
+                }
                 (None, Some(left)) => match poll_write_backlog(&self.socket, outbox, cx) {
                     Poll::Ready(count) => *written.get_or_insert(0) += count,
                     Poll::Pending => {
@@ -212,8 +215,8 @@ impl Conduit {
         }
     }
 
-    /// Sends what is staged. Slow receivers hold a link up as briefly as any publisher, and inboxes never: the
-    /// link is every other stream's too.
+    /// Sends what is staged. Slow receivers hold a link up as briefly as any publisher, other links only while
+    /// that helps them, and inboxes never: the link is every other stream's too.
     pub fn flush(&mut self) -> Option<Settling> {
         let own = &self.gauge.neighbour.client;
         self.gauge.inflow.traffic.absorb(&mut self.received.clone());
@@ -226,7 +229,7 @@ impl Conduit {
             Kind::Leaf => !Arc::ptr_eq(client, own),
             kind => client.kind != kind,
         };
-        laggards.clients.retain(is_awaited);
+        laggards.clients.retain(|client| is_awaited(client) && !client.vain_stalls.are_too_many());
         if laggards.is_empty() {
             return None;
         }
