@@ -215,8 +215,7 @@ impl Advertised {
         }
     }
 
-    /// Whether this is the interest that leaves are told of only to see whether it comes back.
-    pub fn is_own_loop_probe(&self, filter: &[u8]) -> bool {
-        self.leaves.as_ref().is_some_and(|leaves| *leaves.loop_probe == *filter)
+    pub fn shows_loop(&self, listener: &LeafListener, probe: &[u8]) -> bool {
+        self.leaves.as_ref().is_some_and(|leaves| leaves.shows_loop(listener, probe))
     }
 }

@@ -1,19 +1,16 @@
 //! Where gannet is stricter than nats-server about what a leaf link brings.
 
-use gannet_testkit::links::{Kind, Plan, wait_for_interest};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use gannet_testkit::links::{Plan, wait_for_interest};
+use gannet_testkit::{PATIENCE, wait_for};
+use serde_json::json;
 
 use crate::accounts::accounts;
 use crate::mocks::{lines, mock_leaf};
 use crate::permissions::limiting;
-use crate::support::{login, pairings, settle, url_as};
-
-fn among_gannets(body: impl Fn(&Kind) + Sync) {
-    pairings(|a, b| {
-        if a.is_gannet() && b.is_gannet() {
-            body(a);
-        }
-    });
-}
+use crate::support::{among_gannets, cluster, login, plan, settle, url_as};
 
 /// `address` is the subject and perhaps a reply subject.
 fn with_headers(address: &str, headers: &str) -> String {
@@ -57,6 +54,78 @@ fn a_leaf_reaches_no_forbidden_subject_by_a_trace_or_a_reply() {
         lines(&mut leaf);
         let subjects: Vec<_> = watcher.drain().into_iter().map(|message| message.subject).collect();
         assert_eq!(subjects, ["open", "open", "reports"]);
+    });
+}
+
+/// Each server takes one wrapping off a reply subject, and only the first judges what it finds.
+#[test]
+fn a_leaf_hides_no_subject_in_a_reply_that_is_wrapped_twice() {
+    const ORDER: &str = "$JS.API.STREAM.DELETE.S";
+    among_gannets(|kind| {
+        let hub = cluster("H", &[kind, kind]).hub("").start();
+        let (mut service, mut leaf) = (hub[1].client(), mock_leaf(&hub, "M", None));
+        service.subscribe("open", "1");
+        settle([&mut hub[0].client(), &mut service]);
+        let prefixed = |reply: &str| format!("_GR_.cccccc.ssssss.{reply}");
+        let showing = |reply: &str| format!("$JS.SHOWN.{}.{reply}open", reply.len());
+        for inner in [prefixed(ORDER), showing(ORDER), format!("$JS.ACK.S.C.1.1.1.1.0@{ORDER}")] {
+            leaf.send(format!("LMSG open {} 0\r\n\r\n", showing(&inner)));
+        }
+        for reply in [prefixed(&prefixed(ORDER)), prefixed("back")] {
+            leaf.send(format!("LMSG open {reply} 0\r\n\r\n"));
+        }
+        let request = service.next_message();
+        assert_eq!((&*request.subject, request.reply.as_deref()), ("open", Some("back")));
+    });
+}
+
+#[test]
+fn a_hubs_new_permissions_hold_for_the_interest_that_both_sides_have() {
+    among_gannets(|kind| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("nats://{}", listener.local_addr().unwrap());
+        let leaf = plan("L", kind).remote([url], "compression: off, first_info_timeout: '20s'").start();
+        let mut client = leaf[0].client();
+        client.send("SUB down.a 1\r\nSUB down.b 2\r\n");
+        client.flush();
+
+        let (hub, _) = wait_for("the leaf to dial", || listener.accept().ok());
+        hub.set_nonblocking(false).and_then(|()| hub.set_read_timeout(Some(PATIENCE))).unwrap();
+        let mut input = BufReader::new(&hub).lines().map(Result::unwrap);
+        let send = |text: &str| (&hub).write_all(text.as_bytes()).unwrap();
+        let info = |denied: [&str; 2]| {
+            let [import, export] = denied.map(|subject| json!({"deny": [subject]}));
+            let info = json!({"server_id": "H", "server_name": "H", "headers": true, "client_id": 1,
+                "info_on_connect": true, "connect_info": true, "remote_account": "$G", "import": import, "export": export});
+            format!("INFO {info}\r\n")
+        };
+        send("INFO {\"server_id\":\"H\",\"server_name\":\"H\",\"client_id\":1,\"info_on_connect\":true}\r\n");
+        assert!(input.next().unwrap().starts_with("CONNECT"));
+        let mut exchange = |text: &str| {
+            send(&format!("{text}PING\r\n"));
+            let lines = input.by_ref().take_while(|line| line != "PONG");
+            let mut lines: Vec<_> =
+                lines.filter(|line| line.contains(" up.") || line.contains(" down.")).collect();
+            lines.sort();
+            lines
+        };
+        let first = format!("{}LS+ up.a\r\nLS+ up.* q 2\r\n", info(["down.a", "up.a"]));
+        assert_eq!(exchange(&first), ["LS+ down.b"]);
+
+        let mut crossing = |exchange: &mut dyn FnMut(&str) -> Vec<String>| {
+            ["up.a", "up.b"].iter().for_each(|subject| client.publish(subject, ""));
+            client.flush();
+            let up = exchange("LMSG down.a 0\r\n\r\nLMSG down.b 0\r\n\r\n");
+            // Messages are written when the whole read has been handled.
+            exchange("");
+            [up, client.drain().into_iter().map(|message| message.subject).collect()].concat()
+        };
+        assert_eq!(crossing(&mut exchange), ["LMSG up.b | q 0", "down.b"]);
+        assert_eq!(exchange(&info(["down.b", "up.b"])), ["LS+ down.a", "LS- down.b"]);
+        assert_eq!(crossing(&mut exchange), ["LMSG up.a | q 0", "down.a"]);
+        exchange("LS- up.* q\r\n");
+        assert_eq!(crossing(&mut exchange), ["LMSG up.a 0", "down.a"]);
     });
 }
 

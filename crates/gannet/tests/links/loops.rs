@@ -3,7 +3,7 @@
 use gannet_testkit::links::{Cable, Kind, Site, Way};
 use gannet_testkit::{Server, wait_until};
 
-use crate::support::{cluster, pairings, plan, settle};
+use crate::support::{among_gannets, cluster, pairings, plan, settle};
 
 #[track_caller]
 fn expect_loop_broken(servers: &[&Server]) {
@@ -33,22 +33,45 @@ fn expect_loop_broken(servers: &[&Server]) {
 }
 
 /// Each is a leaf of the next, and the last of the first.
-fn ring(kinds: &[&Kind]) -> Vec<Site> {
+fn ring(kinds: &[&Kind], keys: &str) -> Vec<Site> {
     let name = |index| format!("R{index}_");
     let plans: Vec<_> =
-        kinds.iter().enumerate().map(|(index, kind)| plan(&name(index), kind).hub("")).collect();
+        kinds.iter().enumerate().map(|(index, kind)| plan(&name(index), kind).hub(keys)).collect();
     let next = |index: usize| plans[(index + 1) % plans.len()].leaf_url(0);
     (0..plans.len()).map(|index| plans[index].clone().remote([next(index)], "").start()).collect()
 }
 
 #[test]
 fn two_servers_that_are_each_others_leaf() {
-    pairings(|a, b| expect_loop_broken(&ring(&[a, b]).iter().map(|site| &site[0]).collect::<Vec<_>>()));
+    pairings(|a, b| expect_loop_broken(&ring(&[a, b], "").iter().map(|site| &site[0]).collect::<Vec<_>>()));
 }
 
 #[test]
 fn a_ring_of_three() {
-    pairings(|a, b| expect_loop_broken(&ring(&[a, a, b]).iter().map(|site| &site[0]).collect::<Vec<_>>()));
+    pairings(|a, b| {
+        expect_loop_broken(&ring(&[a, a, b], "").iter().map(|site| &site[0]).collect::<Vec<_>>())
+    });
+}
+
+/// nats-server does not find this one.
+#[test]
+fn a_ring_of_isolated_links() {
+    among_gannets(|kind| {
+        let ring = ring(&[kind; 3], "isolate: true");
+        expect_loop_broken(&ring.iter().map(|site| &site[0]).collect::<Vec<_>>());
+    });
+}
+
+/// Nor this one.
+#[test]
+fn two_isolated_leaves_of_the_same_two_hubs() {
+    among_gannets(|kind| {
+        let hubs = ["G", "H"].map(|name| plan(name, kind).hub("isolate: true").start());
+        let leaves = ["L", "M"].map(|name| {
+            plan(name, kind).remote([hubs[0].leaf_url(0)], "").remote([hubs[1].leaf_url(0)], "").start()
+        });
+        expect_loop_broken(&[&hubs[0][0], &hubs[1][0], &leaves[0][0], &leaves[1][0]]);
+    });
 }
 
 #[test]

@@ -20,6 +20,15 @@ pub fn pairings(body: impl Fn(&Kind, &Kind) + Sync) {
     gannet_testkit::links::pairings(env!("CARGO_BIN_EXE_gannet"), body);
 }
 
+/// For what nats-server does otherwise.
+pub fn among_gannets(body: impl Fn(&Kind) + Sync) {
+    pairings(|a, b| {
+        if a.is_gannet() && b.is_gannet() {
+            body(a);
+        }
+    });
+}
+
 /// One server, whose clients need no credentials.
 pub fn plan(name: &str, kind: &Kind) -> Plan {
     Plan::new(name, kind.server(SYSTEM))

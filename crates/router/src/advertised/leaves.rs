@@ -12,7 +12,7 @@ use crate::client::Client;
 use crate::link::Customs;
 use crate::neighbour::LeafRole;
 
-/// Interest that starts like this crosses every leaf link. If a server's own comes back, there is a loop.
+/// Interest that starts like this crosses leaf links of either role. If a server's own comes back, there is a loop.
 pub(crate) const LOOP_PREFIX: &[u8] = b"$LDS.";
 /// A hub sends a message to each server of a leaf cluster that has interest, but to one for a queue group.
 /// So those servers ask for requests to JetStream under this name.
@@ -37,14 +37,19 @@ pub(crate) struct LeafListener {
 
 impl LeafListener {
     fn stance(&self) -> usize {
-        2 * usize::from(self.role == LeafRole::Spoke) + usize::from(self.is_isolated)
+        stance(self.role, self.is_isolated)
     }
+}
+
+/// The place among the [`STANCES`].
+fn stance(role: LeafRole, is_isolated: bool) -> usize {
+    2 * usize::from(role == LeafRole::Spoke) + usize::from(is_isolated)
 }
 
 pub(super) struct ToLeaves {
     /// Otherwise every entrance is an ordinary one.
     is_clustered: bool,
-    pub loop_probe: Vec<u8>,
+    loop_probe: Vec<u8>,
     totals: HashMap<Key, Counts>,
     /// The part of the totals that is each leaf cluster's or hub's.
     shares: HashMap<Box<[u8]>, HashMap<Key, Counts>>,
@@ -52,7 +57,12 @@ pub(super) struct ToLeaves {
 }
 
 fn sees((role, is_isolated): (LeafRole, bool), change: &Change<'_>) -> bool {
-    let speaks_for_others = role == LeafRole::Hub || change.filter.starts_with(LOOP_PREFIX);
+    let speaks_for_others = role == LeafRole::Hub;
+    if change.filter.starts_with(LOOP_PREFIX) {
+        // Each of many isolated leaves would otherwise have the probes of all the others.
+        let is_a_leafs = matches!(change.source, Source::Leaf(_) | Source::LeafElsewhere(_));
+        return !(is_isolated && speaks_for_others && is_a_leafs);
+    }
     match change.source {
         Source::Here | Source::Entrance | Source::SoleEntrance => true,
         Source::Route | Source::Gateway => speaks_for_others,
@@ -124,8 +134,23 @@ impl ToLeaves {
     }
 
     fn seen_by(&self, listener: &LeafListener, key: &Key, totals: &Counts) -> u64 {
+        self.of_others(listener, key, totals)[listener.stance()]
+    }
+
+    fn of_others(&self, listener: &LeafListener, key: &Key, totals: &Counts) -> Counts {
         let own = self.shares.get(&*listener.cluster).and_then(|share| share.get(key));
-        totals[listener.stance()] - own.map_or(0, |counts| counts[listener.stance()])
+        std::array::from_fn(|stance| totals[stance] - own.map_or(0, |counts| counts[stance]))
+    }
+
+    /// Whether a probe that a link has brought is this server's own, or has also come from a leaf that the link is
+    /// isolated from, and so will not get back to where it began.
+    pub fn shows_loop(&self, listener: &LeafListener, probe: &[u8]) -> bool {
+        let key = interest_key(probe, b"", b"");
+        let is_hidden = |totals| {
+            let others = self.of_others(listener, &key, totals);
+            others[listener.stance()] < others[stance(listener.role, false)]
+        };
+        self.loop_probe == probe || self.totals.get(&key).is_some_and(is_hidden)
     }
 
     pub fn attach(&mut self, listener: LeafListener) {

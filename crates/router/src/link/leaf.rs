@@ -135,7 +135,7 @@ impl LeafLink {
     fn deliver_with_care(&mut self, routed: &Routed<'_>) {
         let (account, whole, mut buffer) = (self.account.clone(), routed.publish.message, Vec::new());
         let is_too_long = routed.to.len() + whole.subject.len() + whole.reply.len() > MOST_SUBJECT_BYTES;
-        if is_too_long || is_order_to_jetstream(whole.reply) {
+        if is_too_long || is_order_to_jetstream(whole.reply) || routed.has_nested_reply() {
             return;
         }
         let Some(headers) = self.cleared(&whole) else { return };
@@ -220,16 +220,20 @@ impl Intake for LeafLink {
 
     fn take_interest(&mut self, interest: &Interest<'_>) -> Result<(), LinkError> {
         let Interest { filter, queue, weight, .. } = *interest;
-        if weight > 0
-            && filter.starts_with(LOOP_PREFIX)
-            && self.account.subscriptions.advertised.lock().is_own_loop_probe(filter)
-        {
-            return Err(LinkError::Loop);
-        } else if filter.len() + queue.len() > MOST_SUBJECT_BYTES {
+        if filter.len() + queue.len() > MOST_SUBJECT_BYTES {
             return Ok(());
         }
+        let is_probe = weight > 0 && filter.starts_with(LOOP_PREFIX);
+        let advertised = &self.account.subscriptions.advertised;
+        let check = || match is_probe && advertised.lock().shows_loop(&self.listener, filter) {
+            true => Err(LinkError::Loop),
+            false => Ok(()),
+        };
+        check()?;
         let interest = Interest { account: self.account.name().as_bytes(), ..*interest };
         self.conduit.set_interest(&interest, false, self.listener.customs.admit(filter, queue))?;
+        // Another link may have brought the same probe in the meantime.
+        check()?;
         match self.max_subscriptions {
             Some(limit) if self.conduit.gauge.inflow.wishes.lock().granted() > limit => {
                 Err(LinkError::TooManySubscriptions { limit })

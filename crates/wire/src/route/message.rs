@@ -69,6 +69,12 @@ impl<'a> Routed<'a> {
         self.publish.message.subject != self.to && !takes_subject(self.publish.message.reply)
     }
 
+    /// Whether the reply subject was wrapped twice, so that the next server would read other subjects than this one.
+    pub fn has_nested_reply(&self) -> bool {
+        let reply = self.publish.message.reply;
+        split_reply_prefix(reply).is_some() || split_reply(reply).is_some()
+    }
+
     /// Appends the operation, the origin and account if there are any, the subject and a space.
     #[inline(always)]
     pub fn write_address(&self, out: &mut Vec<u8>) {
