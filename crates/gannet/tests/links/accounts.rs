@@ -215,6 +215,36 @@ fn imports_cross_routes_and_gateways_to_leaves() {
     });
 }
 
+#[test]
+fn a_request_across_links_is_timed_once() {
+    pairings(|a, b| {
+        let config = accounts(
+            "exports: [{ service: timed, latency: { subject: results, sampling: 100% } }]",
+            "imports: [{ service: { account: A, subject: timed } }]",
+        );
+        let site = |name| Plan::new(name, a.server(&config)).hub("");
+        let [east, west] = supercluster([site("E").servers(2), site("W")]);
+        let edge = leaf("L", b, &accounts("", ""), &east, &["a", "b"]);
+        let servers = [&edge[0], &east[0], &east[1], &west[0]];
+        let mut watcher = login(&east[0], "a");
+        watcher.subscribe("results", "1");
+        for (at, server) in servers.iter().enumerate() {
+            let mut responder = login(server, "a");
+            responder.subscribe("timed", "1");
+            spread([&mut responder, &mut watcher], &servers, &servers);
+            for from in 0..servers.len() {
+                answered(&mut login(servers[from], "b"), "timed", &mut responder);
+                let result = watcher.next_message().json();
+                let parties = [&result["requestor"]["acc"], &result["responder"]["acc"]];
+                assert!(result["status"] == 200 && parties == ["B", "A"], "from {from} to {at}: {result}");
+            }
+            responder.send("UNSUB 1\r\n");
+            spread([&mut responder, &mut watcher], &servers, &servers);
+            assert_eq!(taken(&mut watcher), NOTHING);
+        }
+    });
+}
+
 const MAPPINGS: &str = "mappings: { 'old.*': 'new.{{wildcard(1)}}', 'new.*': 'newer.{{wildcard(1)}}' }";
 
 /// The message is mapped exactly once on its way.
