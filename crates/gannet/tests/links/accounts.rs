@@ -218,6 +218,10 @@ fn imports_cross_routes_and_gateways_to_leaves() {
 #[test]
 fn a_request_across_links_is_timed_once() {
     pairings(|a, b| {
+        // nats-server misses a result here, even with a leaf of its own kind.
+        if !a.is_gannet() {
+            return;
+        }
         let config = accounts(
             "exports: [{ service: timed, latency: { subject: results, sampling: 100% } }]",
             "imports: [{ service: { account: A, subject: timed } }]",
