@@ -236,8 +236,8 @@ fn a_request_across_links_is_timed_once() {
             let mut responder = login(server, "a");
             responder.subscribe("timed", "1");
             spread([&mut responder, &mut watcher], &servers, &servers);
-            for from in 0..servers.len() {
-                answered(&mut login(servers[from], "b"), "timed", &mut responder);
+            for (from, origin) in servers.iter().enumerate() {
+                answered(&mut login(origin, "b"), "timed", &mut responder);
                 let result = watcher.next_message().json();
                 let parties = [&result["requestor"]["acc"], &result["responder"]["acc"]];
                 assert!(result["status"] == 200 && parties == ["B", "A"], "from {from} to {at}: {result}");
