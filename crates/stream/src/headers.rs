@@ -153,7 +153,8 @@ pub(crate) fn source_key(source: &StreamSource) -> String {
         key += &format!(":C={}", short_hash(&consumer.name));
     }
     let (filters, destinations): (Vec<_>, Vec<_>) = source.mappings().into_iter().unzip();
-    format!("{key} {} {}", filters.join("\x0c"), destinations.join("\x0c"))
+    // Spaces are allowed within `{{ }}`, and would end the field of the header.
+    format!("{key} {} {}", filters.join("\x0c"), destinations.join("\x0c").replace(' ', ""))
 }
 
 /// A `Nats-Stream-Source` header: where a message was copied from.

@@ -176,6 +176,18 @@ pub fn purged_stays_away(end: crate::restart::End) {
 }
 
 #[test]
+fn a_source_whose_destination_has_spaces_keeps_its_place() {
+    let (mut server, mut js) = start_with_origins();
+    let transform = json!({"src": "a.*", "dest": "copy.{{ wildcard( 1 ) }}"});
+    js.create_stream(json!({"sources": [{"name": "A", "subject_transforms": [transform]}]}));
+    js.put("a.x", "old");
+    await_payloads(&mut js, "old");
+    js = again(&mut server, crate::restart::stop);
+    js.put("a.x", "new");
+    await_payloads(&mut js, "old new");
+}
+
+#[test]
 fn an_origin_that_is_created_again_is_read_from_its_start() {
     let (_server, mut js) = start_with_origins();
     js.create_stream(json!({"sources": [{"name": "A"}]}));
