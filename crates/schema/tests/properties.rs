@@ -93,6 +93,23 @@ fn a_long_list_of_subjects_is_refused_only_if_it_is_mostly_wildcards() {
     assert_eq!(refusal.description(), "too many subjects with wildcards");
 }
 
+#[test]
+fn an_origins_filter_cannot_end_the_line_of_its_request() {
+    let code = |body: Value| {
+        let config: StreamConfig = parse(body.to_string().as_bytes(), true).unwrap();
+        config.checked(&StreamContext::default()).err().map(|refusal| refusal.code())
+    };
+    for (filter, is_refused) in [("a.*", false), ("a b", true), ("a 0\r\n\r\nPING", true)] {
+        let origin = json!({"name": "T", "filter_subject": filter});
+        assert_eq!(
+            [code(json!({"name": "S", "mirror": origin})), code(json!({"name": "S", "sources": [origin]}))],
+            [Code::MirrorInvalidSubjectFilter, Code::SourceInvalidSubjectFilter]
+                .map(|it| is_refused.then_some(it)),
+            "{filter:?}"
+        );
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000,

@@ -60,9 +60,8 @@ impl StreamConfig {
             refuse_if!(clash == Some(at), Code::MirrorOverlappingSubjectFilters);
         }
         refuse_if!(mirror.external.is_none() && !is_valid_name(&mirror.name), Code::MirrorInvalidStreamName);
-        // The name goes into a request's subject, where a line's end would begin a frame of the user's making.
-        refuse_if!(mirror.name.contains(|c: char| c.is_ascii_whitespace()), Code::MirrorInvalidStreamName);
-        Ok(())
+        refuse_if!(breaks_a_subject(&mirror.name), Code::MirrorInvalidStreamName);
+        mirror.check_filter_subject(Code::MirrorInvalidSubjectFilter)
     }
 
     fn check_sources(&self) -> Checked {
@@ -87,6 +86,7 @@ impl StreamConfig {
                 source.has_both_filters(),
                 refuse(Code::SourceMultipleFiltersNotAllowed, "has filter_subject and subject_transforms")
             );
+            source.check_filter_subject(Code::SourceInvalidSubjectFilter)?;
             for transform in &source.subject_transforms {
                 transform.check(Code::SourceInvalidSubjectFilter, Code::SourceInvalidTransformDestination)?;
             }
@@ -107,6 +107,12 @@ impl StreamConfig {
     }
 }
 
+/// An origin's name and filter go into a request's subject, where a line's end would begin a frame of the
+/// user's making.
+fn breaks_a_subject(part: &str) -> bool {
+    part.contains(|c: char| c.is_ascii_whitespace())
+}
+
 impl StreamSource {
     /// Each filter that it takes, with its destination; `>` stands for one that is not given.
     pub fn mappings(&self) -> Vec<(&str, &str)> {
@@ -116,6 +122,19 @@ impl StreamSource {
                 several.iter().map(|each| (or_everything(&each.src), or_everything(&each.dest))).collect()
             }
         }
+    }
+
+    /// As in nats-server, any other fault in it is for the origin to find.
+    fn check_filter_subject(&self, code: Code) -> Checked {
+        let filter = &self.filter_subject;
+        refuse_if!(
+            breaks_a_subject(filter),
+            Refusal::new(code)
+                .detail(format_args!("invalid subject {filter}"))
+                .cause(format_args!("the filter_subject {filter:?} has white space"))
+                .fix("give a filter without it")
+        );
+        Ok(())
     }
 
     fn has_both_filters(&self) -> bool {
