@@ -94,7 +94,7 @@ fn sampling(field: Field) -> Checked<u8> {
 /// A block of accounts, or an array of their names.
 pub(super) fn accounts(draft: &mut Draft, field: Field) -> Checked<()> {
     let mut names: HashSet<_> = draft.options.accounts.iter().map(|account| account.name.clone()).collect();
-    let (mut positions, earlier_errors) = (Vec::new(), field.report.errors.borrow().len());
+    let (mut positions, watch) = (Vec::new(), field.report.watch());
     let mut add = |name: &str, field: Field, read: AccountDraft| {
         check_name(name, field)?;
         if !names.insert(name.into()) {
@@ -115,10 +115,10 @@ pub(super) fn accounts(draft: &mut Draft, field: Field) -> Checked<()> {
         field.report.record(ACCOUNT.read(&mut read, block).and_then(|()| add(key, block, read)));
     }
     // An export that could not be read would make its imports look wrong too.
-    if field.report.errors.borrow().len() == earlier_errors {
-        sharing::check(&draft.options.accounts, &positions)
-            .into_iter()
-            .for_each(|fault| field.report.record(Err(fault)));
+    if watch.is_clean() {
+        for fault in sharing::check(&draft.options.accounts, &positions) {
+            field.report.record(Err(fault));
+        }
     }
     Ok(())
 }

@@ -62,8 +62,7 @@ fn add_mappings(domain: Option<&str>, mappings: &mut Vec<Mapping>) {
 }
 
 pub(super) fn read_defaults(draft: &mut Draft, block: Field) -> Checked<()> {
-    for (key, entry) in block.map()?.in_order() {
-        let field = Field { key, node: &entry.node, ..block };
+    for field in block.entries()? {
         block.report.record(DefaultDomain::read(field).map(|entry| draft.default_domains.push(entry)));
     }
     Ok(())

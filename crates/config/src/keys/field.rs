@@ -24,6 +24,23 @@ impl Report {
             self.errors.borrow_mut().push(error);
         }
     }
+
+    /// Starts to watch for further errors.
+    pub fn watch(&self) -> Watch<'_> {
+        Watch { report: self, earlier: self.errors.borrow().len() }
+    }
+}
+
+/// Tells whether a part was read without an error. Checks on a faulty part would only echo its errors.
+pub(crate) struct Watch<'a> {
+    report: &'a Report,
+    earlier: usize,
+}
+
+impl Watch<'_> {
+    pub fn is_clean(&self) -> bool {
+        self.report.errors.borrow().len() == self.earlier
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -182,6 +199,15 @@ impl<'a> Field<'a> {
             Value::Map(map) => Ok(map),
             _ => Err(self.mismatch("a block in { }")),
         }
+    }
+
+    /// A block's entries in the order of the file, each under its own key.
+    pub fn entries(self) -> Checked<impl Iterator<Item = Field<'a>>> {
+        Ok(self.map()?.in_order().into_iter().map(move |(key, entry)| Field {
+            key,
+            node: &entry.node,
+            ..self
+        }))
     }
 
     /// An array's items, or the value itself.

@@ -27,8 +27,7 @@ const ENTRY: Block<Entry> = Block {
 
 /// Adds the block's mappings to those of `account`. A later one replaces an earlier one with its source.
 pub(super) fn read(mappings: &mut Vec<Mapping>, account: &str, block: Field) -> Checked<()> {
-    for (key, entry) in block.map()?.in_order() {
-        let field = Field { key, node: &entry.node, ..block };
+    for field in block.entries()? {
         block.report.record(mapping(account, field).map(|mapping| mappings.push(mapping)));
     }
     let mut sources = HashSet::new();
@@ -40,7 +39,7 @@ pub(super) fn read(mappings: &mut Vec<Mapping>, account: &str, block: Field) -> 
 
 fn mapping(account: &str, field: Field) -> Checked<Mapping> {
     let mut entries = Vec::new();
-    for item in field.items().map_or_else(|_| vec![field], Iterator::collect) {
+    for item in field.one_or_many() {
         entries.extend(entry(item, field)?.map(|entry| (item, entry)));
     }
     let destinations: Vec<_> = entries
@@ -54,13 +53,13 @@ fn mapping(account: &str, field: Field) -> Checked<Mapping> {
 /// Reads a mapping's value, or one item of it. `None` if its faults are already in the report.
 fn entry(item: Field, mapping: Field) -> Checked<Option<Entry>> {
     let mut entry = Entry::default();
-    let earlier_errors = item.report.errors.borrow().len();
+    let watch = item.report.watch();
     match (mapping.value(), item.value()) {
         (Value::Text(subject), _) => (entry.subject, entry.weight) = (subject.to_string(), Some(ALL)),
         (_, Value::Map(_)) => ENTRY.read(&mut entry, item)?,
         _ => return Err(item.mismatch("a subject, or blocks like { destination: SUBJECT, weight: 50% }")),
     }
-    if item.report.errors.borrow().len() > earlier_errors {
+    if !watch.is_clean() {
         Ok(None)
     } else if entry.subject.is_empty() {
         Err(item.error(format!("Missing destination in the mapping for {:?}: name a subject", item.key)))

@@ -76,14 +76,14 @@ impl<T> Block<T> {
         Blocks(&[self]).read(target, block)
     }
 
-    /// Reads a block of its own. `None` if something in it was reported, which further checks would only echo.
+    /// Reads a block of its own. `None` if its faults are already in the report.
     fn read_whole(&self, block: Field) -> Checked<Option<T>>
     where
         T: Default,
     {
-        let (mut target, earlier_errors) = (T::default(), block.report.errors.borrow().len());
+        let (mut target, watch) = (T::default(), block.report.watch());
         self.read(&mut target, block)?;
-        Ok((block.report.errors.borrow().len() == earlier_errors).then_some(target))
+        Ok(watch.is_clean().then_some(target))
     }
 
     /// Reads one key, for a block that shares this table with others.

@@ -140,17 +140,15 @@ fn tags(draft: &mut Draft, field: Field) -> Checked<()> {
 }
 
 fn metadata(draft: &mut Draft, field: Field) -> Checked<()> {
-    for (key, entry) in field.map()?.in_order() {
-        let text = Field { key, node: &entry.node, ..field }.text()?;
-        draft.options.server_metadata.insert(key.into(), text.into());
+    for entry in field.entries()? {
+        draft.options.server_metadata.insert(entry.key.into(), entry.text()?.into());
     }
     Ok(())
 }
 
 /// Unknown names pass, so that one file can serve servers of several versions.
 fn feature_flags(draft: &mut Draft, field: Field) -> Checked<()> {
-    for (key, entry) in field.map()?.in_order() {
-        let flag = Field { key, node: &entry.node, ..field };
+    for flag @ Field { key, .. } in field.entries()? {
         field.report.record(flag.bool().map(|is_on| {
             let Options { feature_flags, unknown_feature_flags, .. } = &mut draft.options;
             match feature_flags.named_mut().into_iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {

@@ -40,8 +40,10 @@ const WEBSOCKET: Block<TransportDraft> = Block {
         ("no_tls", |w, f| set(&mut w.no_tls, f.bool()?)),
         ("same_origin", |w, f| set(&mut w.options.same_origin, f.bool()?)),
         ("allowed_origins allowed_origin allow_origins allow_origin origins origin", |w, f| {
-            let items = f.items().map_or_else(|_| vec![f], Iterator::collect);
-            set(&mut w.options.allowed_origins, items.into_iter().map(origin).collect::<Checked<_>>()?)
+            set(
+                &mut w.options.allowed_origins,
+                f.one_or_many().into_iter().map(origin).collect::<Checked<_>>()?,
+            )
         }),
         ("handshake_timeout", |w, f| set_some(&mut w.options.handshake_timeout, f.seconds()?)),
         ("compression compress", |w, f| set(&mut w.options.compression, f.bool()?)),
@@ -51,11 +53,7 @@ const WEBSOCKET: Block<TransportDraft> = Block {
         ("user_cookie", |w, f| set(&mut w.options.cookies.user, f.optional_text()?)),
         ("pass_cookie", |w, f| set(&mut w.options.cookies.password, f.optional_text()?)),
         ("token_cookie", |w, f| set(&mut w.options.cookies.token, f.optional_text()?)),
-        ("headers", |w, f| {
-            let fields =
-                f.map()?.in_order().into_iter().map(|(key, entry)| Field { key, node: &entry.node, ..f });
-            set(&mut w.options.headers, fields.map(header).collect::<Checked<_>>()?)
-        }),
+        ("headers", |w, f| set(&mut w.options.headers, f.entries()?.map(header).collect::<Checked<_>>()?)),
         ("ping_interval", |w, f| set(&mut w.options.ping_interval, f.interval()?)),
     ],
     not_built: "",

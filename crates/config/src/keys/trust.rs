@@ -11,7 +11,7 @@ use gannet_jwt::{Account, Claims, KeyKind, MAX_TOKEN, Operator, Rights, User, un
 
 use super::{Block, Checked, Field, set, tls};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::syntax::Value;
+
 use crate::{Draft, Operators, Resolver, Secret, UserSigners};
 
 /// How `{"` begins in base64, and so every JWT.
@@ -68,10 +68,7 @@ pub(super) const AUTHORIZATION: Block<Draft> = Block {
 
 /// One value, or an array of them.
 fn each<T, All: FromIterator<T>>(field: Field, read: impl Fn(Field) -> Checked<T>) -> Checked<All> {
-    match field.value() {
-        Value::Array(_) => field.items()?.map(read).collect(),
-        _ => [read(field)].into_iter().collect(),
-    }
+    field.one_or_many().into_iter().map(read).collect()
 }
 
 fn key(field: Field, kind: KeyKind) -> Checked<String> {
@@ -100,9 +97,8 @@ fn operator(field: Field) -> Checked<(String, Claims<Operator>)> {
     Ok((token.into(), claims))
 }
 
-fn preload(accounts: &mut BTreeMap<String, String>, field: Field) -> Checked<()> {
-    for (name, entry) in field.map()?.in_order() {
-        let field = Field { key: name, node: &entry.node, ..field };
+fn preload(accounts: &mut BTreeMap<String, String>, block: Field) -> Checked<()> {
+    for field @ Field { key: name, .. } in block.entries()? {
         let token = undecorate(field.text()?);
         field.report.record(match Claims::<Account>::decode(token) {
             Err(error) => Err(field.error(format!("invalid account JWT: {error}"))),

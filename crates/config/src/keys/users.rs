@@ -146,7 +146,7 @@ pub(super) fn users(field: Field, names: &mut Vec<(String, Position)>) -> Checke
     for item in field.items()? {
         item.map().map_err(|_| item.mismatch("an array of blocks like { user: NAME, password: SECRET }"))?;
         let mut read = Default::default();
-        let earlier_errors = field.report.errors.borrow().len();
+        let watch = field.report.watch();
         USER.read(&mut read, item)?;
         let user = match read {
             (user, None) => user,
@@ -158,7 +158,7 @@ pub(super) fn users(field: Field, names: &mut Vec<(String, Position)>) -> Checke
         if !user.name.is_empty() {
             names.push((user.name.clone(), item.at()));
             users.push(user);
-        } else if field.report.errors.borrow().len() == earlier_errors {
+        } else if watch.is_clean() {
             return Err(item.error("User entry requires a user: add user: NAME, or nkey: KEY"));
         }
     }

@@ -146,12 +146,14 @@ fn each<Draft: Default, T>(
     let mut all = Vec::new();
     positions.clear();
     for item in field.items()? {
-        let (mut draft, earlier_errors) = (Draft::default(), field.report.errors.borrow().len());
-        field.report.record(keys.read(&mut draft, item));
-        if field.report.errors.borrow().len() == earlier_errors {
-            field
-                .report
-                .record(finish(draft, item).map(|one| all.push(one)).map(|()| positions.push(item.at())));
+        let outcome =
+            keys.read_whole(item).and_then(|draft| draft.map(|draft| finish(draft, item)).transpose());
+        match outcome {
+            Ok(Some(one)) => {
+                all.push(one);
+                positions.push(item.at());
+            }
+            other => field.report.record(other.map(drop)),
         }
     }
     Ok(all)

@@ -71,8 +71,8 @@ const PROXY: Block<ProxyDraft> = Block {
         ("username", |p, f| set(&mut p.login.name, f.text()?.into())),
         ("password", |p, f| set(&mut p.login.password, f.text()?.into())),
         ("timeout", |p, f| set(&mut p.timeout, f.interval()?)),
-        ("tls", |p, f| match f.map()?.in_order().into_iter().find(|(key, _)| lists(NOT_FOR_A_PROXY, key)) {
-            Some((key, _)) => Err(f.error(format!("{key:?} is not supported for proxy TLS"))),
+        ("tls", |p, f| match f.entries()?.find(|entry| lists(NOT_FOR_A_PROXY, entry.key)) {
+            Some(Field { key, .. }) => Err(f.error(format!("{key:?} is not supported for proxy TLS"))),
             None => set(&mut p.tls, Some(tls::block(f)?)),
         }),
     ],

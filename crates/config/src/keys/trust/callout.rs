@@ -23,9 +23,9 @@ fn names(field: Field) -> Checked<Vec<String>> {
 
 pub(super) fn read(field: Field) -> Checked<AuthCallout> {
     let mut callout = AuthCallout { account: GLOBAL_ACCOUNT.into(), ..AuthCallout::default() };
-    let earlier_errors = field.report.errors.borrow().len();
+    let watch = field.report.watch();
     CALLOUT.read(&mut callout, field)?;
-    if field.report.errors.borrow().len() > earlier_errors {
+    if !watch.is_clean() {
         Ok(callout)
     } else if callout.issuer.is_empty() {
         Err(field.error("Authorization callouts require an issuer to be specified"))
