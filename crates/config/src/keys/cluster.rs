@@ -1,7 +1,7 @@
 //! The `cluster` block.
 
+use super::endpoint::{ENDPOINT_KEYS, Endpoint};
 use super::link::{self, UPKEEP_KEYS};
-use super::server::{address, port};
 use super::{Block, Checked, Field, set, set_some};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::{Address, ClusterOptions, Draft, Permissions, RoutePermissions, RoutePool, RouteUrl};
@@ -9,11 +9,11 @@ use crate::{Address, ClusterOptions, Draft, Permissions, RoutePermissions, Route
 /// The block as it is read, for flags to change. It has no effect without a port.
 #[derive(Clone, Default)]
 pub struct ClusterDraft {
-    /// All but the port and the advertised address.
+    /// All but the listener's address and the advertised one.
     pub options: ClusterOptions,
     /// `host` or `host:port`.
     pub advertise: Option<String>,
-    port: Option<u16>,
+    endpoint: Endpoint,
     permissions: Option<RoutePermissions>,
     pinned: Vec<String>,
     at: Option<Position>,
@@ -22,13 +22,7 @@ pub struct ClusterDraft {
 pub(super) const CLUSTER: Block<ClusterDraft> = Block {
     keys: &[
         ("name", |c, f| set(&mut c.options.name, f.optional_text()?)),
-        ("listen", |c, f| {
-            let (host, port) = address(f)?;
-            c.port = port;
-            set_some(&mut c.options.host, host)
-        }),
-        ("host net", |c, f| set_some(&mut c.options.host, f.optional_text()?)),
-        ("port", |c, f| set(&mut c.port, port(f, f.integer()?)?)),
+        (ENDPOINT_KEYS, |c, f| c.endpoint.read(f)),
         ("advertise cluster_advertise", |c, f| set(&mut c.advertise, f.optional_text()?)),
         ("no_advertise", |c, f| set(&mut c.options.no_advertise, f.bool()?)),
         ("routes", |c, f| {
@@ -99,8 +93,8 @@ impl ClusterDraft {
     pub fn listen_at(&mut self, url: &str) -> bool {
         let Some(RouteUrl { address, login }) = RouteUrl::parse_listener(url) else { return false };
         let host = Some(address.host).filter(|host| !host.is_empty());
-        self.options.host = host.unwrap_or(ClusterOptions::default().host);
-        (self.port, self.options.login) = (Some(address.port), login);
+        self.endpoint = Endpoint { host, port: Some(address.port) };
+        self.options.login = login;
         true
     }
 
@@ -111,7 +105,7 @@ impl ClusterDraft {
             return Err(Diagnostic::new(self.at.as_ref(), format!("cluster {flaw}")));
         }
         let message = match () {
-            () if self.port.is_none() && !routes.is_empty() => {
+            () if self.endpoint.port.is_none() && !routes.is_empty() => {
                 "solicited routes require cluster capabilities: give the cluster a port, or pass --cluster"
             }
             () if login.name.is_empty() && !login.password.expose().is_empty() => {
@@ -131,7 +125,8 @@ impl ClusterDraft {
                 let (advertise, accounts) = (advertise.flatten(), self.pinned.clone());
                 let pool = self.options.pool.as_ref().map(|pool| RoutePool { size: pool.size, accounts });
                 let options = ClusterOptions { advertise, permissions, pool, ..self.options.clone() };
-                return Ok(self.port.map(|port| ClusterOptions { port, ..options }));
+                let host = self.endpoint.host();
+                return Ok(self.endpoint.port.map(|port| ClusterOptions { host, port, ..options }));
             }
         };
         Err(Diagnostic::new(self.at.as_ref(), message))

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::link::{self, ENDPOINT_KEYS, Endpoint, UPKEEP_KEYS};
+use super::endpoint::{ENDPOINT_KEYS, Endpoint, advertised};
+use super::link::{self, UPKEEP_KEYS};
 use super::{Block, Checked, Field, set, tls};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::{Draft, GatewayOptions, RemoteGateway, RouteUrl};
@@ -24,7 +25,7 @@ pub(super) const GATEWAY: Block<GatewayDraft> = Block {
     keys: &[
         ("name", |g, f| set(&mut g.options.name, name(f)?)),
         (ENDPOINT_KEYS, |g, f| g.endpoint.read(f)),
-        ("advertise", |g, f| set(&mut g.options.advertise, link::advertised(f)?)),
+        ("advertise", |g, f| set(&mut g.options.advertise, advertised(f)?)),
         ("authorization", |g, f| AUTHORIZATION.read(g, f)),
         ("tls", |g, f| set(&mut g.options.tls, Some(tls::route_block(f)?))),
         ("connect_retries", |g, f| set(&mut g.options.connect_retries, f.limit()?.unwrap_or(0))),

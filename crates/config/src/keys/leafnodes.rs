@@ -4,7 +4,8 @@ mod remotes;
 
 use std::time::Duration;
 
-use super::link::{self, ENDPOINT_KEYS, Endpoint, UPKEEP_KEYS};
+use super::endpoint::{ENDPOINT_KEYS, Endpoint, advertised};
+use super::link::{self, UPKEEP_KEYS};
 use super::{Block, Checked, Field, set, set_some, tls, users};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::{Draft, GLOBAL_ACCOUNT, LeafListener, LeafLogin, LeafOptions, LeafRemote, LeafUser, Options};
@@ -28,7 +29,7 @@ pub(crate) struct LeafDraft {
 pub(super) const LEAFNODES: Block<LeafDraft> = Block {
     keys: &[
         (ENDPOINT_KEYS, |l, f| l.endpoint.read(f)),
-        ("advertise leafnode_advertise", |l, f| set(&mut l.listener.advertise, link::advertised(f)?)),
+        ("advertise leafnode_advertise", |l, f| set(&mut l.listener.advertise, advertised(f)?)),
         ("no_advertise", |l, f| set(&mut l.listener.no_advertise, f.bool()?)),
         ("authorization", authorization),
         ("tls", |l, f| set(&mut l.listener.tls, Some(tls::block(f)?))),

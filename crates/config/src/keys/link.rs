@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::server::{address, port, write_timeout};
-use super::{Block, Checked, Field, set, set_some};
+use super::server::write_timeout;
+use super::{Block, Checked, Field, set};
 use crate::syntax::Value;
-use crate::{Address, Compression, TlsOptions, Upkeep, parse_duration};
+use crate::{Compression, TlsOptions, Upkeep, parse_duration};
 
 /// What a login has by default, and so much more than a TLS handshake if there is one.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -13,28 +13,7 @@ const BEYOND_HANDSHAKE: Duration = Duration::from_secs(1);
 /// It stands for "no cluster" on the wire.
 const RESERVED_CLUSTER: &str = "_";
 
-pub(super) const ENDPOINT_KEYS: &str = "listen host net port";
 pub(super) const UPKEEP_KEYS: &str = "ping_interval ping_max write_deadline write_timeout";
-
-/// Where a block listens, as far as it says.
-#[derive(Clone, Default)]
-pub(super) struct Endpoint {
-    host: Option<String>,
-    pub port: Option<u16>,
-}
-
-const ENDPOINT: Block<Endpoint> = Block {
-    keys: &[
-        ("listen", |e, f| {
-            let (host, port) = address(f)?;
-            e.port = port;
-            set_some(&mut e.host, host.map(Some))
-        }),
-        ("host net", |e, f| set(&mut e.host, f.optional_text()?)),
-        ("port", |e, f| set(&mut e.port, port(f, f.integer()?)?)),
-    ],
-    not_built: "",
-};
 
 const UPKEEP: Block<Upkeep> = Block {
     keys: &[
@@ -55,28 +34,9 @@ const COMPRESSION: Block<(String, Vec<Duration>)> = Block {
     not_built: "",
 };
 
-impl Endpoint {
-    /// Reads one of [`ENDPOINT_KEYS`].
-    pub fn read(&mut self, field: Field) -> Checked<()> {
-        ENDPOINT.read_key(self, field)
-    }
-
-    pub fn host(&self) -> String {
-        self.host.as_deref().unwrap_or("0.0.0.0").into()
-    }
-}
-
 /// Reads one of [`UPKEEP_KEYS`].
 pub(super) fn upkeep(upkeep: &mut Upkeep, field: Field) -> Checked<()> {
     UPKEEP.read_key(upkeep, field)
-}
-
-pub(super) fn advertised(field: Field) -> Checked<Option<Address>> {
-    let read = |text| Address::parse(text, 0).filter(|address| !address.host.is_empty());
-    match field.text()?.trim() {
-        "" => Ok(None),
-        text => read(text).map(Some).ok_or_else(|| field.must_be("host or host:port, not a URL")),
-    }
 }
 
 /// One URL or an array of them, without repeats. None is quoted, since it may hold a password.

@@ -3,6 +3,7 @@
 pub(crate) mod accounts;
 mod cluster;
 mod domains;
+mod endpoint;
 mod field;
 pub(crate) mod gateway;
 mod jetstream;

@@ -1,6 +1,6 @@
 //! The `mqtt` block.
 
-use super::server::{address, port};
+use super::endpoint::{ENDPOINT_KEYS, Endpoint};
 use super::{Block, Checked, Field, jetstream, set, set_some, tls, users};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::{Draft, MqttOptions, Options};
@@ -9,19 +9,13 @@ use crate::{Draft, MqttOptions, Options};
 #[derive(Clone, Default)]
 pub(crate) struct MqttDraft {
     options: MqttOptions,
-    port: Option<u16>,
+    endpoint: Endpoint,
     at: Option<Position>,
 }
 
 pub(super) const MQTT: Block<MqttDraft> = Block {
     keys: &[
-        ("listen", |m, f| {
-            let (host, port) = address(f)?;
-            m.port = port;
-            set_some(&mut m.options.host, host)
-        }),
-        ("host net", |m, f| set_some(&mut m.options.host, f.optional_text()?)),
-        ("port", |m, f| set(&mut m.port, port(f, f.integer()?)?)),
+        (ENDPOINT_KEYS, |m, f| m.endpoint.read(f)),
         ("authorization authentication", |m, f| users::LISTENER.read(&mut m.options.login, f)),
         ("tls", |m, f| set(&mut m.options.tls, Some(tls::block(f)?))),
         ("no_auth_user", |m, f| set(&mut m.options.login.no_auth_user, f.optional_text()?)),
@@ -56,7 +50,7 @@ pub(super) const MQTT: Block<MqttDraft> = Block {
 pub(super) fn read(draft: &mut Draft, field: Field) -> Checked<()> {
     draft.mqtt.at = Some(field.at());
     MQTT.read(&mut draft.mqtt, field)?;
-    if draft.mqtt.port.is_none() {
+    if draft.mqtt.endpoint.port.is_none() {
         field.warn("the mqtt block has no port, so MQTT is off; add port: 1883");
     }
     Ok(())
@@ -65,7 +59,7 @@ pub(super) fn read(draft: &mut Draft, field: Field) -> Checked<()> {
 impl MqttDraft {
     /// Checks the block against the rest of the configuration.
     pub(crate) fn finish(&self, draft: &Draft) -> Checked<Option<MqttOptions>> {
-        let Some(port) = self.port else { return Ok(None) };
+        let Some(port) = self.endpoint.port else { return Ok(None) };
         self.options
             .login
             .check("mqtt", draft)
@@ -90,7 +84,7 @@ impl MqttDraft {
                 "mqtt's stream_replicas must be 1, since this server is in no cluster"
             }
             () => {
-                return Ok(Some(MqttOptions { port, ..self.options.clone() }));
+                return Ok(Some(MqttOptions { host: self.endpoint.host(), port, ..self.options.clone() }));
             }
         };
         Err(Diagnostic::new(self.at.as_ref(), message))

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use super::endpoint::{address, port};
 use super::{
     Block, Checked, Field, accounts, cluster, domains, gateway, jetstream, leafnodes, mappings, mqtt, set,
     set_some,
 };
-use crate::draft::{Draft, Setting, port_number, split_host_port};
-use crate::syntax::Value;
+use crate::draft::{Draft, Setting};
 use crate::{GLOBAL_ACCOUNT, Options, WriteTimeout};
 
 /// Sizes on the wire are signed 32-bit numbers in clients.
@@ -18,7 +18,7 @@ pub(super) const SERVER: Block<Draft> = Block {
     keys: &[
         ("listen", listen),
         ("host net", |d, f| set_some(&mut d.options.host, f.optional_text()?)),
-        ("port", |d, f| set_some(&mut d.options.port, port(f, f.integer()?)?)),
+        ("port", |d, f| set_some(&mut d.options.port, port(f)?)),
         ("client_advertise", |d, f| {
             set(&mut d.mark(Setting::Advertise, f.at()).client_advertise, f.optional_text()?)
         }),
@@ -83,7 +83,7 @@ pub(super) const SERVER: Block<Draft> = Block {
             (d.http_host, d.http_port) = address(f)?;
             Ok(())
         }),
-        ("http_port monitor_port", |d, f| set(&mut d.http_port, port(f, f.integer()?)?)),
+        ("http_port monitor_port", |d, f| set(&mut d.http_port, port(f)?)),
         ("http_base_path", |d, f| set(&mut d.http_base_path, f.text()?.into())),
         // Accounts
         ("accounts", accounts::accounts),
@@ -106,21 +106,6 @@ pub(super) const SERVER: Block<Draft> = Block {
     ],
     not_built: "prof_port prof_block_rate",
 };
-
-pub(super) fn port(field: Field, number: i64) -> Checked<Option<u16>> {
-    port_number(number).map_err(|problem| field.error(problem))
-}
-
-/// A port, or `host:port` with an optional host.
-pub(super) fn address(field: Field) -> Checked<(Option<String>, Option<u16>)> {
-    const WANTED: &str = "a port or host:port, such as 4222, \"127.0.0.1:4222\" or \"[::1]:4222\"";
-    let (host, number) = match field.value() {
-        Value::Integer(number) => ("", *number),
-        Value::Text(text) => split_host_port(text).ok_or_else(|| field.must_be(WANTED))?,
-        _ => return Err(field.mismatch(WANTED)),
-    };
-    Ok(((!host.is_empty()).then(|| host.into()), port(field, number)?))
-}
 
 fn listen(draft: &mut Draft, field: Field) -> Checked<()> {
     let (host, port) = address(field)?;

@@ -6,7 +6,7 @@ mod ocsp;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::server::{address, port};
+use super::endpoint::{address, port};
 use super::{Block, Checked, Field, set, set_some};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::syntax::Value;
@@ -44,7 +44,7 @@ pub(super) const SERVER: Block<Draft> = Block {
             (d.http_host, d.tls.https_port) = address(f)?;
             Ok(())
         }),
-        ("https_port", |d, f| set(&mut d.tls.https_port, port(f, f.integer()?)?)),
+        ("https_port", |d, f| set(&mut d.tls.https_port, port(f)?)),
         ("ocsp", |d, f| ocsp::stapling(&mut d.options.tls.stapling, f)),
         ("ocsp_cache", |d, f| ocsp::cache(&mut d.tls.cache, f)),
     ],

@@ -1,9 +1,9 @@
 //! `websocket`, `proxy_protocol` and `allow_non_tls`.
 
-use super::server::{address, port};
+use super::endpoint::{ENDPOINT_KEYS, Endpoint, advertised};
 use super::{Block, Checked, Field, set, set_some, tls, users};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::{Address, Draft, Origin, WebSocketOptions};
+use crate::{Draft, Origin, WebSocketOptions};
 
 /// Headers that the handshake itself decides, beside those that start with `Sec-WebSocket-`.
 const OWN_HEADERS: [&str; 5] = ["host", "content-length", "connection", "upgrade", "nats-no-masking"];
@@ -12,7 +12,7 @@ const OWN_HEADERS: [&str; 5] = ["host", "content-length", "connection", "upgrade
 #[derive(Clone, Default)]
 pub(crate) struct TransportDraft {
     options: WebSocketOptions,
-    port: Option<u16>,
+    endpoint: Endpoint,
     no_tls: bool,
     at: Option<Position>,
 }
@@ -28,14 +28,11 @@ pub(super) const SERVER: Block<Draft> = Block {
 
 const WEBSOCKET: Block<TransportDraft> = Block {
     keys: &[
-        ("listen", |w, f| {
-            let (host, port) = address(f)?;
-            w.port = port;
-            set_some(&mut w.options.host, host)
+        (ENDPOINT_KEYS, |w, f| w.endpoint.read(f)),
+        ("advertise", |w, f| {
+            let as_written = f.text()?.trim();
+            set(&mut w.options.advertise, advertised(f)?.map(|_| as_written.into()))
         }),
-        ("host net", |w, f| set_some(&mut w.options.host, f.optional_text()?)),
-        ("port", |w, f| set(&mut w.port, port(f, f.integer()?)?)),
-        ("advertise", |w, f| set(&mut w.options.advertise, advertised(f)?)),
         ("tls", |w, f| set(&mut w.options.tls, Some(tls::block(f)?))),
         ("no_tls", |w, f| set(&mut w.no_tls, f.bool()?)),
         ("same_origin", |w, f| set(&mut w.options.same_origin, f.bool()?)),
@@ -62,20 +59,10 @@ const WEBSOCKET: Block<TransportDraft> = Block {
 fn websocket(draft: &mut Draft, field: Field) -> Checked<()> {
     draft.transport.at = Some(field.at());
     WEBSOCKET.read(&mut draft.transport, field)?;
-    if draft.transport.port.is_none() {
+    if draft.transport.endpoint.port.is_none() {
         field.warn("the websocket block has no port, so WebSocket is off; add port: 8080");
     }
     Ok(())
-}
-
-fn advertised(field: Field) -> Checked<Option<String>> {
-    match field.text()?.trim() {
-        "" => Ok(None),
-        text if Address::parse(text, 0).is_some_and(|address| !address.host.is_empty()) => {
-            Ok(Some(text.into()))
-        }
-        _ => Err(field.must_be("host or host:port, not a URL")),
-    }
 }
 
 fn origin(field: Field) -> Checked<Origin> {
@@ -109,9 +96,8 @@ fn header(field: Field) -> Checked<(String, String)> {
 
 /// Checks these keys against the others, once the flags are in.
 pub(crate) fn finish(draft: &mut Draft) -> Checked<()> {
-    let TransportDraft { mut options, port: Some(port), no_tls, at } = draft.transport.clone() else {
-        return Ok(());
-    };
+    let TransportDraft { mut options, endpoint, no_tls, at } = draft.transport.clone();
+    let Some(port) = endpoint.port else { return Ok(()) };
     let refuse = |message: String| Diagnostic::new(at.as_ref(), message);
     if options.tls.is_none() && !no_tls {
         return Err(refuse(
@@ -128,6 +114,6 @@ pub(crate) fn finish(draft: &mut Draft) -> Checked<()> {
     }
     // As in nats-server, one time limit covers both handshakes.
     options.tls.iter_mut().for_each(|tls| tls.timeout = options.handshake_timeout);
-    draft.options.transport.websocket = Some(WebSocketOptions { port, ..options });
+    draft.options.transport.websocket = Some(WebSocketOptions { host: endpoint.host(), port, ..options });
     Ok(())
 }
