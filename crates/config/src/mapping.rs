@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use gannet_subject::{Transform, TransformError};
 
-use crate::expand_account_hashes;
+use crate::account::expand_account_hashes;
 
 /// The weight of all messages.
 pub(crate) const ALL: u8 = 100;

@@ -22,10 +22,8 @@ impl SyslogUrl {
     /// `None` unless it has that form.
     pub fn parse(text: &str) -> Option<Self> {
         let (scheme, rest) = text.trim().split_once("://")?;
-        let address = || {
-            Address::parse(rest.trim_end_matches('/'), USUAL_PORT)
-                .filter(|it| !it.host.is_empty() && it.port > 0)
-        };
+        let address =
+            || Address::parse(rest.trim_end_matches('/'), USUAL_PORT).filter(Address::can_be_dialled);
         match scheme.to_ascii_lowercase().as_str() {
             "udp" => address().map(Self::Udp),
             "tcp" => address().map(Self::Tcp),

@@ -55,8 +55,7 @@ impl SnapshotRequest {
     pub fn parse(body: &[u8], strict: bool) -> Result<Self, Refusal> {
         refuse_empty(body, "deliver_subject")?;
         let request: Self = parse(body, strict)?;
-        let subject = request.deliver_subject.as_bytes();
-        if !gannet_subject::is_valid_filter(subject) || gannet_subject::has_wildcards(subject) {
+        if !gannet_subject::is_valid_subject(request.deliver_subject.as_bytes()) {
             return Err(Refusal::new(Code::SnapshotDeliverSubjectInvalid)
                 .cause(format_args!("nothing can be published to {:?}", request.deliver_subject))
                 .fix("set deliver_subject to an inbox, without wildcards"));

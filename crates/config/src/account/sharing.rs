@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gannet_subject::{Renaming, covers, has_wildcards, is_valid_filter, short_hash, tokens};
+use gannet_subject::{
+    Renaming, covers, has_wildcards, is_valid_filter, is_valid_subject, short_hash, tokens,
+};
 
 use super::Account;
 
@@ -132,7 +134,7 @@ impl Export {
             let results = latency.subject.as_bytes();
             if *responses != Responses::Singleton {
                 return Err("bad service response type: latency is tracked only for a singleton".into());
-            } else if !is_valid_filter(results) || has_wildcards(results) {
+            } else if !is_valid_subject(results) {
                 return Err(format!("latency subject {:?} must be one without wildcards", latency.subject));
             } else if covers(subject.as_bytes(), results) {
                 return Err(format!("latency subject {:?} must lie outside the service", latency.subject));
@@ -216,7 +218,11 @@ impl Account {
 }
 
 /// Replaces each token that is `{{account-hash()}}` or, in an import, `{{account-hash-import()}}`.
-pub fn expand_account_hashes(subject: &str, account: &str, exporter: Option<&str>) -> Result<String, String> {
+pub(crate) fn expand_account_hashes(
+    subject: &str,
+    account: &str,
+    exporter: Option<&str>,
+) -> Result<String, String> {
     expand_hashes(subject, account, exporter.map(|name| ("-import(", name)))
 }
 

@@ -4,6 +4,8 @@ mod sharing;
 
 use std::collections::HashSet;
 
+use gannet_jwt::KeyKind;
+
 use super::users::{permissions, users};
 use super::{Block, Checked, Field, jetstream, mappings, set};
 use crate::diagnostic::Position;
@@ -55,8 +57,7 @@ const LIMITS: Block<AccountLimits> = Block {
 
 /// As in nats-server, the key is checked and has no further effect. A seed given by mistake is not shown.
 fn check_nkey(field: Field) -> Checked<()> {
-    let key = nkeys::KeyPair::from_public_key(field.text()?);
-    if !key.is_ok_and(|key| key.key_pair_type() == nkeys::KeyPairType::Account) {
+    if !KeyKind::Account.fits(field.text()?) {
         return Err(
             field.error("Not a valid public nkey for an account: it has 56 characters and starts with A")
         );

@@ -4,6 +4,8 @@ mod remotes;
 
 use std::time::Duration;
 
+use gannet_jwt::KeyKind;
+
 use super::endpoint::{ENDPOINT_KEYS, Endpoint, advertised};
 use super::link::{self, UPKEEP_KEYS};
 use super::{Block, Checked, Field, set, set_some, tls, users};
@@ -185,8 +187,7 @@ fn check_login(login: &LeafLogin, server: &Options) -> Result<(), String> {
 
 fn check_account(name: &str, place: &str, server: &Options) -> Result<(), String> {
     if server.trust.operators.is_some() {
-        let is_key = name.starts_with('A') && nkeys::KeyPair::from_public_key(name).is_ok();
-        return is_key.then_some(()).ok_or_else(|| {
+        return KeyKind::Account.fits(name).then_some(()).ok_or_else(|| {
             format!(
                 "operator mode requires account nkeys in a leafnode {place}: set account to the 56 \
                  characters that start with A"

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::server::write_timeout;
+use super::users::BEYOND_HANDSHAKE;
 use super::{Block, Checked, Field, set};
 use crate::syntax::Value;
 use crate::{Compression, TlsOptions, Upkeep, parse_duration};
 
-/// What a login has by default, and so much more than a TLS handshake if there is one.
+/// What a login has by default, without TLS.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(2);
-const BEYOND_HANDSHAKE: Duration = Duration::from_secs(1);
 /// It stands for "no cluster" on the wire.
 const RESERVED_CLUSTER: &str = "_";
 

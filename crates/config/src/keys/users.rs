@@ -5,6 +5,8 @@ mod permissions;
 use std::collections::HashSet;
 use std::time::Duration;
 
+use gannet_jwt::KeyKind;
+
 use super::{Block, Blocks, Checked, Field, set, set_some, trust};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::draft::{Draft, Setting};
@@ -15,7 +17,7 @@ pub(super) use permissions::{permissions, subjects};
 /// A longer time to log in is probably a bare `1m`, which is a million.
 const HIGH_TIMEOUT: Duration = Duration::from_secs(60);
 /// With TLS, a login has so much longer than a handshake, unless the file says otherwise.
-const BEYOND_HANDSHAKE: Duration = Duration::from_secs(1);
+pub(super) const BEYOND_HANDSHAKE: Duration = Duration::from_secs(1);
 
 pub(super) const SERVER: Block<Draft> = Block {
     keys: &[
@@ -96,9 +98,8 @@ fn proxy(keys: &mut Vec<String>, item: Field) -> Checked<()> {
 }
 
 pub(super) fn user_key(field: Field) -> Checked<Option<String>> {
-    let is_public = |key: &str| key.starts_with('U') && nkeys::KeyPair::from_public_key(key).is_ok();
     match field.optional_text::<String>()? {
-        Some(key) if !is_public(&key) => Err(field.error(
+        Some(key) if !KeyKind::User.fits(&key) => Err(field.error(
             "Not a valid public nkey for a user: give the 56 characters that start with U, not the seed",
         )),
         key => Ok(key),
