@@ -9,6 +9,8 @@ use crate::diagnostic::{Diagnostic, Diagnostics, Position};
 use crate::parse_duration;
 use crate::syntax::{Map, Node, Value};
 
+const A_DURATION: &str = "a duration in quotes, such as \"1m30s\" (units: ns, us, ms, s, m, h)";
+
 pub(crate) type Checked<T> = Result<T, Diagnostic>;
 
 /// Gathers what is wrong, so that one run shows all of it.
@@ -166,10 +168,14 @@ impl<'a> Field<'a> {
 
     /// A duration in Go's syntax. `None` for zero, which stands for the default.
     pub fn duration(&self) -> Checked<Option<Duration>> {
-        const WANTED: &str = "a duration in quotes, such as \"1m30s\" (units: ns, us, ms, s, m, h)";
-        let Value::Text(text) = self.value() else { return Err(self.mismatch(WANTED)) };
-        let duration = parse_duration(text).ok_or_else(|| self.must_be(WANTED))?;
-        Ok(Some(duration).filter(|duration| !duration.is_zero()))
+        let nanos = u64::try_from(self.signed_nanos()?).map_err(|_| self.must_be(A_DURATION))?;
+        Ok((nanos > 0).then(|| Duration::from_nanos(nanos)))
+    }
+
+    /// A duration that may be negative, in nanoseconds.
+    pub fn signed_nanos(&self) -> Checked<i64> {
+        let Value::Text(text) = self.value() else { return Err(self.mismatch(A_DURATION)) };
+        gannet_schema::parse_duration(text).ok_or_else(|| self.must_be(A_DURATION))
     }
 
     /// A number of seconds, or a duration.

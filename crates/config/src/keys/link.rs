@@ -6,7 +6,7 @@ use super::server::write_timeout;
 use super::users::BEYOND_HANDSHAKE;
 use super::{Block, Checked, Field, set};
 use crate::syntax::Value;
-use crate::{Compression, TlsOptions, Upkeep, parse_duration};
+use crate::{Compression, TlsOptions, Upkeep};
 
 /// What a login has by default, without TLS.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -101,10 +101,8 @@ fn mode(field: Field) -> Checked<String> {
 }
 
 fn thresholds(field: Field) -> Checked<Vec<Duration>> {
-    let read = |item: Field| match item.text()?.strip_prefix('-').and_then(parse_duration) {
-        Some(_) => Ok(Duration::ZERO),
-        None => Ok(item.duration()?.unwrap_or_default()),
-    };
+    // A negative one skips its level, as 0 does.
+    let read = |item: Field| Ok(Duration::from_nanos(item.signed_nanos()?.try_into().unwrap_or(0)));
     let mut thresholds: Vec<_> = field.items()?.map(read).collect::<Checked<_>>()?;
     let is_given = !thresholds.is_empty();
     thresholds.truncate(thresholds.iter().rposition(|time| !time.is_zero()).map_or(0, |last| last + 1));

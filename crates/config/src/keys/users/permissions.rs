@@ -4,7 +4,7 @@ use gannet_subject::is_valid_filter;
 
 use crate::keys::{Block, Checked, Field, set};
 use crate::syntax::Value;
-use crate::{Permissions, ResponseRule, SubjectRule, parse_duration};
+use crate::{Permissions, ResponseRule, SubjectRule};
 
 const PERMISSIONS: Block<Permissions> = Block {
     keys: &[
@@ -28,7 +28,7 @@ const RULE: Block<(SubjectRule, bool)> = Block {
 const RESPONSES: Block<(i64, i64)> = Block {
     keys: &[
         ("max max_msgs max_messages max_responses", |r, f| set(&mut r.0, f.integer()?)),
-        ("expires expiration ttl", |r, f| set(&mut r.1, signed_nanos(f)?)),
+        ("expires expiration ttl", |r, f| set(&mut r.1, f.signed_nanos()?)),
     ],
     not_built: "",
 };
@@ -88,11 +88,4 @@ fn responses(field: Field) -> Checked<Option<ResponseRule>> {
         _ => return Err(field.mismatch("true, false, or a block like { max: 5, expires: \"1m\" }")),
     }
     Ok(Some(ResponseRule::new(given.0, given.1)))
-}
-
-fn signed_nanos(field: Field) -> Checked<i64> {
-    if let Some(duration) = field.text().ok().and_then(|text| parse_duration(text.strip_prefix('-')?)) {
-        return Ok(-(duration.as_nanos() as i64));
-    }
-    Ok(field.duration()?.map_or(0, |duration| duration.as_nanos() as i64))
 }
