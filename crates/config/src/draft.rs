@@ -11,6 +11,7 @@ use crate::{Cipher, Encryption, JetStreamOptions, MonitorOptions, Options, Secre
 /// Settings that [`Draft::finish`] may have to point at.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Setting {
+    Accounts,
     Advertise,
     Authorization,
     GracePeriod,
@@ -94,12 +95,13 @@ impl Draft {
         report.record(keys::tls::finish(&mut self));
         report.record(keys::users::finish(&mut self));
         report.record(keys::trust::finish(&mut self));
-        report.record(keys::accounts::finish(&mut self));
+        report.record(self.check_system_account());
         report.record(keys::transport::finish(&mut self));
         report.record(self.check_encryption());
         report.record(keys::gateway::finish(&mut self));
         report.record(self.cluster.finish().map(|cluster| self.options.cluster = cluster));
         self.options.cluster_name = self.cluster.options.name.clone();
+        report.record(self.check_linked_accounts());
         report.record(keys::leafnodes::finish(&mut self));
         report.record(self.mqtt.finish(&self).map(|mqtt| self.options.mqtt = mqtt));
         report.record(self.check_stream_threads());

@@ -11,7 +11,7 @@ use super::{Block, Checked, Field, jetstream, mappings, set};
 use crate::diagnostic::Position;
 use crate::draft::{Draft, Setting};
 use crate::syntax::Value;
-use crate::{Account, AccountLimits, DEFAULT_SYSTEM_ACCOUNT, GLOBAL_ACCOUNT, MsgTrace};
+use crate::{Account, AccountLimits, DEFAULT_SYSTEM_ACCOUNT, GLOBAL_ACCOUNT, MsgTrace, Options};
 
 /// An account being read, and where its parts stand.
 #[derive(Default)]
@@ -94,6 +94,7 @@ fn sampling(field: Field) -> Checked<u8> {
 
 /// A block of accounts, or an array of their names.
 pub(super) fn accounts(draft: &mut Draft, field: Field) -> Checked<()> {
+    draft.mark(Setting::Accounts, field.at());
     let mut names: HashSet<_> = draft.options.accounts.iter().map(|account| account.name.clone()).collect();
     let (mut positions, watch) = (Vec::new(), field.report.watch());
     let mut add = |name: &str, field: Field, read: AccountDraft| {
@@ -132,13 +133,21 @@ fn check_name(name: &str, field: Field) -> Checked<()> {
     }
 }
 
-/// Checks the accounts against the other keys, once the flags are in.
-pub(crate) fn finish(draft: &mut Draft) -> Checked<()> {
-    draft.check_system_account()
-}
-
 impl Draft {
-    fn check_system_account(&self) -> Checked<()> {
+    /// Routes and gateways name the account in each frame, where a space would shift the words behind it.
+    pub(crate) fn check_linked_accounts(&self) -> Checked<()> {
+        let Options { accounts, cluster, gateway, .. } = &self.options;
+        let has_blank = |account: &&Account| account.name.contains(|c: char| c.is_ascii_whitespace());
+        match accounts.iter().find(has_blank) {
+            Some(Account { name, .. }) if cluster.is_some() || gateway.is_some() => self.refuse(
+                Setting::Accounts,
+                format!("account name {name:?} cannot cross a route or a gateway: take its white space out"),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_system_account(&self) -> Checked<()> {
         let Some(name) = self.options.system_account_name() else { return Ok(()) };
         let message = match self.options.accounts.iter().find(|account| account.name == name) {
             None if name != DEFAULT_SYSTEM_ACCOUNT && self.options.trust.operators.is_none() => {

@@ -1,6 +1,6 @@
 //! The keys of each block, as tables that serve both reading and suggesting.
 
-pub(crate) mod accounts;
+mod accounts;
 mod cluster;
 mod domains;
 mod endpoint;

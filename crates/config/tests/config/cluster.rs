@@ -62,3 +62,12 @@ fn mistakes_are_named_without_their_passwords() {
         assert!(refusal.contains("must be a URL such as") && !refusal.contains("hunter2"), "{refusal}");
     }
 }
+
+#[test]
+fn an_account_with_a_space_in_its_name_needs_a_lone_server() {
+    let accounts = "accounts { 'A B' {} }";
+    assert_eq!(options(accounts).accounts[0].name, "A B");
+    for link in ["cluster { port: 1 }", "gateway { name: C, port: 1 }"] {
+        assert_refused(&format!("{link}\n{accounts}"), "2:1: account name \"A B\" cannot cross");
+    }
+}
