@@ -302,7 +302,7 @@ impl Case<'_> {
         let certificate = peer.certificate().ok_or(Denial::MissingCertificate)?;
         let eligible = users.iter().filter(|(_, member)| member.may_use(self.way()));
         let name = peer.user_among(eligible.map(|(name, _)| name.as_str()));
-        let name = name.ok_or_else(|| Denial::UnknownCertificate(certificate.subject().to_string()))?;
+        let name = name.ok_or_else(|| Denial::UnknownCertificate(certificate.subject()))?;
         let member = &users[name];
         member.check_way(self.way(), self.is_proxied)?;
         Ok(self.by_password(&member.password, member.identity.clone()))

@@ -48,7 +48,11 @@ impl Authority for ByOperators {
         }
         let account = lookups.store.ledger.get(name).ok_or(Denial::AccountExpired)?;
         let identity = grant.under(&account)?;
-        guard(&grant, &account, identity).ok_or_else(callout_is_new)
+        if needs_callout(&grant, &account) {
+            Err(callout_is_new())
+        } else {
+            Ok(guard(&grant, &account, identity))
+        }
     }
 
     fn fetch_account(self: Arc<Self>, name: String) -> Judgement<()> {
@@ -77,16 +81,20 @@ async fn find(lookups: &Arc<Lookups>, name: &str) -> Result<Arc<SignedAccount>, 
     lookups.find(name).await.map_err(|why| Denial::Outside(format!("account {name} is not known: {why}")))
 }
 
-/// `None` if its account has a callout, which must be asked first.
-fn guard(grant: &Grant, account: &SignedAccount, identity: Identity) -> Option<Identity> {
+/// Whether the account has a callout that must be asked about this user.
+fn needs_callout(grant: &Grant, account: &SignedAccount) -> bool {
     let callout = &account.claims.nats.authorization;
-    match grant.origin {
-        _ if !callout.is_on() => Some(identity),
-        Origin::Callout { .. } => Some(callout::guarded(identity, false)),
-        Origin::Client { .. } => {
-            callout.auth_users.contains(&grant.user.subject).then(|| callout::guarded(identity, true))
-        }
-    }
+    callout.is_on()
+        && matches!(grant.origin, Origin::Client { .. })
+        && !callout.auth_users.contains(&grant.user.subject)
+}
+
+/// Keeps the subjects of the account's callout, if it has one, from all but its service.
+fn guard(grant: &Grant, account: &SignedAccount, identity: Identity) -> Identity {
+    let callout = &account.claims.nats.authorization;
+    let is_auth_user =
+        matches!(grant.origin, Origin::Client { .. }) && callout.auth_users.contains(&grant.user.subject);
+    if callout.is_on() { callout::guarded(identity, is_auth_user) } else { identity }
 }
 
 async fn admit(lookups: &Arc<Lookups>, petition: &Petition) -> Result<Identity, Denial> {
@@ -109,9 +117,9 @@ async fn admit(lookups: &Arc<Lookups>, petition: &Petition) -> Result<Identity, 
     check_pinned(router, grant.user.account())?;
     let account = find(lookups, grant.user.account()).await?;
     let identity = grant.under(&account).map_err(|denial| grant.named(denial))?;
-    if let Some(identity) = guard(&grant, &account, identity.clone()) {
+    if !needs_callout(&grant, &account) {
         lookups.want_exporters(&account);
-        return Ok(identity);
+        return Ok(guard(&grant, &account, identity));
     }
 
     let (name, settings) = (account.name(), &account.claims.nats.authorization);
@@ -133,7 +141,7 @@ async fn admit(lookups: &Arc<Lookups>, petition: &Petition) -> Result<Identity, 
     let target = find(lookups, target).await?;
     let identity = grant.under(&target)?;
     lookups.want_exporters(&target);
-    guard(&grant, &target, identity).ok_or_else(callout_is_new)
+    Ok(guard(&grant, &target, identity))
 }
 
 /// The `auth_callout` of a configuration.
@@ -153,7 +161,10 @@ impl ByCallout {
 
     /// A configured user, if it bypasses the callout. As in nats-server, `allowed_accounts` spares no leaf.
     fn exempt(&self, identity: &Identity, way: ConnectionType) -> Option<Identity> {
-        let is_auth_user = matches!(&identity.principal, Principal::User(name) | Principal::Nkey(name) if self.is_auth_user(name));
+        let is_auth_user = match &identity.principal {
+            Principal::User(name) | Principal::Nkey(name) => self.is_auth_user(name),
+            _ => false,
+        };
         let allowed = &self.settings.allowed_accounts;
         let is_delegated = way.is_leaf()
             || identity.account == GLOBAL_ACCOUNT

@@ -28,7 +28,6 @@ pub(crate) struct Callout<'a> {
 }
 
 /// What is known of the client beside its petition.
-#[derive(Default)]
 pub(crate) struct Known<'a> {
     /// The user's JWT that it came with, if any.
     pub token: &'a str,

@@ -39,11 +39,14 @@ impl Peer {
             if let Some(at) = alternatives.iter().position(|name| name == user) {
                 return Some((0, at));
             }
-            match DistinguishedName::parse(user) {
-                Some(name) if Some(&name) == subject.whole.as_ref() => Some((1, 0)),
-                Some(name) if Some(name.clone().sorted()) == sorted => Some((1, 1)),
-                _ => short_forms.iter().position(|form| form.as_deref() == Some(user)).map(|at| (2, at)),
+            if let Some(name) = DistinguishedName::parse(user) {
+                if Some(&name) == subject.whole.as_ref() {
+                    return Some((1, 0));
+                } else if Some(name.sorted()) == sorted {
+                    return Some((1, 1));
+                }
             }
+            short_forms.iter().position(|form| form.as_deref() == Some(user)).map(|at| (2, at))
         };
         let ranked =
             users.into_iter().filter(|user| !user.is_empty()).filter_map(|user| Some((rank(user)?, user)));
