@@ -59,6 +59,6 @@ pub use visitor::{Dismissal, Visitor};
 pub use watch::InterestWatch;
 
 /// The version of nats-server that `INFO` gives, since clients switch features by it.
-pub const NATS_VERSION: &str = "2.15.3";
+pub const NATS_VERSION: &str = gannet_schema::COMPATIBLE_VERSION;
 /// The level of the JetStream API that `INFO` gives.
 pub const API_LEVEL: u32 = 5;

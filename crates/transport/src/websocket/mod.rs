@@ -36,6 +36,10 @@ const LARGEST_CONTROL: usize = 125;
 /// What a flush of deflate ends with, and the wire leaves out.
 const DEFLATE_TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
 
+/// The header that offers compression of each message by itself, and the one that agrees to it.
+const DEFLATE_HEADER: &str = "Sec-WebSocket-Extensions: permessage-deflate; server_no_context_takeover; \
+    client_no_context_takeover\r\n";
+
 /// What the handshake settled about frames.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Terms {

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::upgrade::{Headers, MOST_HEADERS, acceptance};
-use super::{Agent, Terms, random};
+use super::{Agent, DEFLATE_HEADER, Terms, random};
 
 /// What a leaf asks for.
 pub struct Offer<'a> {
@@ -66,8 +66,7 @@ impl Offer<'_> {
              Sec-WebSocket-Key: {key}\r\nSec-WebSocket-Version: 13\r\n"
         );
         if compresses {
-            text += "Sec-WebSocket-Extensions: permessage-deflate; server_no_context_takeover; \
-                     client_no_context_takeover\r\n";
+            text += DEFLATE_HEADER;
         }
         if unmasked {
             text += "Nats-No-Masking: true\r\n";

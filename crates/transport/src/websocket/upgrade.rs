@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use gannet_config::{CookieNames, Origin, WebSocketOptions};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use super::{Agent, Terms};
+use super::{Agent, DEFLATE_HEADER, Terms};
 
 /// The most bytes of a request. Browsers send every cookie of the site.
 pub const LARGEST_REQUEST: usize = 64 << 10;
@@ -243,8 +243,7 @@ fn respond(key: &str, protocol: Protocol, terms: Terms, options: &WebSocketOptio
          Sec-WebSocket-Accept: {accept}\r\n"
     );
     if terms.compresses {
-        response += "Sec-WebSocket-Extensions: permessage-deflate; server_no_context_takeover; \
-                     client_no_context_takeover\r\n";
+        response += DEFLATE_HEADER;
     }
     if terms.allows_unmasked {
         response += "Nats-No-Masking: true\r\n";
