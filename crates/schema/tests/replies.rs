@@ -85,7 +85,9 @@ fn counters_and_batches_add_to_the_publish_ack() {
 #[test]
 fn the_servers_own_advisories_have_their_fields() {
     let written = |event: Event<'_>| {
-        let payload = text(Advisory { id: "1", timestamp: Timestamp(SECOND), account: "", event, domain: "" }.payload());
+        let payload = text(
+            Advisory { id: "1", timestamp: Timestamp(SECOND), account: "", event, domain: "" }.payload(),
+        );
         let common = r#"","id":"1","timestamp":"1970-01-01T00:00:01Z","#;
         let payload = payload.replace(r#"{"type":"io.nats.jetstream.advisory.v1."#, "").replace(common, " ");
         format!("{} {payload}", event.subject())
