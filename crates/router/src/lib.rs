@@ -27,6 +27,7 @@ mod path_trace;
 mod publisher;
 mod relay;
 mod remote;
+mod reserved;
 mod router;
 mod shared;
 mod socket;

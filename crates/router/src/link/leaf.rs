@@ -17,6 +17,7 @@ use crate::mappings::is_in_own_domain;
 use crate::neighbour::{Bond, LeafRole, Neighbour};
 use crate::path_trace::{self, Wish};
 use crate::publisher::{Course, Turn, border};
+use crate::reserved::{is_between_servers, is_order_to_jetstream};
 use crate::socket::Socket;
 use crate::trace;
 
@@ -97,14 +98,6 @@ impl crate::Router {
     }
 }
 
-/// An answer to such a subject would have JetStream act with the responder's rights.
-fn is_order_to_jetstream(reply: &[u8]) -> bool {
-    border::is_jetstreams(reply)
-        && ![&b"$JS.ACK."[..], b"$JS.FC.", b"$JS.SNAPSHOT.ACK."]
-            .iter()
-            .any(|prefix| reply.starts_with(prefix))
-}
-
 impl LeafLink {
     /// Changes [`LeafTerms::permissions`], for the interest that there is on both sides too.
     pub fn set_permissions(&mut self, permissions: Permissions) {
@@ -149,7 +142,7 @@ impl LeafLink {
             let Some(onward) = course.through_entrance(is_sole) else { return };
             // The leaf has chosen among the queue groups of another subject.
             (to, queues, course) = (mapped, None, onward);
-            if to.is_empty() || border::is_between_servers(to) {
+            if to.is_empty() || is_between_servers(to) {
                 return;
             }
         }

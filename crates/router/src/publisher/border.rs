@@ -1,8 +1,7 @@
-//! What a message may not take from one account into another.
+//! The headers that a message may not take from one account into another.
 
 use std::borrow::Cow;
 
-use crate::account::service::REPLY_PREFIX;
 use crate::account::{CALLER_HEADER, Caller};
 use crate::path_trace;
 
@@ -117,23 +116,6 @@ pub(super) fn confined<'a>(block: Cow<'a, [u8]>, is_shared: impl Fn(&[u8]) -> bo
     }
     let is_dropped = |name: &[u8]| spoiled.iter().any(|(header, value)| value.is_some() && is(name, header));
     rewritten(&block, is_dropped, &spoiled).into()
-}
-
-/// Whether only servers, and the account's own responders, have business on the subject.
-pub(super) fn is_closed_to_importers(subject: &[u8]) -> bool {
-    subject.starts_with(REPLY_PREFIX) || is_between_servers(subject)
-}
-
-pub(crate) fn is_between_servers(subject: &[u8]) -> bool {
-    [&b"$NRG."[..], b"_GR_.", b"$GR."].iter().any(|prefix| subject.starts_with(prefix))
-}
-
-/// Whether a message to the subject is an order to JetStream, or poses as its word.
-pub(crate) fn is_jetstreams(subject: &[u8]) -> bool {
-    let Some(rest) = subject.strip_prefix(b"$JS.") else { return false };
-    let mut tokens = gannet_subject::tokens(rest);
-    matches!(tokens.next(), Some(b"API" | b"ACK" | b"FC" | b"SNAPSHOT" | b"EVENT"))
-        || tokens.next() == Some(b"API")
 }
 
 #[test]

@@ -14,6 +14,7 @@ use super::{Delivery, Origin, Parcel, Staging};
 use crate::account::service::{Side, request_id};
 use crate::account::{Caller, Shadow};
 use crate::path_trace::text;
+use crate::reserved::is_closed_to_importers;
 use crate::subscription::{Crossing, InboxTarget, Target};
 
 /// A message passes through so many service imports in a row...
@@ -77,7 +78,7 @@ impl Staging {
             && !is_for_a_group
             && parcel.account.vouches_for_callers()
             && border::names_a_caller(parcel.message.headers);
-        !self.trail.hops.is_empty() || is_peers_request || border::is_closed_to_importers(parcel.to)
+        !self.trail.hops.is_empty() || is_peers_request || is_closed_to_importers(parcel.to)
     }
 
     fn deliver_to_original(

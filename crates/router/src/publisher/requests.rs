@@ -9,13 +9,14 @@ use gannet_subject::matches;
 use gannet_wire::Message;
 
 use super::border::{self, Tracing};
-use super::responses::{ACK_PREFIX, Awaiting, Passage};
+use super::responses::{Awaiting, Passage};
 use super::traced::Tracer;
 use super::{Course, Delivery, Origin, Parcel, Publisher, Staging};
 use crate::account::latency::{Measure, Outcome};
 use crate::account::service::{ServiceImport, Side};
 use crate::account::{Account, Caller};
 use crate::path_trace::text;
+use crate::reserved::{ACK_PREFIX, is_closed_to_importers, is_jetstreams};
 
 /// In a pull's subject, under whatever prefix the API is imported.
 const PULL: &[u8] = b".CONSUMER.MSG.NEXT.";
@@ -71,9 +72,8 @@ impl Staging {
         let (to, terms) = (target_of(import, parcel.to), import.terms());
         // Under another name, JetStream's subjects would escape the checks on reply and deliver subjects.
         let is_on_anothers_word = self.is_on_anothers_word(parcel);
-        let is_smuggled =
-            is_on_anothers_word && border::is_jetstreams(&to) && !border::is_jetstreams(parcel.to);
-        if is_smuggled || border::is_closed_to_importers(&to) || !self.may_hop(parcel, address) {
+        let is_smuggled = is_on_anothers_word && is_jetstreams(&to) && !is_jetstreams(parcel.to);
+        if is_smuggled || is_closed_to_importers(&to) || !self.may_hop(parcel, address) {
             return Delivery::Nobody;
         }
         let (is_traced, is_dry_run) =

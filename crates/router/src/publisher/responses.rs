@@ -18,11 +18,8 @@ use crate::account::latency::{Measure, TIMED_SUFFIX};
 use crate::account::service::{ServiceImport, Side, request_id, unguessable};
 use crate::accounts::Sweeper;
 use crate::path_trace::text;
+use crate::reserved::{ACK_PREFIX, is_answer_to_jetstream, is_between_servers, is_jetstreams};
 
-/// A consumer's message is acknowledged through an import of this, by whoever reads the numbers in it.
-pub(super) const ACK_PREFIX: &[u8] = b"$JS.ACK.";
-/// JetStream asks for answers on these. No response goes to any other subject of its.
-const ANSWERS_TO_JETSTREAM: [&[u8]; 3] = [ACK_PREFIX, b"$JS.FC.", b"$JS.SNAPSHOT.ACK."];
 /// A stream reads a fast batch's state from so many tokens at the end of the reply subject.
 const FAST_BATCH_TOKENS: usize = 6;
 
@@ -156,10 +153,11 @@ impl Staging {
         let message = Message { subject, reply: &reply, headers: &headers, payload: whole.payload };
 
         let outer = (self.trail.caller.take(), std::mem::replace(&mut self.trail.is_on_anothers_word, true));
-        let is_awaited = || ANSWERS_TO_JETSTREAM.iter().any(|prefix| answer.reply.starts_with(prefix));
+        let is_barred =
+            is_between_servers(to) || (is_jetstreams(to) && !is_answer_to_jetstream(&answer.reply));
         let course = parcel.origin.course().map(|course| course.of_imported_response());
         let origin = course.as_ref().map_or(parcel.origin, Origin::Link);
-        let outcome = match border::is_between_servers(to) || (border::is_jetstreams(to) && !is_awaited()) {
+        let outcome = match is_barred {
             true => Delivery::Nobody,
             false => self.hop(0, parcel, Parcel::new(requester, to, &message, origin), None),
         };
