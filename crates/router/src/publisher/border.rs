@@ -35,6 +35,12 @@ fn lines(block: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     })
 }
 
+/// The trimmed values of the headers with this name, in any letter case.
+fn values<'a>(block: &'a [u8], header: &str) -> impl Iterator<Item = &'a [u8]> {
+    let named = lines(block).filter(move |(name, _)| is(name, header));
+    named.filter_map(|(_, line)| Some(line[memchr::memchr(b':', line)? + 1..].trim_ascii()))
+}
+
 fn is(name: &[u8], wanted: &str) -> bool {
     name.eq_ignore_ascii_case(wanted.as_bytes())
 }
@@ -70,8 +76,7 @@ pub(super) fn without_caller(block: &[u8]) -> Cow<'_, [u8]> {
 
 /// A leaf speaks only for the account that it is in, whichever of its own it names.
 pub(crate) fn with_caller_of<'a>(block: &'a [u8], account: &str) -> Cow<'a, [u8]> {
-    let Some((_, line)) = lines(block).find(|(name, _)| is(name, CALLER_HEADER)) else { return block.into() };
-    let json = line.splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default();
+    let Some(json) = values(block, CALLER_HEADER).next() else { return block.into() };
     let caller = serde_json::from_slice(json).ok().map(|caller| Caller {
         acc: account.into(),
         svc: String::new(),
@@ -101,16 +106,21 @@ pub(super) fn cleared<'a>(block: &'a [u8], caller: Option<&[u8]>, tracing: Traci
     rewritten(block, is_dropped, &[(path_trace::DESTINATION, destination), (CALLER_HEADER, caller)]).into()
 }
 
-/// Spoils each header that would have a stream reach beyond what the two accounts share, or is there twice.
+/// Whether the header would have a stream reach beyond what the two accounts share, or is there twice.
+fn reaches_too_far(block: &[u8], header: &str, is_shared: impl Fn(&[u8]) -> bool) -> bool {
+    let mut values = values(block, header);
+    match (values.next(), values.next()) {
+        (None, _) => false,
+        (Some(_), Some(_)) => true,
+        (Some(kind), None) if header == ROLLUP => !is(kind, "sub"),
+        (Some(subject), None) => !is_shared(subject),
+    }
+}
+
+/// Spoils each header that reaches too far.
 pub(super) fn confined<'a>(block: Cow<'a, [u8]>, is_shared: impl Fn(&[u8]) -> bool) -> Cow<'a, [u8]> {
-    let spoiled = REACHING_FURTHER.map(|header| {
-        let is_within = |value: &[u8]| if header == ROLLUP { is(value, "sub") } else { is_shared(value) };
-        let named = lines(&block).filter(|(name, _)| is(name, header));
-        let mut values = named.filter_map(|(_, line)| line.splitn(2, |&byte| byte == b':').nth(1));
-        let is_spoiled =
-            values.next().is_some_and(|value| values.next().is_some() || !is_within(value.trim_ascii()));
-        (header, is_spoiled.then_some(NOT_IMPORTED))
-    });
+    let spoiled = REACHING_FURTHER
+        .map(|header| (header, reaches_too_far(&block, header, &is_shared).then_some(NOT_IMPORTED)));
     if spoiled.iter().all(|(_, value)| value.is_none()) {
         return block;
     }
@@ -143,5 +153,19 @@ fn no_block_brings_a_second_caller_across() {
         assert_eq!(callers, [("nats-request-info", " {}")], "{}", block.escape_ascii());
         assert_eq!(text.find("\r\n\r\n"), Some(text.len() - 4), "{}", block.escape_ascii());
         assert!(!names_a_caller(&without_caller(&block)), "{}", block.escape_ascii());
+    }
+}
+
+#[test]
+fn only_the_headers_that_reach_too_far_are_spoiled() {
+    let block = |lines: &str| format!("NATS/1.0\r\n{}\r\n\r\n", lines.replace('|', "\r\n"));
+    for (given, expected) in [
+        ("Nats-Rollup: sub|Nats-Schedule-Target: shared", "Nats-Rollup: sub|Nats-Schedule-Target: shared"),
+        ("Nats-Rollup: all|A: b", "A: b|Nats-Rollup: not imported"),
+        ("nats-scheduler: own|Nats-Rollup: sub", "Nats-Rollup: sub|Nats-Scheduler: not imported"),
+        ("Nats-Schedule-Source: shared|Nats-Schedule-Source: shared", "Nats-Schedule-Source: not imported"),
+    ] {
+        let out = confined(block(given).into_bytes().into(), |subject| subject == b"shared");
+        assert_eq!(String::from_utf8_lossy(&out), block(expected));
     }
 }
