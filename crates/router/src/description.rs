@@ -6,8 +6,8 @@ use gannet_schema::Timestamp;
 use serde::Serialize;
 
 use crate::NATS_VERSION;
-use crate::path_trace::now;
 use crate::shared::Shared;
+use crate::values::now;
 
 /// Each has the next number.
 #[derive(Serialize)]

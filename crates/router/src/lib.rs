@@ -34,6 +34,7 @@ mod socket;
 mod stage;
 mod subscription;
 mod trace;
+mod values;
 mod visitor;
 mod watch;
 

@@ -7,10 +7,10 @@ use gannet_schema::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Account;
-use super::latency::nanos;
 use crate::client::Client;
 use crate::logins::Login;
 use crate::shared::Shared;
+use crate::values::nanos;
 
 pub(crate) const CALLER_HEADER: &str = "Nats-Request-Info";
 

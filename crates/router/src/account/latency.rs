@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Account, Caller};
-use crate::path_trace::{self, text};
+use crate::values::{nanos, now, text};
 
 /// Ends a timed request's reply subject, behind a token that names the requester's server.
 pub(crate) const TIMED_SUFFIX: &[u8] = b".T";
@@ -93,10 +93,6 @@ struct Metric<'a> {
     total: i64,
 }
 
-pub(super) fn nanos(duration: Duration) -> i64 {
-    duration.as_nanos().try_into().unwrap_or(i64::MAX)
-}
-
 impl RemoteHalf {
     /// How long an answered request waits for it, before it is reported without.
     pub const PATIENCE: Duration = Duration::from_secs(1);
@@ -122,7 +118,7 @@ impl Measure {
             subject: latency.subject.clone(),
             requestor: requestor(),
             headers,
-            started: Timestamp(path_trace::now()),
+            started: Timestamp(now()),
             sent_at: Instant::now(),
             answered: None,
             remote: None,
@@ -173,7 +169,7 @@ impl Measure {
         let metric = Metric {
             kind: "io.nats.server.metric.v1.service_latency",
             id: std::iter::repeat_with(fastrand::alphanumeric).take(22).collect(),
-            timestamp: Timestamp(path_trace::now()),
+            timestamp: Timestamp(now()),
             status,
             description,
             requestor: &self.requestor,

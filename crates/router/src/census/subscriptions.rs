@@ -6,8 +6,8 @@ use std::sync::Arc;
 use gannet_subject::covers;
 
 use crate::client::{Client, Kind};
-use crate::path_trace::text;
 use crate::subscription::{Subscription, Target};
+use crate::values::text;
 use crate::{Account, InternalSubscription, Router};
 
 #[derive(Clone, Debug)]

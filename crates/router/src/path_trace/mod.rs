@@ -6,13 +6,13 @@
 mod report;
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use gannet_schema::{PathTrace, TraceEvent, TraceStep, TracedConnection, TracedRequest};
 use gannet_wire::headers;
 
 use crate::account::Account;
 use crate::client::{Client, Kind};
+use crate::values::text;
 pub use report::Encoded;
 
 pub(crate) const DESTINATION: &str = "Nats-Trace-Dest";
@@ -144,12 +144,4 @@ pub(crate) fn connection(client: &Client) -> TracedConnection {
         Kind::Leaf => 4,
     };
     TracedConnection { kind, cid: client.peer.id, name: client.profile.lock().name.to_string() }
-}
-
-pub(crate) fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
-}
-
-pub(crate) fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
 }

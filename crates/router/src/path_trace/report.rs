@@ -7,9 +7,10 @@ use gannet_schema::{PathTrace, TraceStep, TracedRequest};
 use serde::Serialize;
 use snap::write::FrameEncoder;
 
-use super::{hop_name, is_hop, text};
+use super::{hop_name, is_hop};
 use crate::description::Description;
 use crate::shared::Shared;
+use crate::values::text;
 
 /// JSON as a message.
 pub struct Encoded {

@@ -13,9 +13,9 @@ use super::traced::Tracer;
 use super::{Delivery, Origin, Parcel, Staging};
 use crate::account::service::{Side, request_id};
 use crate::account::{Caller, Shadow};
-use crate::path_trace::text;
 use crate::reserved::is_closed_to_importers;
 use crate::subscription::{Crossing, InboxTarget, Target};
+use crate::values::text;
 
 /// A message passes through so many service imports in a row...
 pub(super) const MOST_HOPS: usize = 64;

@@ -15,8 +15,8 @@ use super::{Course, Delivery, Origin, Parcel, Publisher, Staging};
 use crate::account::latency::{Measure, Outcome};
 use crate::account::service::{ServiceImport, Side};
 use crate::account::{Account, Caller};
-use crate::path_trace::text;
 use crate::reserved::{ACK_PREFIX, is_closed_to_importers, is_jetstreams};
+use crate::values::text;
 
 /// In a pull's subject, under whatever prefix the API is imported.
 const PULL: &[u8] = b".CONSUMER.MSG.NEXT.";

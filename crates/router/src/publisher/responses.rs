@@ -17,8 +17,8 @@ use crate::account::awaited::{Request, Response};
 use crate::account::latency::{Measure, TIMED_SUFFIX};
 use crate::account::service::{ServiceImport, Side, request_id, unguessable};
 use crate::accounts::Sweeper;
-use crate::path_trace::text;
 use crate::reserved::{ACK_PREFIX, is_answer_to_jetstream, is_between_servers, is_jetstreams};
+use crate::values::text;
 
 /// A stream reads a fast batch's state from so many tokens at the end of the reply subject.
 const FAST_BATCH_TOKENS: usize = 6;

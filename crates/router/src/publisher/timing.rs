@@ -10,8 +10,8 @@ use super::{Delivery, Origin, Parcel, Publisher, Staging};
 use crate::account::latency::{AddressedHalf, REMOTE_HALVES, RemoteHalf, Report};
 use crate::account::service::request_id;
 use crate::account::{Account, Caller};
-use crate::path_trace::text;
 use crate::subscription::Crossing;
+use crate::values::text;
 
 impl Publisher {
     pub(crate) fn report_latencies(&mut self, reports: Vec<Report>) {

@@ -12,8 +12,9 @@ use super::{Course, Delivery, Origin, Parcel, Publisher, Staging, border};
 use crate::account::Account;
 use crate::client::Client;
 use crate::matches::{Matches, group_name};
-use crate::path_trace::{self, Encoded, Wish, text};
+use crate::path_trace::{self, Encoded, Wish};
 use crate::subscription::{Group, InboxTarget, RemoteTarget, Subscription, Target};
+use crate::values::{now, text};
 
 /// A trace lists no receivers beyond this many steps. They get the message all the same.
 const MOST_STEPS: usize = 10_000;
@@ -41,7 +42,7 @@ impl Tracer {
 
     pub fn note(&mut self, event: TraceEvent) {
         if self.trace.steps.len() < MOST_STEPS {
-            self.trace.note(path_trace::now(), event);
+            self.trace.note(now(), event);
         }
     }
 }
@@ -89,9 +90,9 @@ impl Publisher {
             Wish::Trace(mut trace) if message.subject == routed.to && is_allowed(&trace.destination) => {
                 let (from, acc, subj) =
                     (path_trace::connection(link), account.name().to_owned(), text(as_sent));
-                trace.note(path_trace::now(), TraceEvent::Ingress { from, acc, subj, error: String::new() });
+                trace.note(now(), TraceEvent::Ingress { from, acc, subj, error: String::new() });
                 if as_sent != routed.to {
-                    trace.note(path_trace::now(), TraceEvent::Mapping { to: text(routed.to) });
+                    trace.note(now(), TraceEvent::Mapping { to: text(routed.to) });
                 }
                 self.follow_trace(account, message, Origin::Link(course), queues, trace);
             }
@@ -265,7 +266,7 @@ impl Staging {
             }
         };
         let (to, [acc, sub, queue]) = (path_trace::connection(&target.neighbour.client), Default::default());
-        trace.note(path_trace::now(), TraceEvent::Egress { to, acc, sub, queue, error });
+        trace.note(now(), TraceEvent::Egress { to, acc, sub, queue, error });
         outcome
     }
 

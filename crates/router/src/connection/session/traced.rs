@@ -10,8 +10,9 @@ use super::{Pass, Session};
 use crate::account::Account;
 use crate::fault::Fault;
 use crate::logins::Leave;
-use crate::path_trace::{self, Wish, text};
+use crate::path_trace::{self, Wish};
 use crate::publisher::Publisher;
+use crate::values::{now, text};
 
 impl Session {
     #[cold]
@@ -56,7 +57,7 @@ impl Session {
         let error = fault.as_ref().and_then(Fault::wire_text).unwrap_or_default();
         self.note_ingress(account, as_sent, error, &mut trace);
         if let Some(mapped) = mapped {
-            trace.note(path_trace::now(), TraceEvent::Mapping { to: text(mapped) });
+            trace.note(now(), TraceEvent::Mapping { to: text(mapped) });
         }
         if let Some(fault) = fault {
             self.refuse(&fault, pass.publisher);
@@ -88,7 +89,7 @@ impl Session {
 
     fn note_ingress(&self, account: &Account, subject: &[u8], error: String, trace: &mut PathTrace) {
         let (from, acc) = (path_trace::connection(&self.client), account.name().to_owned());
-        trace.note(path_trace::now(), TraceEvent::Ingress { from, acc, subj: text(subject), error });
+        trace.note(now(), TraceEvent::Ingress { from, acc, subj: text(subject), error });
     }
 
     /// A trace goes only where its client could publish.

@@ -1,7 +1,7 @@
 //! `$SYS.REQ.USER.INFO`, by which a client of any account learns who it is. Its own connection answers.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use gannet_config::{Permissions, SubjectRule};
 use gannet_wire::Message;
@@ -11,6 +11,7 @@ use super::Session;
 use crate::Description;
 use crate::account::Account;
 use crate::publisher::Publisher;
+use crate::values::nanos;
 
 const SUBJECT: &[u8] = b"$SYS.REQ.USER.INFO";
 
@@ -55,10 +56,6 @@ struct ShownRule<'a> {
 struct ShownResponses {
     max: i64,
     ttl: i64,
-}
-
-fn nanos(duration: Duration) -> i64 {
-    duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 impl<'a> ShownPermissions<'a> {
