@@ -90,6 +90,31 @@ pub trait LinkEnd: Send + 'static {
     fn handle_frames<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Control<'a>>, LinkError>;
 }
 
+/// Makes a [`LinkEnd`] of an [`Intake`] with a `conduit` field. A blanket impl would be generic, and so have the
+/// loop over frames compiled in the crate that calls it.
+macro_rules! impl_link_end {
+    ($link:ty) => {
+        impl LinkEnd for $link {
+            fn conduit(&self) -> &Conduit {
+                &self.conduit
+            }
+
+            fn conduit_mut(&mut self) -> &mut Conduit {
+                &mut self.conduit
+            }
+
+            fn into_conduit(self) -> Conduit {
+                self.conduit.withdrawn()
+            }
+
+            fn handle_frames<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Control<'a>>, LinkError> {
+                self.take_frames(input)
+            }
+        }
+    };
+}
+use impl_link_end;
+
 /// What one kind of link does with a peer's frames.
 trait Intake: LinkEnd {
     fn grammar(&self) -> (Dialect, Limits);

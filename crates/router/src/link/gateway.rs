@@ -10,7 +10,7 @@ use gannet_wire::{Limits, Message, Publish};
 
 use super::visited::Visited;
 use super::wishes::Admission;
-use super::{Conduit, Control, Customs, Intake, LinkEnd, LinkError, LinkPeer};
+use super::{Conduit, Control, Customs, Intake, LinkEnd, LinkError, LinkPeer, impl_link_end};
 use crate::account::Account;
 use crate::advertised::{GatewayListener, Listener};
 use crate::client::Peer;
@@ -179,38 +179,5 @@ impl Intake for OutboundGateway {
     }
 }
 
-impl LinkEnd for InboundGateway {
-    fn conduit(&self) -> &Conduit {
-        &self.conduit
-    }
-
-    fn conduit_mut(&mut self) -> &mut Conduit {
-        &mut self.conduit
-    }
-
-    fn into_conduit(self) -> Conduit {
-        self.conduit.withdrawn()
-    }
-
-    fn handle_frames<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Control<'a>>, LinkError> {
-        self.take_frames(input)
-    }
-}
-
-impl LinkEnd for OutboundGateway {
-    fn conduit(&self) -> &Conduit {
-        &self.conduit
-    }
-
-    fn conduit_mut(&mut self) -> &mut Conduit {
-        &mut self.conduit
-    }
-
-    fn into_conduit(self) -> Conduit {
-        self.conduit.withdrawn()
-    }
-
-    fn handle_frames<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Control<'a>>, LinkError> {
-        self.take_frames(input)
-    }
-}
+impl_link_end!(InboundGateway);
+impl_link_end!(OutboundGateway);

@@ -7,7 +7,7 @@ use gannet_config::Permissions;
 use gannet_wire::route::{Dialect, Interest, Routed, parse_usual_leaf_message};
 use gannet_wire::{Limits, Message, Publish};
 
-use super::{Conduit, Control, Customs, Intake, LinkEnd, LinkError, LinkPeer};
+use super::{Conduit, Control, Customs, Intake, LinkEnd, LinkError, LinkPeer, impl_link_end};
 use crate::account::Account;
 use crate::account::service::REPLY_PREFIX;
 use crate::advertised::{LOOP_PREFIX, LeafListener, Listener, SOLE_TAKER};
@@ -236,20 +236,4 @@ impl Intake for LeafLink {
     }
 }
 
-impl LinkEnd for LeafLink {
-    fn conduit(&self) -> &Conduit {
-        &self.conduit
-    }
-
-    fn conduit_mut(&mut self) -> &mut Conduit {
-        &mut self.conduit
-    }
-
-    fn into_conduit(self) -> Conduit {
-        self.conduit.withdrawn()
-    }
-
-    fn handle_frames<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Control<'a>>, LinkError> {
-        self.take_frames(input)
-    }
-}
+impl_link_end!(LeafLink);

@@ -9,7 +9,7 @@ use gannet_wire::route::{Dialect, Interest, Routed, split_reply_prefix};
 
 use super::visited::Visited;
 use super::wishes::Admission;
-use super::{Conduit, Control, Intake, LinkEnd, LinkError, LinkPeer};
+use super::{Conduit, Control, Intake, LinkEnd, LinkError, LinkPeer, impl_link_end};
 use crate::account::Account;
 use crate::advertised::{Listener, RouteListener};
 use crate::client::Peer;
@@ -106,20 +106,4 @@ impl Intake for Link {
     }
 }
 
-impl LinkEnd for Link {
-    fn conduit(&self) -> &Conduit {
-        &self.conduit
-    }
-
-    fn conduit_mut(&mut self) -> &mut Conduit {
-        &mut self.conduit
-    }
-
-    fn into_conduit(self) -> Conduit {
-        self.conduit.withdrawn()
-    }
-
-    fn handle_frames<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Control<'a>>, LinkError> {
-        self.take_frames(input)
-    }
-}
+impl_link_end!(Link);
