@@ -96,10 +96,11 @@ impl Account {
     /// Makes it present with these settings, and says whether that is a change.
     pub(crate) fn adopt(&self, settings: gannet_config::Account, options: &Options) -> bool {
         self.is_traced.store(!self.is_system || options.log.trace_verbose, Ordering::Relaxed);
+        // The cluster's name may have changed, though the settings have not.
+        self.mappings.set(&settings.mappings, options.cluster_name.as_deref());
         if self.is_present() && *self.settings() == settings {
             return false;
         }
-        self.mappings.set(&settings.mappings, options.cluster_name.as_deref());
         let entrance = |source: &[u8]| {
             (
                 source.into(),

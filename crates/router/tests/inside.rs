@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gannet_config::Options;
+use gannet_config::{Draft, Options};
 use gannet_router::{Account, Batch, Delivery, Inbox, InboxHandle, Message, Publisher, Router};
 use gannet_testkit::{RawClient, wait_until};
 use parking_lot::Mutex;
@@ -227,4 +227,19 @@ fn cached_matches_follow_every_change_of_the_subscriptions() {
         expected.sort();
         assert_eq!(found, expected);
     }
+}
+
+#[test]
+fn mappings_follow_a_reload_that_only_renames_the_cluster() {
+    let options = |name: &str| {
+        let mapping = "a: [{ dest: w, weight: 100, cluster: west }, { dest: e, weight: 100, cluster: east }]";
+        let text = format!("cluster {{ name: {name}, port: -1 }}\nmappings {{ {mapping} }}");
+        Draft::from_text(&text).unwrap().finish().unwrap()
+    };
+    let router = Router::new(&options("west"));
+    let account = router.account("$G").unwrap();
+    assert_eq!(account.map_subject(b"a", &mut Vec::new()), Some(&b"w"[..]));
+
+    router.reload_accounts(&options("east"));
+    assert_eq!(account.map_subject(b"a", &mut Vec::new()), Some(&b"e"[..]));
 }
