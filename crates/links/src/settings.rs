@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use gannet_config::{Address, ClusterOptions, Options, RoutePool, SubjectRule, User};
+use gannet_config::{Address, ClusterOptions, Options, RoutePool, User};
 use gannet_router::{NATS_VERSION, Router};
 use gannet_tls::Role;
 use gannet_transport::s2::wish;
-use gannet_wire::route::{Info, Pool, Rule};
+use gannet_wire::route::{Info, Pool};
 
 use crate::node::WITH_TRACES;
-use crate::plumbing::{Gate, Timing, names_for};
+use crate::plumbing::{Gate, Timing, names_for, wire_rule};
 
 const LONGEST_PING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -107,12 +107,8 @@ fn own_info(server: &Options, options: &ClusterOptions, urls: ClientUrls, router
             },
         ),
         compression: wish(&options.compression).into(),
-        import: rule(&options.permissions.import),
-        export: rule(&options.permissions.export),
+        import: wire_rule(&options.permissions.import),
+        export: wire_rule(&options.permissions.export),
         ..Info::default()
     }
-}
-
-fn rule(rule: &SubjectRule) -> Option<Rule> {
-    (*rule != SubjectRule::default()).then(|| Rule { allow: rule.allow.clone(), deny: rule.deny.clone() })
 }

@@ -13,12 +13,12 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::fault::{Fault, check_cluster_name};
-use super::lines::{Connect, Info, wire_rule};
+use super::lines::{Connect, Info};
 use super::link::{Handshake, Link};
 use super::report::{LeafEvent, LeafFacts};
 use super::station::{Phase, Station};
 use super::terms;
-use crate::plumbing::{Mishap, Stream, cut};
+use crate::plumbing::{Mishap, Stream, cut, wire_rule};
 
 struct Call<'a> {
     station: &'a Station,

@@ -1,6 +1,5 @@
 //! The JSON of a leaf link's `INFO` and `CONNECT`. The fields' names are those on the wire.
 
-use gannet_config::SubjectRule;
 use gannet_wire::route::Rule;
 use serde::{Deserialize, Serialize};
 
@@ -152,8 +151,4 @@ impl Connect {
         let mut numbers = self.version.trim_start_matches('v').split(['.', '-', '+']);
         [(); 3].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0))
     }
-}
-
-pub(super) fn wire_rule(rule: &SubjectRule) -> Option<Rule> {
-    (!is_default(rule)).then(|| Rule { allow: rule.allow.clone(), deny: rule.deny.clone() })
 }

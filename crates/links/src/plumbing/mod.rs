@@ -18,4 +18,4 @@ pub(crate) use fault::{Mishap, in_time};
 pub(crate) use gate::{Gate, names_for};
 pub(crate) use pump::{Carrier, Pulse, Timing, pump};
 pub(crate) use stream::{LONGEST_LINE, Stream};
-pub(crate) use text::{LONGEST_NAME, cut, from_json, json_line};
+pub(crate) use text::{LONGEST_NAME, cut, from_json, json_line, wire_rule};

@@ -1,5 +1,7 @@
 //! The JSON of handshakes, and the names in it.
 
+use gannet_config::SubjectRule;
+use gannet_wire::route::Rule;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -21,4 +23,9 @@ pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
 pub(crate) fn json_line(verb: &str, body: &impl Serialize) -> Vec<u8> {
     let json = serde_json::to_string(body).expect("plain fields always serialize");
     format!("{verb} {json}\r\n").into_bytes()
+}
+
+/// `None` for one that allows everything.
+pub(crate) fn wire_rule(rule: &SubjectRule) -> Option<Rule> {
+    (*rule != SubjectRule::default()).then(|| Rule { allow: rule.allow.clone(), deny: rule.deny.clone() })
 }
