@@ -113,8 +113,8 @@ impl<'a> Link<'a> {
         }
     }
 
-    pub fn id(&self) -> u64 {
-        self.seat.member.facts.id
+    pub fn facts(&self) -> &Arc<LeafFacts> {
+        &self.seat.member.facts
     }
 
     /// Carries the link until it ends, and says why it has.

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::fault::Fault;
 use super::lines::Info;
 use super::link::Link;
-use super::report::RemoteReport;
+use super::report::{LeafFacts, RemoteReport};
 use super::solicit;
 use super::station::{Phase, Station};
 use crate::plumbing::{Failures, names_for};
@@ -65,6 +65,9 @@ struct State {
     urls: VecDeque<LeafUrl>,
     /// It has had TLS, so nobody on the way gets its password by posing as a hub without.
     has_had_tls: bool,
+    /// It shows where the login leads, which a hub tells only after it has closed that link's twin. A reload
+    /// forgets it, since the hub may have moved the user.
+    last_link: Option<Arc<LeafFacts>>,
     is_cut_off: bool,
     report: RemoteReport,
 }
@@ -93,7 +96,7 @@ impl Remote {
         };
         let (urls, is_retired) =
             (in_order(options, options.urls.clone()), watch::Sender::new(options.is_disabled));
-        let state = State { settings, urls, has_had_tls: false, is_cut_off: false, report };
+        let state = State { settings, urls, has_had_tls: false, last_link: None, is_cut_off: false, report };
         Arc::new(Self { state: Mutex::new(state), is_retired })
     }
 
@@ -112,7 +115,7 @@ impl Remote {
             if options.ignore_discovered_servers {
                 state.urls.retain(|url| options.urls.contains(url));
             }
-            (state.settings, state.has_had_tls) = (settings, false);
+            (state.settings, state.has_had_tls, state.last_link) = (settings, false, None);
             drop(state);
             remote
         };
@@ -136,6 +139,10 @@ impl Remote {
     pub fn is_cut_off(&self) -> bool {
         let state = self.state.lock();
         state.is_cut_off && state.settings.options.migrate_after.is_some()
+    }
+
+    pub fn last_link(&self) -> Option<Arc<LeafFacts>> {
+        self.state.lock().last_link.clone()
     }
 
     pub fn wants_tls(&self) -> bool {
@@ -189,8 +196,10 @@ impl Remote {
                 link = self.reach(&station, pause) => link,
                 never = self.note_outage(&station) => match never {},
             };
-            self.note_link(&station, Ok(link.id()));
+            let facts = link.facts().clone();
+            self.note_link(&station, Ok(facts.id));
             let fault = link.serve().await;
+            self.state.lock().last_link = Some(facts);
             self.note_link(&station, Err(&fault));
             pause = Some(station.router.options().leafnodes.reconnect.saturating_add(fault.penalty()));
         }

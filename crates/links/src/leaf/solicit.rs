@@ -48,6 +48,9 @@ pub(super) async fn attempt<'a>(
     let mut call = Call { station, remote, settings, url, stream, address, tls: None };
     let round_trip = began.elapsed();
     let info = call.open().await?;
+    if let Some(lost) = remote.last_link().filter(|lost| lost.server_id == info.server_id) {
+        station.check_not_replaced(&lost)?;
+    }
     let patience = LOGIN_PATIENCE.saturating_add(settings.options.first_info_timeout);
     let handshake = in_time(patience, call.log_in(info, round_trip)).await?;
     let _turn = station.admission.lock();

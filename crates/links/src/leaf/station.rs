@@ -158,16 +158,25 @@ impl Station {
     /// Refuses a second link to one cluster for the same accounts, over which every message would come again.
     /// Loop detection misses that. A hub that gets both links itself closes the older.
     pub fn check_single(&self, new: &LeafFacts) -> Result<(), Fault> {
-        let is_parallel = |old: &LeafFacts| {
-            old.has_dialled()
-                && old.server_id != new.server_id
-                && [&old.cluster, &old.account, &old.remote_account]
-                    == [&new.cluster, &new.account, &new.remote_account]
-        };
-        match self.members_where(is_parallel).first() {
-            Some(old) if !new.cluster.is_empty() => Err(Fault::Parallel(old.facts.name.clone())),
-            _ => Ok(()),
-        }
+        self.refuse_beside(new, |old| {
+            old.server_id != new.server_id && old.cluster == new.cluster && !new.cluster.is_empty()
+        })
+    }
+
+    /// Refuses to make a link again while another remote's has its place. The hub would close that one in turn.
+    pub fn check_not_replaced(&self, lost: &LeafFacts) -> Result<(), Fault> {
+        self.refuse_beside(lost, |other| other.server_id == lost.server_id)
+    }
+
+    /// Fails if another remote has a link between the same accounts, and that `is_rival`.
+    fn refuse_beside(&self, link: &LeafFacts, is_rival: impl Fn(&LeafFacts) -> bool) -> Result<(), Fault> {
+        let rivals = self.members_where(|other| {
+            other.has_dialled()
+                && other.account == link.account
+                && other.remote_account == link.remote_account
+                && is_rival(other)
+        });
+        rivals.first().map_or(Ok(()), |rival| Err(Fault::Parallel(rival.facts.name.clone())))
     }
 
     pub fn emit(&self, event: LeafEvent) {
