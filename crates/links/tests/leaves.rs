@@ -4,9 +4,26 @@ use std::sync::Arc;
 
 use gannet_config::Draft;
 use gannet_links::leaf::{Leaves, RemoteReport};
-use gannet_router::Router;
+use gannet_router::{Batch, Inbox, Publisher, Router};
 use gannet_testkit::wait_until_async;
-use tokio::net::TcpListener;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+
+#[derive(Default)]
+struct Subjects(Mutex<Vec<String>>);
+
+impl Inbox for Subjects {
+    fn accept(&self, batch: Batch, _: &mut Publisher) {
+        self.0.lock().extend(batch.iter().map(|(_, message)| message.subject.escape_ascii().to_string()));
+    }
+
+    fn is_congested(&self) -> bool {
+        false
+    }
+
+    fn interest_changed(&self, _: u64) {}
+}
 
 async fn listen() -> (TcpListener, u16) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -40,4 +57,24 @@ async fn of_two_remotes_to_one_server_one_gives_way() {
     assert!(hub.kick(old));
     let is_relinked = async || matches!(&hub.report().links[..], [link] if link.facts.id != old);
     wait_until_async("a new link", is_relinked).await;
+}
+
+#[tokio::test]
+async fn no_mapping_takes_a_leaf_past_its_permissions() {
+    let (listener, port) = listen().await;
+    let config = r#"
+        authorization { users: [{ user: u, password: p, permissions: { publish: "open.*" } }] }
+        mappings { "*.reboot": "admin.{{wildcard(1)}}" }
+    "#;
+    let (hub, _) = start(&format!("{config}\nleafnodes {{ port: {port} }}"), Some(listener)).await;
+    let heard = Arc::<Subjects>::default();
+    let _admin = hub.account("$G").unwrap().subscribe(b"admin.*", &[], &hub.register_inbox(heard.clone()), 0);
+
+    let messages = ["closed", "_R_", "open"].map(|token| format!("LMSG {token}.reboot 0\r\n\r\n")).concat();
+    let mut leaf = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+    leaf.write_all(format!("CONNECT {{\"user\":\"u\",\"pass\":\"p\"}}\r\n{messages}").as_bytes())
+        .await
+        .unwrap();
+    wait_until_async("the last message", async || heard.0.lock().contains(&"admin.open".into())).await;
+    assert_eq!(*heard.0.lock(), ["admin.open"]);
 }

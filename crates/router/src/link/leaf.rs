@@ -134,7 +134,11 @@ impl LeafLink {
         let Some(headers) = self.cleared(&whole) else { return };
         let (mut to, mut queues) = (routed.to, Some(routed.queues));
         let mut course = Course::from_leaf(&self.neighbour, self.turn(routed));
-        if let Some(mapped) = account.map_subject(to, &mut buffer).filter(|mapped| *mapped != to) {
+        // What is let in only as a response through an import must not become another subject.
+        let mapped = account
+            .map_subject(to, &mut buffer)
+            .filter(|mapped| *mapped != to && self.permit.may_publish(to));
+        if let Some(mapped) = mapped {
             if account.is_traced() {
                 trace::mapped(self.neighbour.client.peer, to, mapped);
             }
