@@ -21,8 +21,6 @@ impl Inbox for Subjects {
     fn is_congested(&self) -> bool {
         false
     }
-
-    fn interest_changed(&self, _: u64) {}
 }
 
 async fn listen() -> (TcpListener, u16) {

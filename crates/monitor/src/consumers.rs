@@ -83,9 +83,6 @@ impl Inbox for Replies {
     fn is_congested(&self) -> bool {
         false
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }
 
 /// Their infos, or as many as came before a refusal.

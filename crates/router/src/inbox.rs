@@ -33,8 +33,8 @@ pub trait Inbox: Send + Sync {
         self.is_a_subscriber()
     }
 
-    /// A subscription that matches a watched subject may have come or gone.
-    fn interest_changed(&self, tag: u64);
+    /// A subscription that matches a subject which it watches may have come or gone.
+    fn interest_changed(&self, _tag: u64) {}
 
     /// Whether the subscription with this tag takes its messages' path traces over, and reports them.
     /// It then also gets dry runs, which it must not act on. See [`Batch::take_traces`].

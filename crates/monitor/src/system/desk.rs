@@ -43,9 +43,6 @@ impl Inbox for Tray {
     fn is_congested(&self) -> bool {
         false
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }
 
 pub(super) struct Desk {

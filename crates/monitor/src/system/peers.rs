@@ -146,9 +146,6 @@ impl Inbox for Listener {
     fn is_congested(&self) -> bool {
         false
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }
 
 impl Monitor {
