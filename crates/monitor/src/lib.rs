@@ -20,6 +20,7 @@ mod page;
 mod query;
 mod raftz;
 mod reports;
+mod response;
 mod routes;
 mod routez;
 mod statsz;

@@ -21,6 +21,10 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, description)
     }
 
+    pub fn no_such_page() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "404 page not found\n".into())
+    }
+
     pub fn of_go(what: &str) -> Self {
         Self::new(
             StatusCode::NOT_IMPLEMENTED,
@@ -110,6 +114,13 @@ impl Query<'_> {
 
     pub fn count(&self, name: &str) -> Result<u64, Refusal> {
         self.read(name, "uint64", |text| text.parse().ok(), Value::as_u64)
+    }
+
+    /// `usual` if there is none.
+    pub fn count_up_to(&self, name: &str, usual: usize, most: usize) -> Result<usize, Refusal> {
+        let Some(text) = self.text(name)? else { return Ok(usual) };
+        let refusal = || Refusal::bad_request(format!("'{name}' must be a whole number from 0 to {most}"));
+        text.parse().ok().filter(|&count| count <= most).ok_or_else(refusal)
     }
 
     pub fn subscriptions(&self) -> Result<Depth, Refusal> {

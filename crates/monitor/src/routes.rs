@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{StatusCode, Uri};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 
 use crate::Monitor;
 use crate::query::{Query, Refusal};
 use crate::reports::Topic;
+use crate::response::{self, Response};
 
 /// How long a route waits for JetStream, whose disk may have stalled.
 pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -35,32 +35,6 @@ const OTHER_LINKS: [(&str, &str); 4] = [
     ("/healthz", "Health probe"),
 ];
 
-pub(crate) type Response = hyper::Response<String>;
-
-fn response(status: StatusCode, content_type: &'static str, body: String) -> Response {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    let headers = [
-        (CONTENT_TYPE, content_type),
-        (ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
-}
-
-fn json_response(status: StatusCode, body: String) -> Response {
-    response(status, "application/json", body)
-}
-
-fn text_response(status: StatusCode, body: String) -> Response {
-    response(status, "text/plain; charset=utf-8", body)
-}
-
-fn refusal_response(Refusal { status, description }: Refusal) -> Response {
-    text_response(status, description)
-}
-
 /// A path's parts, without empty ones and with `.` and `..` resolved.
 fn segments(path: &str) -> Vec<&str> {
     let mut segments = Vec::new();
@@ -83,17 +57,17 @@ impl Monitor {
         let query = Query::Url(uri.query().unwrap_or(""));
         match route.as_deref() {
             Some("") => self.count("/").index(&base),
-            Some("doctor") => self.count("/doctor").doctor(&query).await.unwrap_or_else(refusal_response),
-            Some("metrics") => self.count("/metrics").metrics(&query).await.unwrap_or_else(refusal_response),
+            Some("doctor") => self.count("/doctor").doctor(&query).await.unwrap_or_else(response::refusal),
+            Some("metrics") => self.count("/metrics").metrics(&query).await.unwrap_or_else(response::refusal),
             Some(route) if route.split('/').next() == Some("console") => {
-                self.count("/console").console(&base, route, &query).await.unwrap_or_else(refusal_response)
+                self.count("/console").console(&base, route, &query).await.unwrap_or_else(response::refusal)
             }
             Some("healthz") => {
                 let health = self.count("/healthz").healthz(&query).await;
-                health.map_or_else(refusal_response, |(status, body)| json_response(status, body))
+                health.map_or_else(response::refusal, |(status, body)| response::json(status, body))
             }
             Some(route @ ("stacksz" | "debug/vars")) => {
-                refusal_response(Refusal::of_go(&format!("/{route}")))
+                response::refusal(Refusal::of_go(&format!("/{route}")))
             }
             Some("subscriptionsz") => self.report_at("subsz", &query).await,
             other => self.report_at(other.unwrap_or(""), &query).await,
@@ -102,16 +76,16 @@ impl Monitor {
 
     async fn report_at(self: &Arc<Self>, route: &str, query: &Query<'_>) -> Response {
         let Some((path, topic, _)) = REPORTS.into_iter().find(|(path, ..)| path[1..] == *route) else {
-            return text_response(StatusCode::NOT_FOUND, "404 page not found\n".into());
+            return response::refusal(Refusal::no_such_page());
         };
         self.count(path);
         let found = |json: Option<String>| match (json, topic) {
-            (None, Topic::JetStream) => refusal_response(Refusal::bad_request(
+            (None, Topic::JetStream) => response::refusal(Refusal::bad_request(
                 "not leader: leader-only is set, and this server does not lead JetStream's cluster".into(),
             )),
-            (json, _) => json_response(StatusCode::OK, json.unwrap_or("null".into())),
+            (json, _) => response::json(StatusCode::OK, json.unwrap_or("null".into())),
         };
-        self.report(topic, query).await.map_or_else(refusal_response, found)
+        self.report(topic, query).await.map_or_else(response::refusal, found)
     }
 
     fn count(&self, route: &'static str) -> &Self {
@@ -120,9 +94,7 @@ impl Monitor {
     }
 
     fn index(&self, base: &[&str]) -> Response {
-        // Encoded, the path cannot end the attribute that it stands in.
-        let base: String =
-            base.iter().map(|part| format!("/{}", utf8_percent_encode(part, NON_ALPHANUMERIC))).collect();
+        let base = response::link_to(base);
         let links = OTHER_LINKS.into_iter().chain(REPORTS.map(|(path, _, title)| (path, title)));
         let links: String =
             links.map(|(path, title)| format!("<li><a href=\"{base}{path}\">{path}</a> {title}\n")).collect();
@@ -130,6 +102,6 @@ impl Monitor {
             "<!DOCTYPE html>\n<html lang=\"en\">\n<title>gannet</title>\n<h1>gannet {}</h1>\n<ul>\n{links}</ul>\n</html>\n",
             env!("CARGO_PKG_VERSION")
         );
-        response(StatusCode::OK, "text/html; charset=utf-8", page)
+        response::public(StatusCode::OK, "text/html; charset=utf-8", page)
     }
 }

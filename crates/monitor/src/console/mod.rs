@@ -5,13 +5,11 @@ mod table;
 
 use std::collections::BTreeMap;
 
-use hyper::StatusCode;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::doctor::{Report, Severity, WINDOW, response};
+use crate::doctor::{Report, Severity, WINDOW};
 use crate::query::{Query, Refusal};
-use crate::routes::Response;
+use crate::response::{self, Response};
 use crate::{Monitor, usage};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -35,15 +33,8 @@ impl Monitor {
     ) -> Result<Response, Refusal> {
         let data = match route.split_once('/').map_or("", |(_, name)| name) {
             "" => {
-                // Encoded, the path cannot end the attribute that it stands in.
-                let base: String = base
-                    .iter()
-                    .map(|part| format!("/{}", utf8_percent_encode(part, NON_ALPHANUMERIC)))
-                    .collect();
-                return Ok(response(
-                    "text/html; charset=utf-8",
-                    include_str!("page/index.html").replace("{base}", &base),
-                ));
+                let page = include_str!("page/index.html").replace("{base}", &response::link_to(base));
+                return Ok(response::private("text/html; charset=utf-8", page));
             }
             "overview" => self.overview().await,
             "streams" => rows::streams(&*self.checkup().await?, query)?,
@@ -52,14 +43,12 @@ impl Monitor {
             "links" => rows::links(&self.links(), query)?,
             "sessions" => self.session_rows(query).await?,
             name => {
-                let missing =
-                    || Refusal { status: StatusCode::NOT_FOUND, description: "404 page not found\n".into() };
                 let (_, kind, text) =
-                    FILES.into_iter().find(|(file, ..)| *file == name).ok_or_else(missing)?;
-                return Ok(response(kind, text.to_owned()));
+                    FILES.into_iter().find(|(file, ..)| *file == name).ok_or_else(Refusal::no_such_page)?;
+                return Ok(response::private(kind, text.to_owned()));
             }
         };
-        Ok(response("application/json", data.to_string()))
+        Ok(response::private("application/json", data.to_string()))
     }
 
     async fn overview(&self) -> Value {

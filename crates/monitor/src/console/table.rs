@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::doctor::count;
 use crate::query::{Query, Refusal};
 
 const USUAL_ROWS: usize = 50;
@@ -34,8 +33,10 @@ pub(super) fn page<T>(
     columns: &[Column<T>],
     query: &Query<'_>,
 ) -> Result<Value, Refusal> {
-    let (offset, limit) =
-        (count(query, "offset", 0, u32::MAX as usize)?, count(query, "limit", USUAL_ROWS, MOST_ROWS)?);
+    let (offset, limit) = (
+        query.count_up_to("offset", 0, u32::MAX as usize)?,
+        query.count_up_to("limit", USUAL_ROWS, MOST_ROWS)?,
+    );
     let filter = query.text("filter")?.unwrap_or_default().to_lowercase();
     if filter.len() > 256 {
         return Err(Refusal::bad_request("'filter' must have at most 256 bytes".into()));

@@ -15,12 +15,9 @@ use std::time::Duration;
 use gannet_jetstream::checkup::{Checkup, DiskVitals};
 use gannet_jetstream::import::{Gauge, Standing};
 use gannet_mqtt::SessionVitals;
-use hyper::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS,
-};
 
 use crate::query::{Query, Refusal};
-use crate::routes::Response;
+use crate::response::{self, Response};
 use crate::{Monitor, Phase};
 use cached::Cached;
 pub(crate) use connections::certificates;
@@ -31,10 +28,6 @@ pub use stopped::judge_store;
 
 /// How far back refusals and slow writes count, and how long a consumer must have been stuck.
 pub(crate) const WINDOW: Duration = Duration::from_secs(300);
-
-/// The console's own files and data, and nothing else.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 /// What is costly to gather, shared by all who ask.
 #[derive(Default)]
@@ -49,26 +42,6 @@ pub(crate) struct Look {
     pub disk: DiskVitals,
     /// `None` if its threads did not answer in time.
     pub checkup: Option<Arc<Checkup>>,
-}
-
-/// Unlike nats-server's routes, it may not be read by another site's script.
-pub(crate) fn response(content_type: &'static str, body: String) -> Response {
-    let mut response = Response::new(body);
-    let headers = [
-        (CONTENT_TYPE, content_type),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (CACHE_CONTROL, "no-store"),
-        (CONTENT_SECURITY_POLICY, POLICY),
-    ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
-}
-
-/// A count from the query: `usual` if there is none.
-pub(crate) fn count(query: &Query<'_>, name: &str, usual: usize, most: usize) -> Result<usize, Refusal> {
-    let Some(text) = query.text(name)? else { return Ok(usual) };
-    let refusal = || Refusal::bad_request(format!("'{name}' must be a whole number from 0 to {most}"));
-    text.parse().ok().filter(|&count| count <= most).ok_or_else(refusal)
 }
 
 impl Monitor {
@@ -97,7 +70,7 @@ impl Monitor {
         let mut findings = self.findings(self.look().await.as_ref(), window);
         findings.retain(|finding| with_notes || finding.severity > Severity::Note);
         let report = Report::new(format!("server {}", self.router.server_name()), findings);
-        Ok(response("application/json", serde_json::to_string_pretty(&report).expect("plain data")))
+        Ok(response::private("application/json", serde_json::to_string_pretty(&report).expect("plain data")))
     }
 
     pub(crate) fn findings(&self, look: Option<&Look>, window: Duration) -> Vec<Finding> {

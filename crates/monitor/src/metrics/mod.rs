@@ -9,10 +9,10 @@ use std::time::UNIX_EPOCH;
 
 use gannet_jetstream::checkup::{Checkup, ConsumerVitals, DiskVitals, StreamVitals};
 
-use crate::doctor::{Kind, Look, Severity, WINDOW, certificates, count, response};
+use crate::doctor::{Kind, Look, Severity, WINDOW, certificates};
 use crate::links::{KINDS, Links, Traffic};
 use crate::query::{Query, Refusal};
-use crate::routes::Response;
+use crate::response::{self, Response};
 use crate::{Monitor, Phase, usage};
 use page::Page;
 
@@ -33,7 +33,7 @@ fn heaviest<T>(all: impl Iterator<Item = T>, count: usize, weight: impl Fn(&T) -
 
 impl Monitor {
     pub(crate) async fn metrics(&self, query: &Query<'_>) -> Result<Response, Refusal> {
-        let top = count(query, "top", USUAL_TOP, MOST_TOP)?;
+        let top = query.count_up_to("top", USUAL_TOP, MOST_TOP)?;
         let (look, mut page) = (self.look().await, Page::default());
         self.write_process(&mut page);
         let links = self.links();
@@ -51,7 +51,7 @@ impl Monitor {
                 write_replicas(&mut page, &checkup);
             }
         }
-        Ok(response("text/plain; version=0.0.4; charset=utf-8", page.text))
+        Ok(response::private("text/plain; version=0.0.4; charset=utf-8", page.text))
     }
 
     fn write_process(&self, page: &mut Page) {
