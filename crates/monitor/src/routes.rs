@@ -88,7 +88,7 @@ impl Monitor {
         self.report(topic, query).await.map_or_else(response::refusal, found)
     }
 
-    fn count(&self, route: &'static str) -> &Self {
+    fn count(self: &Arc<Self>, route: &'static str) -> &Arc<Self> {
         *self.requests.lock().entry(route).or_default() += 1;
         self
     }

@@ -4,6 +4,7 @@ mod rows;
 mod table;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -11,6 +12,7 @@ use crate::doctor::{Report, Severity, WINDOW};
 use crate::query::{Query, Refusal};
 use crate::response::{self, Response};
 use crate::{Monitor, usage};
+use table::Wish;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: [(&str, &str, &str); 7] = [
@@ -26,7 +28,7 @@ const FILES: [(&str, &str, &str); 7] = [
 impl Monitor {
     /// `route` is `console`, or a path below it.
     pub(crate) async fn console(
-        &self,
+        self: &Arc<Self>,
         base: &[&str],
         route: &str,
         query: &Query<'_>,
@@ -37,11 +39,20 @@ impl Monitor {
                 return Ok(response::private("text/html; charset=utf-8", page));
             }
             "overview" => self.overview().await,
-            "streams" => rows::streams(&*self.checkup().await?, query)?,
-            "consumers" => rows::consumers(&*self.checkup().await?, query)?,
-            "connections" => self.connection_rows(query)?,
-            "links" => rows::links(&self.links(), query)?,
-            "sessions" => self.session_rows(query).await?,
+            "streams" => {
+                let checkup = self.checkup().await?;
+                self.table(query, move |_, wish| rows::streams(&checkup, wish)).await?
+            }
+            "consumers" => {
+                let checkup = self.checkup().await?;
+                self.table(query, move |_, wish| rows::consumers(&checkup, wish)).await?
+            }
+            "connections" => self.table(query, Self::connection_rows).await?,
+            "links" => self.table(query, |monitor, wish| rows::links(&monitor.links(), wish)).await?,
+            "sessions" => {
+                let (sessions, checkup) = (self.sessions().await?, self.checkup().await?);
+                self.table(query, move |_, wish| rows::sessions(&sessions, &checkup, wish)).await?
+            }
             name => {
                 let (_, kind, text) =
                     FILES.into_iter().find(|(file, ..)| *file == name).ok_or_else(Refusal::no_such_page)?;
@@ -49,6 +60,16 @@ impl Monitor {
             }
         };
         Ok(response::private("application/json", data.to_string()))
+    }
+
+    /// A filter looks at every row, so tables are long reports.
+    async fn table(
+        self: &Arc<Self>,
+        query: &Query<'_>,
+        page: impl FnOnce(&Self, &Wish) -> Result<Value, Refusal> + Send + 'static,
+    ) -> Result<Value, Refusal> {
+        let wish = Wish::parse(query)?;
+        self.write_aside(move |monitor| page(monitor, &wish)).await?
     }
 
     async fn overview(&self) -> Value {
@@ -103,5 +124,22 @@ impl Monitor {
                 "memory": usage::resident_bytes().unwrap_or(0),
             },
         })
+    }
+}
+
+#[tokio::test]
+async fn tables_take_their_turn_among_the_long_reports() {
+    use std::task::{Context, Waker};
+
+    let monitor = Monitor::new(gannet_router::Router::new(&Default::default()));
+    for name in ["streams", "consumers", "connections", "links", "sessions"] {
+        let turns = monitor.long_reports.acquire_many(crate::reports::LONG_REPORTS_AT_ONCE as u32).await;
+        let (route, query) = (format!("console/{name}"), Query::Url("filter=a&sort=-name"));
+        let mut answer = std::pin::pin!(monitor.console(&[], &route, &query));
+        assert!(answer.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending(), "{name}");
+
+        drop(turns);
+        let body = answer.await.ok().expect(name).into_body();
+        assert_eq!(serde_json::from_str::<Value>(&body).unwrap(), json!({ "total": 0, "rows": [] }));
     }
 }

@@ -10,10 +10,10 @@ use hyper::StatusCode;
 use serde_json::Value;
 
 use super::table::Cell::{self, Empty, Number};
-use super::table::{Column, page};
+use super::table::{Column, Wish, page};
 use crate::Monitor;
 use crate::links::{Link, Links, Outage};
-use crate::query::{Query, Refusal};
+use crate::query::Refusal;
 
 /// Reading the records of more would hold up their stream.
 const MOST_SESSIONS: usize = 100_000;
@@ -23,7 +23,7 @@ fn silent() -> Refusal {
     Refusal { status: StatusCode::SERVICE_UNAVAILABLE, description }
 }
 
-pub(super) fn streams(checkup: &Checkup, query: &Query<'_>) -> Result<Value, Refusal> {
+pub(super) fn streams(checkup: &Checkup, wish: &Wish) -> Result<Value, Refusal> {
     let columns: &[Column<&StreamVitals>] = &[
         ("name", |stream| Cell::text(&stream.name)),
         ("account", |stream| Cell::text(&stream.account)),
@@ -41,10 +41,10 @@ pub(super) fn streams(checkup: &Checkup, query: &Query<'_>) -> Result<Value, Ref
             (None, _) => Cell::text("serving"),
         }),
     ];
-    page(checkup.streams.iter(), columns, query)
+    page(checkup.streams.iter(), columns, wish)
 }
 
-pub(super) fn consumers(checkup: &Checkup, query: &Query<'_>) -> Result<Value, Refusal> {
+pub(super) fn consumers(checkup: &Checkup, wish: &Wish) -> Result<Value, Refusal> {
     let columns: &[Column<(&StreamVitals, &ConsumerVitals)>] = &[
         ("name", |(_, consumer)| Cell::text(&consumer.name)),
         ("stream", |(stream, _)| Cell::text(&stream.name)),
@@ -67,11 +67,11 @@ pub(super) fn consumers(checkup: &Checkup, query: &Query<'_>) -> Result<Value, R
         .streams
         .iter()
         .flat_map(|stream| stream.consumers.iter().map(move |consumer| (stream, consumer)));
-    page(all, columns, query)
+    page(all, columns, wish)
 }
 
 /// Those that are up, and those that are dialled in vain.
-pub(super) fn links(links: &Links, query: &Query<'_>) -> Result<Value, Refusal> {
+pub(super) fn links(links: &Links, wish: &Wish) -> Result<Value, Refusal> {
     type Row<'a> = Result<Link<'a>, Outage<'a>>;
     fn figure<'a>(row: &Row<'_>, read: fn(&Link<'_>) -> u64) -> Cell<'a> {
         row.as_ref().map_or(Empty, |link| Number(read(link)))
@@ -97,7 +97,7 @@ pub(super) fn links(links: &Links, query: &Query<'_>) -> Result<Value, Refusal> 
             )
         }),
     ];
-    page(links.up().map(Ok).chain(links.outages().map(Err)), columns, query)
+    page(links.up().map(Ok).chain(links.outages().map(Err)), columns, wish)
 }
 
 impl Monitor {
@@ -106,7 +106,7 @@ impl Monitor {
         self.look().await.map_or_else(|| Ok(Arc::default()), |look| look.checkup.ok_or_else(silent))
     }
 
-    pub(super) fn connection_rows(&self, query: &Query<'_>) -> Result<Value, Refusal> {
+    pub(super) fn connection_rows(&self, wish: &Wish) -> Result<Value, Refusal> {
         let columns: &[Column<ConnectionReport>] = &[
             ("id", |client| Number(client.id)),
             ("name", |client| {
@@ -124,11 +124,12 @@ impl Monitor {
             ("sent", |client| Number(client.sent.messages)),
             ("pending", |client| Number(client.pending as u64)),
         ];
-        page(self.router.connections().into_iter(), columns, query)
+        page(self.router.connections().into_iter(), columns, wish)
     }
 
-    pub(super) async fn session_rows(&self, query: &Query<'_>) -> Result<Value, Refusal> {
-        let sessions = match self.mqtt.get().cloned() {
+    /// Empty without MQTT.
+    pub(super) async fn sessions(&self) -> Result<Arc<Vec<SessionVitals>>, Refusal> {
+        match self.mqtt.get().cloned() {
             // In a task, so that a question which nobody waits for any more still ends.
             Some(mqtt) => {
                 let ask = || tokio::spawn(async move { mqtt.sessions(MOST_SESSIONS).await });
@@ -136,31 +137,32 @@ impl Monitor {
                     let task = ask();
                     Box::pin(async { task.await.unwrap_or_default() })
                 });
-                answer.await.ok_or_else(silent)?
+                answer.await.ok_or_else(silent)
             }
-            None => Arc::default(),
-        };
-        let checkup = self.checkup().await?;
-        let queues: HashMap<_, _> = (checkup.streams.iter().filter(|stream| stream.name == "$MQTT_msgs"))
-            .flat_map(|stream| {
-                stream.consumers.iter().map(|consumer| ((&stream.account, &consumer.name), consumer))
-            })
-            .collect();
-        let columns: &[Column<(&SessionVitals, Option<&ConsumerVitals>)>] = &[
-            ("name", |(session, _)| Cell::text(&session.client_id)),
-            ("account", |(session, _)| Cell::text(&session.account)),
-            ("subscriptions", |(session, _)| Number(session.subscriptions as u64)),
-            ("backlog", |(_, queue)| queue.map_or(Empty, |queue| Number(queue.backlog))),
-            ("unacked", |(_, queue)| queue.map_or(Empty, |queue| Number(queue.unacked))),
-            ("expires", |(session, _)| {
-                let left = |end: i64| end / gannet_schema::SECOND - jiff::Timestamp::now().as_second();
-                session.ends_at.map_or(Empty, |end| Number(left(end).max(0) as u64))
-            }),
-            ("state", |(session, _)| Cell::text(if session.is_connected { "connected" } else { "away" })),
-        ];
-        let rows = sessions
-            .iter()
-            .map(|session| (session, queues.get(&(&session.account, &session.consumer)).copied()));
-        page(rows, columns, query)
+            None => Ok(Arc::default()),
+        }
     }
+}
+
+pub(super) fn sessions(sessions: &[SessionVitals], checkup: &Checkup, wish: &Wish) -> Result<Value, Refusal> {
+    let queues: HashMap<_, _> = (checkup.streams.iter().filter(|stream| stream.name == "$MQTT_msgs"))
+        .flat_map(|stream| {
+            stream.consumers.iter().map(|consumer| ((&stream.account, &consumer.name), consumer))
+        })
+        .collect();
+    let columns: &[Column<(&SessionVitals, Option<&ConsumerVitals>)>] = &[
+        ("name", |(session, _)| Cell::text(&session.client_id)),
+        ("account", |(session, _)| Cell::text(&session.account)),
+        ("subscriptions", |(session, _)| Number(session.subscriptions as u64)),
+        ("backlog", |(_, queue)| queue.map_or(Empty, |queue| Number(queue.backlog))),
+        ("unacked", |(_, queue)| queue.map_or(Empty, |queue| Number(queue.unacked))),
+        ("expires", |(session, _)| {
+            let left = |end: i64| end / gannet_schema::SECOND - jiff::Timestamp::now().as_second();
+            session.ends_at.map_or(Empty, |end| Number(left(end).max(0) as u64))
+        }),
+        ("state", |(session, _)| Cell::text(if session.is_connected { "connected" } else { "away" })),
+    ];
+    let rows =
+        sessions.iter().map(|session| (session, queues.get(&(&session.account, &session.consumer)).copied()));
+    page(rows, columns, wish)
 }

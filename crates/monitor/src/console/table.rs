@@ -26,23 +26,35 @@ impl<'a> Cell<'a> {
 
 pub(super) type Column<T> = (&'static str, for<'a> fn(&'a T) -> Cell<'a>);
 
-/// The query has `filter`, whose words must all be in a row's texts; `sort`, a column, with `-` for falling
-/// order; `offset` and `limit`.
+/// The part of a table that is asked for.
+pub(super) struct Wish {
+    /// In lower case. Its words must all be in a row's texts.
+    filter: String,
+    /// A column, with `-` for falling order.
+    sort: Option<String>,
+    offset: usize,
+    limit: usize,
+}
+
+impl Wish {
+    pub fn parse(query: &Query<'_>) -> Result<Self, Refusal> {
+        let offset = query.count_up_to("offset", 0, u32::MAX as usize)?;
+        let limit = query.count_up_to("limit", USUAL_ROWS, MOST_ROWS)?;
+        let filter = query.text("filter")?.unwrap_or_default().to_lowercase();
+        if filter.len() > 256 {
+            return Err(Refusal::bad_request("'filter' must have at most 256 bytes".into()));
+        }
+        Ok(Self { filter, sort: query.text("sort")?, offset, limit })
+    }
+}
+
 pub(super) fn page<T>(
     rows: impl Iterator<Item = T>,
     columns: &[Column<T>],
-    query: &Query<'_>,
+    wish: &Wish,
 ) -> Result<Value, Refusal> {
-    let (offset, limit) = (
-        query.count_up_to("offset", 0, u32::MAX as usize)?,
-        query.count_up_to("limit", USUAL_ROWS, MOST_ROWS)?,
-    );
-    let filter = query.text("filter")?.unwrap_or_default().to_lowercase();
-    if filter.len() > 256 {
-        return Err(Refusal::bad_request("'filter' must have at most 256 bytes".into()));
-    }
     let is_wanted = |row: &T| {
-        filter.split_whitespace().all(|word| {
+        wish.filter.split_whitespace().all(|word| {
             columns
                 .iter()
                 .any(|(_, cell)| matches!(cell(row), Cell::Text(text) if text.to_lowercase().contains(word)))
@@ -50,7 +62,7 @@ pub(super) fn page<T>(
     };
     let rows: Vec<_> = rows.filter(is_wanted).collect();
     let mut order: Vec<_> = rows.iter().collect();
-    if let Some(sort) = query.text("sort")? {
+    if let Some(sort) = &wish.sort {
         let names = || columns.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
         let unknown = || Refusal::bad_request(format!("'sort' must be one of {}", names()));
         let (_, cell) =
@@ -63,6 +75,6 @@ pub(super) fn page<T>(
     let object = |row| {
         columns.iter().map(|(name, cell)| ((*name).to_owned(), json!(cell(row)))).collect::<Map<_, _>>()
     };
-    let shown: Vec<_> = order.into_iter().skip(offset).take(limit).map(object).collect();
+    let shown: Vec<_> = order.into_iter().skip(wish.offset).take(wish.limit).map(object).collect();
     Ok(json!({ "total": rows.len(), "rows": shown }))
 }
