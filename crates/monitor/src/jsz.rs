@@ -32,6 +32,7 @@ struct Wish {
 
 impl Wish {
     fn parse(query: &Query<'_>) -> Result<Self, Refusal> {
+        // It adds nothing here, but a bad value is refused as in nats-server.
         query.flag(query.name("direct-consumers", "direct_consumer"))?;
         let consumers = query.flag(query.name("consumers", "consumer"))?;
         let (account, streams) =

@@ -71,7 +71,7 @@ impl Monitor {
     ) -> impl Future<Output = ()> + use<> {
         let (subject, mut herald) = (self.event_subject("STATSZ"), self.herald(system));
         // nats-server counts a peer among its active servers from that peer's first heartbeat.
-        let audience = Audience::of(&self.router, system, &subject, self.peers.bells[0].clone());
+        let audience = Audience::of(&self.router, system, &subject, self.peers.heartbeat_due.clone());
         async move {
             let mut beats = interval(HEARTBEAT);
             beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -95,7 +95,7 @@ impl Monitor {
             &self.router,
             system,
             &count_subjects(GLOBAL_ACCOUNT)[1],
-            self.peers.bells[1].clone(),
+            self.peers.counts_due.clone(),
         );
         async move {
             let (mut changed, mut next_count, mut recounts) =

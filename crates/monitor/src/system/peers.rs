@@ -91,8 +91,9 @@ struct Roll {
 #[derive(Default)]
 pub(crate) struct Peers {
     roll: Mutex<Roll>,
-    /// They ring for a server that is new here, which waits for this one's heartbeat and counts.
-    pub(super) bells: [Arc<Bell>; 2],
+    /// Both ring for a server that is new here, which waits for this one's heartbeat and counts.
+    pub(super) heartbeat_due: Arc<Bell>,
+    pub(super) counts_due: Arc<Bell>,
 }
 
 impl Roll {
@@ -172,7 +173,8 @@ impl Monitor {
                 Peer { cluster: server.cluster, reach, heard: Instant::now(), standing: Standing::Serving };
             roll.servers.insert(server.id.clone(), peer);
             roll.bytes += bytes;
-            self.peers.bells.iter().for_each(|bell| bell.ring());
+            self.peers.heartbeat_due.ring();
+            self.peers.counts_due.ring();
         }
         let peer = roll.servers.get_mut(&server.id).expect("it is entered");
         peer.heard = Instant::now();
