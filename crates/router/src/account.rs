@@ -124,7 +124,7 @@ impl Account {
     }
 
     /// False once it is removed. If its name comes back, this very account does.
-    pub fn is_present(&self) -> bool {
+    pub(crate) fn is_present(&self) -> bool {
         self.is_present.load(Ordering::SeqCst)
     }
 

@@ -160,8 +160,8 @@ fn a_delivery_to_a_group_shows_its_own_subject_and_skips_other_groups() {
     let mut client = fixture.client("SUB to plain\r\nSUB to mine m\r\nSUB * mine m2\r\nSUB to theirs t\r\n");
     let mut publisher = fixture.router.publisher();
     let interest = publisher.interest(&fixture.account, b"to");
-    assert!(interest.plain() && interest.in_group(b"theirs") && !interest.in_group(b"none"));
-    assert_eq!(interest.first_group().as_deref(), Some(&b"mine"[..]));
+    assert!(interest.by_name(b"") && interest.by_name(b"theirs") && !interest.by_name(b"none"));
+
     let stored = message(b"stored.subject", b"x");
     assert_eq!(publisher.publish_to_group(&fixture.account, b"to", b"mine", stored), Delivery::Sent);
     assert_eq!(publisher.publish_to_group(&fixture.account, b"a", b"theirs", stored), Delivery::Nobody);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::Staging;
 use super::crossing::MOST_HOPS;
 use crate::client::Client;
-use crate::matches::{Matches, group_name};
+use crate::matches::Matches;
 use crate::neighbour::Neighbour;
-use crate::subscription::{Group, Subscription, Target};
+use crate::subscription::{Subscription, Target};
 
 /// The subscriptions that listen on a subject, on any server, at one moment.
 pub struct Interest<'a> {
@@ -19,7 +19,7 @@ pub struct Interest<'a> {
 impl Interest<'_> {
     /// Whether there is any.
     pub fn any(&self) -> bool {
-        self.plain() || self.groups().next().is_some()
+        self.listeners().next().is_some()
     }
 
     /// How many there are. A peer counts once for each of its filters and queue groups.
@@ -27,26 +27,10 @@ impl Interest<'_> {
         self.listeners().count()
     }
 
-    /// Whether there is one outside the queue groups.
-    pub fn plain(&self) -> bool {
-        self.matches.plain.iter().any(|subscription| subscription.wants(self.to))
-            || self.remote().any(|subscription| subscription.queue.is_empty())
-    }
-
     /// Whether one names the subject without wildcards, in this queue group or, if that is empty, in none.
     /// A client that only watches `>` must not draw a consumer's messages.
     pub fn by_name(&self, queue: &[u8]) -> bool {
         self.listeners().any(|found| *found.filter == *self.to && *found.queue == *queue)
-    }
-
-    /// Whether this queue group has a member.
-    pub fn in_group(&self, name: &[u8]) -> bool {
-        self.groups().any(|found| found == name)
-    }
-
-    /// The name of the queue group that sorts first.
-    pub fn first_group(&self) -> Option<Vec<u8>> {
-        self.groups().min().map(<[u8]>::to_vec)
     }
 
     /// Whether any of the receivers is far behind, counting what this publisher has staged.
@@ -74,12 +58,6 @@ impl Interest<'_> {
 
     fn listeners(&self) -> impl Iterator<Item = &Arc<Subscription>> {
         self.matches.all().filter(|found| found.wants(self.to))
-    }
-
-    fn groups(&self) -> impl Iterator<Item = &[u8]> {
-        let is_alive = |group: &&Group| group.iter().any(|member| member.wants(self.to));
-        let elsewhere = self.remote().map(|member| &*member.queue).filter(|name| !name.is_empty());
-        self.matches.groups.iter().filter(is_alive).map(group_name).chain(elsewhere)
     }
 }
 
