@@ -2,6 +2,7 @@
 
 pub(crate) mod awaited;
 mod caller;
+mod laps;
 pub(crate) mod latency;
 pub(crate) mod service;
 mod shadows;
@@ -23,6 +24,7 @@ use crate::subscription::{InboxTarget, Members, Spread, Subscription, Target};
 use crate::watch::InterestWatch;
 use awaited::Awaited;
 pub(crate) use caller::{CALLER_HEADER, Caller};
+use laps::Laps;
 use latency::Stopwatch;
 pub(crate) use shadows::{Shadow, StreamImport};
 use subscriptions::Subscriptions;
@@ -50,6 +52,7 @@ pub struct Account {
     /// One of its services has `latency`.
     times_services: AtomicBool,
     pub(crate) stopwatch: Stopwatch,
+    pub(crate) laps: Laps,
     last_warning: Mutex<Option<Instant>>,
     pub(crate) tap: OnceLock<Tap>,
     pub(crate) is_system: bool,
@@ -84,6 +87,7 @@ impl Account {
             vouches_for_callers: is_system.into(),
             times_services: false.into(),
             stopwatch: Stopwatch::default(),
+            laps: Laps::default(),
             last_warning: Mutex::default(),
             tap: OnceLock::new(),
             is_system,

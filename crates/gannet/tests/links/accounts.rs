@@ -1,7 +1,7 @@
 //! Accounts stay apart on links, and imports and mappings work across them.
 
 use gannet_testkit::links::{Kind, Plan, Site, supercluster};
-use gannet_testkit::{RawClient, Server};
+use gannet_testkit::{Builder, RawClient, Server, wait_until};
 
 use crate::support::{NOTHING, answered, login, pairings, seen, settle, shares, url_as};
 
@@ -305,4 +305,42 @@ fn an_import_and_a_mapping_that_a_reload_adds_reach_the_leaves() {
             expect_mapping(&leaf[0], &hub[0]);
         }
     });
+}
+
+/// Each of two servers is the other's hub in one account, and the two import `round` in opposite directions.
+fn expect_a_ring_to_end(kind: &str) {
+    let gannet = |config: String| Builder::exactly(env!("CARGO_BIN_EXE_gannet")).config(&config);
+    let export = format!("exports: [{{ {kind}: round }}]");
+    let import = |from| format!("imports: [{{ {kind}: {{ account: {from}, subject: round }} }}]");
+    let one = Plan::new("X", gannet(accounts(&export, &import("A")))).hub("");
+    let other = Plan::new("Y", gannet(accounts(&import("B"), &export))).hub("");
+    let (to_one, to_other) = (url_as("a", one.leaf_addr(0)), url_as("b", other.leaf_addr(0)));
+    let [one, other] =
+        [one.remote(to_other, "account: B"), other.remote(to_one, "account: A")].map(Plan::start);
+    let (servers, mut clients) = ([&one[0], &other[0]], [login(&one[0], "a"), login(&other[0], "b")]);
+    clients.iter_mut().for_each(|client| client.subscribe("round", "1"));
+    spread(clients.each_mut(), &servers, &servers);
+    clients[0].publish("round", "first");
+    let has_found = |server: &&Server| server.log().contains("through a ring of imports");
+    wait_until("a server to find the ring", || servers.iter().any(has_found));
+
+    spread(clients.each_mut(), &servers, &servers);
+    taken(&mut clients[0]);
+    clients[0].publish("round", "second");
+    (0..10).for_each(|_| spread(clients.each_mut(), &servers, &servers));
+    let copies = taken(&mut clients[0]);
+    assert!(
+        (1..=4).contains(&copies.len()) && copies.iter().all(|copy| copy == "1 round second"),
+        "{copies:?}"
+    );
+}
+
+#[test]
+fn a_ring_of_service_imports_and_links_ends() {
+    expect_a_ring_to_end("service");
+}
+
+#[test]
+fn a_ring_of_stream_imports_and_links_ends() {
+    expect_a_ring_to_end("stream");
 }

@@ -9,6 +9,8 @@ use crate::path_trace;
 const MQTT_MARKS: [&str; 6] =
     ["Nmqtt-Pub", "Nmqtt-Retain", "Nmqtt-RFlags", "Nmqtt-Confirm", "Nmqtt-Origin", "Nmqtt-Subject"];
 
+const LAP_MARK: &str = "Gannet-Lap";
+
 const ROLLUP: &str = "Nats-Rollup";
 /// With these, the stream that stores the message reads, writes or purges other subjects than its own.
 const REACHING_FURTHER: [&str; 4] =
@@ -59,6 +61,15 @@ fn rewritten(block: &[u8], is_dropped: impl Fn(&[u8]) -> bool, added: &[(&str, O
     }
     out.extend_from_slice(b"\r\n\r\n");
     out
+}
+
+pub(super) fn has_lap_mark(block: &[u8], mark: u64) -> bool {
+    values(block, LAP_MARK).any(|value| value == mark.to_string().as_bytes())
+}
+
+/// The marks of other imports stay.
+pub(super) fn with_lap_mark(block: &[u8], mark: u64) -> Vec<u8> {
+    rewritten(block, |_| false, &[(LAP_MARK, Some(mark.to_string().as_bytes()))])
 }
 
 pub(super) fn names_a_caller(block: &[u8]) -> bool {

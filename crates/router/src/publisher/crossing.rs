@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use gannet_schema::TraceEvent;
 use gannet_wire::Message;
@@ -154,6 +155,32 @@ impl Staging {
             );
         }
         is_within_bounds && (import == 0 || !hops.contains(&import))
+    }
+
+    /// The headers with which a message leaves its account this way. `None` if it has left that way before.
+    pub(super) fn unless_in_a_ring<'a>(&self, parcel: &Parcel<'a>, way: [usize; 2]) -> Option<Cow<'a, [u8]>> {
+        let (account, Message { headers, payload, .. }) = (parcel.account, *parcel.message);
+        if parcel.origin.course().is_none() {
+            return Some(headers.into());
+        }
+        let (mark, now) = (account.laps.mark(way), Instant::now());
+        if border::has_lap_mark(headers, mark) {
+            account.laps.note_return(now);
+            if account.may_warn(WARNING_GAP) {
+                log::warn!(
+                    "A message to {:?} in account {:?} is dropped: it has come back through a ring of imports \
+                     and links. Take one import or link out of the ring",
+                    text(parcel.to),
+                    account.name(),
+                );
+            }
+            return None;
+        }
+        let is_to_be_marked = account.laps.is_to_be_marked((way, parcel.to, payload), now);
+        let marked = is_to_be_marked.then(|| border::with_lap_mark(headers, mark));
+        // A peer closes the link over a message that is too large.
+        let fits = |marked: &Vec<u8>| marked.len() + payload.len() <= self.shared.options.max_payload;
+        Some(marked.filter(fits).map_or(headers.into(), Cow::Owned))
     }
 
     /// Delivers `inner` in the account that `outer` has crossed into, as if it were published there.

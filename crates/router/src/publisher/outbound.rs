@@ -72,9 +72,11 @@ impl Staging {
         if self.is_kept_from_importers(parcel, !queues.is_empty()) {
             return Delivery::Nobody;
         }
+        let way = [std::ptr::from_ref(import).addr(), std::ptr::from_ref(leaf).addr()];
+        let Some(headers) = self.unless_in_a_ring(parcel, way) else { return Delivery::Nobody };
         let (mut to, whole) = (std::mem::take(&mut self.shadowed_subject), parcel.message);
         import.subjects.to_local(parcel.to, &mut to);
-        let headers = &border::cleared(whole.headers, None, Tracing::Off);
+        let headers = &border::cleared(&headers, None, Tracing::Off);
         let subject = if whole.subject == parcel.to { &to } else { whole.subject };
         let message = Message { subject, headers, ..*whole };
         let outcome = self.stage_for_link(

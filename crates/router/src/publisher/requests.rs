@@ -76,6 +76,7 @@ impl Staging {
         if is_smuggled || is_closed_to_importers(&to) || !self.may_hop(parcel, address) {
             return Delivery::Nobody;
         }
+        let Some(headers) = self.unless_in_a_ring(parcel, [address, 0]) else { return Delivery::Nobody };
         let (is_traced, is_dry_run) =
             (tracer.is_some(), tracer.as_ref().is_some_and(|tracer| tracer.trace.is_dry_run));
         if let Some(tracer) = &mut tracer {
@@ -104,7 +105,7 @@ impl Staging {
             None => Tracing::Off,
         };
         let json = serde_json::to_vec(&caller).expect("every key is a string");
-        let headers = border::cleared(whole.headers, Some(&json), tracing);
+        let headers = border::cleared(&headers, Some(&json), tracing);
         let headers = border::confined(headers, |subject| is_imported(import, subject));
         let subject =
             if whole.subject == parcel.to || goes_by_subject(exporter, &to) { &to } else { whole.subject };
