@@ -187,7 +187,6 @@ impl JetStream {
         workers.iter().for_each(|worker| worker.post(worker::Mail::Exit));
         others.into_iter().for_each(|thread| _ = thread.join());
         catalog.close();
-        workers.iter().for_each(|worker| worker.close());
         backup::wait_for_all(&self.context, STOP_PATIENCE);
         if let Err(error) = files.unlock() {
             log::warn!("JetStream cannot release the lock on its store: {error}");
@@ -229,10 +228,16 @@ impl Thread {
     }
 }
 
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
 /// Nanoseconds on a clock that nobody sets.
 fn steady() -> i64 {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().as_nanos() as i64
+}
+
+/// A time on that clock. `None` if it is too far off to come.
+fn instant_of(steady: i64) -> Option<Instant> {
+    START.checked_add(Duration::from_nanos(steady.max(0) as u64))
 }
 
 /// Nanoseconds since 1970.

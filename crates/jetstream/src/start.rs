@@ -180,8 +180,8 @@ impl JetStream {
         }
         drop(waiting);
         let mut others = vec![Thread::spawn("js-catalog", || catalog.run())?];
-        for worker in workers {
-            others.push(Thread::spawn("js-streams", || worker.run())?);
+        for shift in workers.into_iter().flat_map(Worker::into_shifts) {
+            others.push(Thread::spawn("js-streams", shift)?);
         }
         let (journal, for_keeper) = (context.journal.clone(), context.clone());
         let threads = Threads {

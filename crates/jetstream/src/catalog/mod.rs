@@ -22,7 +22,6 @@ mod tenancy;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
-use std::time::Duration;
 
 use gannet_reason::{Code, Refusal};
 use gannet_replica::{Letter, MemberId, Moment, Node, Peers, Replica, SavedReplica};
@@ -34,8 +33,9 @@ use crate::cluster::Reign;
 use crate::cluster::network::Unhandled;
 use crate::context::Context;
 use crate::keeper::Share;
+use crate::mailbox::Shift;
 use crate::tenant::Tenant;
-use crate::{HAND_OVER_PATIENCE, steady};
+use crate::{HAND_OVER_PATIENCE, instant_of, steady};
 pub(crate) use adopting::{Extent, Offer};
 pub(crate) use chores::Report;
 use deciding::{Busy, Wish};
@@ -193,10 +193,8 @@ impl Catalog {
     }
 
     pub fn run(mut self) {
-        loop {
-            let due = self.finish_turn();
-            let wait = due.map(|due| Duration::from_nanos(due.saturating_sub(steady()).max(0) as u64));
-            let mail = self.context.catalog.wait(wait);
+        let mailbox = self.context.catalog.clone();
+        while let Some(mail) = mailbox.next_turn(Shift::First, self.finish_turn().and_then(instant_of)) {
             self.now = steady();
             self.advance();
             for mail in mail {

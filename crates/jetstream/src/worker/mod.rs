@@ -1,4 +1,4 @@
-//! A thread that runs streams. In each turn it answers what is committed, takes in all that has come, and
+//! A worker runs streams. In each turn it answers what is committed, takes in all that has come, and
 //! gives the journal and the other replicas one entry for each stream that has changed.
 
 mod assigning;
@@ -10,12 +10,13 @@ mod migrating;
 mod outlet;
 mod queries;
 mod scrub;
+mod shifts;
 mod vitals;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::Instant;
 
 use foldhash::HashMap;
 use gannet_group::Turn;
@@ -81,6 +82,13 @@ enum Phase {
     Draining { hands_over_until: i64, _until_drained: mpsc::Sender<()> },
     Drained,
     Exiting,
+}
+
+/// What a turn leaves to its thread.
+struct Rest {
+    has_appended: bool,
+    /// When the next turn is due at the latest.
+    due: Option<Instant>,
 }
 
 /// What groups are told of the world.
@@ -180,36 +188,37 @@ impl Worker {
         }
     }
 
-    pub fn run(mut self) {
-        while !matches!(self.phase, Phase::Exiting) {
-            let mail = self.door.mailbox.wait(self.time_to_wait());
-            (self.desk.now, self.around.now) = (crate::now(), steady());
-            while let Some(id) = self.timers.pop_due(self.around.now) {
-                self.touch(id);
-            }
-            self.apply_committed();
-            if !mail.is_empty() {
-                // Clients can get on with their answers while the new work is taken in.
-                self.desk.flush();
-            }
-            let mut has_letters = false;
-            for mail in mail {
-                has_letters |= matches!(mail, Mail::Letters(..));
-                self.handle(mail);
-            }
-            if has_letters {
-                self.apply_committed();
-            }
-            self.answer_queries();
-            self.finish_turn();
-            self.after_turn.clear();
-            self.keep_up();
+    /// `None` after the last turn.
+    fn take_turn(&mut self, mail: Vec<Mail>) -> Option<Rest> {
+        (self.desk.now, self.around.now) = (crate::now(), steady());
+        while let Some(id) = self.timers.pop_due(self.around.now) {
+            self.touch(id);
         }
+        self.apply_committed();
+        if !mail.is_empty() {
+            // Clients can get on with their answers while the new work is taken in.
+            self.desk.flush();
+        }
+        let mut has_letters = false;
+        for mail in mail {
+            has_letters |= matches!(mail, Mail::Letters(..));
+            self.handle(mail);
+        }
+        if has_letters {
+            self.apply_committed();
+        }
+        self.answer_queries();
+        self.finish_turn();
+        self.after_turn.clear();
+        self.keep_up();
+        let due = self.next_due().and_then(crate::instant_of);
+        let rest = Rest { has_appended: std::mem::take(&mut self.has_appended), due };
+        (!matches!(self.phase, Phase::Exiting)).then_some(rest)
     }
 
-    fn time_to_wait(&self) -> Option<Duration> {
+    fn next_due(&self) -> Option<i64> {
         if !self.queries.is_empty() || !self.touched.is_empty() {
-            return Some(Duration::ZERO);
+            return Some(self.around.now);
         }
         let upkeep = (!self.awake.is_empty()).then_some(self.upkeep_at);
         let scrub = self.desk.context.cluster.is_clustered().then_some(self.scrub.due);
@@ -219,11 +228,7 @@ impl Worker {
             }
             _ => None,
         };
-        let due = [self.timers.next(), upkeep, scrub, drain, self.desk.catch_ups.due()]
-            .into_iter()
-            .flatten()
-            .min()?;
-        Some(Duration::from_nanos(due.saturating_sub(steady()).max(0) as u64))
+        [self.timers.next(), upkeep, scrub, drain, self.desk.catch_ups.due()].into_iter().flatten().min()
     }
 
     fn touch(&mut self, id: GroupId) {
@@ -343,9 +348,6 @@ impl Worker {
             }
         }
         self.around.kept_bytes = kept_bytes;
-        if std::mem::take(&mut self.has_appended) {
-            self.desk.context.journal.wake();
-        }
         if self.has_drained() {
             self.groups.values_mut().for_each(|hosted| hosted.shelve(&mut self.desk));
             self.desk.flush();

@@ -86,6 +86,10 @@ struct Queue {
     appended: Ticket,
     waiters: VecDeque<(Ticket, Waker)>,
     closing: bool,
+    /// Another thread than the journal's writes, and wakes that if it leaves anything.
+    has_guest: bool,
+    /// Such a thread has left items with the writer.
+    has_leftovers: bool,
 }
 
 /// The journal. Its queue is bounded by those who append: each limits what it has in flight.
@@ -225,10 +229,12 @@ impl Journal {
                 self.has_work.wait_for(&mut queue, RETRY);
                 false
             } else {
-                let no_work = |queue: &mut Queue| queue.items.is_empty() && !queue.closing;
+                let no_work =
+                    |queue: &mut Queue| queue.items.is_empty() && !queue.has_leftovers && !queue.closing;
                 self.has_work.wait_while_for(&mut queue, no_work, IDLE).timed_out()
             };
             let closing = queue.closing;
+            queue.has_leftovers = false;
             drop(queue);
             failed = self.write_gathered().is_err();
             if idle || closing {
@@ -243,7 +249,33 @@ impl Journal {
 
     /// Has the journal's thread look for work.
     pub fn wake(&self) {
-        self.has_work.notify_one();
+        if !self.queue.lock().has_guest {
+            self.has_work.notify_one();
+        }
+    }
+
+    /// Makes one write on the caller's thread, if the journal is idle and `may_wait` agrees, and says whether
+    /// it did. Whatever is left is for the journal's thread.
+    pub fn write_or_wake(&self, may_wait: impl FnOnce() -> bool) -> bool {
+        let has_work = |queue: &Queue| !queue.items.is_empty() && !queue.closing;
+        let idle = self.writer.try_lock().filter(|writer| !writer.has_items());
+        let Some(mut writer) = idle.filter(|_| has_work(&self.queue.lock())).filter(|_| may_wait()) else {
+            self.wake();
+            return false;
+        };
+        let mut queue = self.queue.lock();
+        queue.has_guest = true;
+        writer.take(&mut queue.items);
+        drop(queue);
+        // After a failure the items stay with the writer.
+        let _ = self.write_once(&mut writer);
+        let mut queue = self.queue.lock();
+        (queue.has_guest, queue.has_leftovers) = (false, writer.has_items());
+        drop(writer);
+        if queue.has_leftovers || queue.closing || !queue.items.is_empty() {
+            self.has_work.notify_one();
+        }
+        true
     }
 
     /// Makes [`Journal::run`] write what is queued, and return.
