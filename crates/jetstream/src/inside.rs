@@ -69,8 +69,7 @@ impl JetStream {
         let (sender, found) = oneshot::channel();
         let (context, account) = (self.context.clone(), account.to_owned());
         let inspect = move |listings: &catalog::Listings| {
-            let wanted =
-                listings.of(&account).filter(|listing| listing.definition.config.name.starts_with(prefix));
+            let wanted = listings.starting_with(&account, prefix);
             let handles = wanted.map(|catalog::Listing { group, definition, .. }| {
                 let handle =
                     StreamHandle { context: context.clone(), group: *group, epoch: definition.epoch() };

@@ -135,14 +135,11 @@ impl JetStream {
         };
         let own = self.context.cluster.node();
         let examine = move |catalog: &catalog::Catalog| {
-            let [reserved_memory, reserved_storage] =
-                [Storage::Memory, Storage::File].map(|storage| catalog.listings().reserved_on(own, storage));
-            let held = catalog.listings().iter().filter(|listing| listing.assignment.wanted().contains(&own));
-            let replicated_streams = held.filter(|listing| listing.replicas() > 1).count();
+            let held = catalog.listings().load(own).replicas;
             answer(Usage {
-                reserved_memory,
-                reserved_storage,
-                replicated_streams,
+                reserved_memory: held.reserved(Storage::Memory),
+                reserved_storage: held.reserved(Storage::File),
+                replicated_streams: held.replicated as usize,
                 catalog: catalog.describe(),
                 ..usage
             })

@@ -188,6 +188,7 @@ impl Catalog {
     }
 
     fn check_overlap(&self, account: &str, config: &StreamConfig) -> Result<(), Refusal> {
+        // The index finds the streams, and the rest only the two subjects to name.
         let mut own_subjects = Trie::default();
         for (place, own) in config.subjects.iter().enumerate() {
             own_subjects.update(own.as_bytes(), |value| *value = Some(place));
@@ -202,7 +203,8 @@ impl Catalog {
         };
         let others = self
             .listings
-            .of(account)
+            .overlapping(account, &config.subjects)
+            .into_iter()
             .map(|listing| &listing.definition.config)
             .filter(|other| other.name != config.name);
         for (other, theirs) in

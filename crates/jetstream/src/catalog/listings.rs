@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use foldhash::HashMap;
 use gannet_replica::{Assignment, MemberId, Node};
 use gannet_schema::{Storage, StreamConfig};
 use gannet_store::{GroupId, decode};
@@ -13,6 +12,7 @@ use gannet_stream::Definition;
 use serde::{Deserialize, Serialize};
 
 use super::Extent;
+use super::index::{Index, Load, Tally};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Listing {
@@ -67,12 +67,6 @@ pub(super) fn reserved_by(config: &StreamConfig) -> u64 {
 
 pub(super) fn replicas_of(config: &StreamConfig) -> usize {
     config.num_replicas.max(1) as usize
-}
-
-/// The sum of `max_bytes` over those of the streams that have this storage.
-pub(crate) fn reserved_in<'a>(listings: impl Iterator<Item = &'a Listing>, storage: Storage) -> u64 {
-    let listings = listings.filter(|listing| listing.definition.config.storage == storage);
-    listings.map(Listing::reserved).fold(0, u64::saturating_add)
 }
 
 /// What placement goes by.
@@ -173,18 +167,22 @@ pub(crate) struct Listings {
     /// Deleted since the checkpoint, which records the earlier ones itself.
     #[serde(skip)]
     deleted: BTreeSet<GroupId>,
+    /// Empty in one that has come within a frame or an entry.
     #[serde(skip)]
-    names: HashMap<GroupId, (String, String)>,
+    index: Index,
 }
 
 impl Listings {
     pub fn decode(bytes: &[u8]) -> io::Result<Self> {
         let mut listings: Self = decode(bytes)?;
-        let names = |Listing { group, definition, .. }: &Listing| {
-            (*group, (definition.account.clone(), definition.config.name.clone()))
-        };
-        listings.names = listings.iter().map(names).collect();
+        listings.index_anew();
         Ok(listings)
+    }
+
+    fn index_anew(&mut self) {
+        let mut index = Index::default();
+        self.iter().for_each(|listing| index.add(listing));
+        self.index = index;
     }
 
     /// Applies one entry, and gives the groups that it concerns. Raft's own entries are empty.
@@ -259,14 +257,17 @@ impl Listings {
     pub fn insert(&mut self, listing: Listing) -> GroupId {
         let (group, Definition { account, config, .. }) = (listing.group, &listing.definition);
         self.set_aside.remove(&group);
-        self.names.insert(group, (account.clone(), config.name.clone()));
-        self.by_account.entry(account.clone()).or_default().insert(config.name.clone(), listing);
+        let streams = self.by_account.entry(account.clone()).or_default();
+        streams.get(&config.name).inspect(|old| self.index.remove(old));
+        self.index.add(&listing);
+        streams.insert(config.name.clone(), listing);
         group
     }
 
     fn delete(&mut self, group: GroupId) {
-        let Some((account, name)) = self.names.remove(&group) else { return };
-        let listing = self.by_account.get_mut(&account).and_then(|streams| streams.remove(&name));
+        let Some((account, name)) = self.index.names.get(&group) else { return };
+        let listing = self.by_account.get_mut(account).and_then(|streams| streams.remove(name));
+        listing.iter().for_each(|listing| self.index.remove(listing));
         self.deleted.insert(group);
         if let Some(listing) = listing.filter(|_| self.id.is_some()) {
             let mut nodes = listing.departed;
@@ -277,7 +278,7 @@ impl Listings {
     }
 
     fn assign(&mut self, group: GroupId, assignment: Assignment) -> GroupId {
-        let names = self.names.get(&group);
+        let names = self.index.names.get(&group);
         if let Some(listing) =
             names.and_then(|(account, name)| self.by_account.get_mut(account)?.get_mut(name))
         {
@@ -286,7 +287,9 @@ impl Listings {
             }
             listing.departed.retain(|node| self.servers.contains_key(node));
             listing.departed.extend(listing.assignment.former());
+            self.index.remove_replicas(listing);
             listing.assignment = assignment;
+            self.index.add_replicas(listing);
         }
         group
     }
@@ -330,15 +333,15 @@ impl Listings {
     }
 
     pub fn forget(&mut self, is_gone: impl Fn(&Listing) -> bool) {
-        for streams in self.by_account.values_mut() {
-            let gone = streams.extract_if(.., |_, listing| is_gone(listing));
-            gone.for_each(|(_, listing)| _ = self.names.remove(&listing.group));
-        }
+        self.by_account.values_mut().for_each(|streams| streams.retain(|_, listing| !is_gone(listing)));
+        self.index_anew();
     }
 
     /// Whether the group is listed, set aside or deleted.
     pub fn knows(&self, group: GroupId) -> bool {
-        self.names.contains_key(&group) || self.set_aside.contains_key(&group) || self.was_deleted(group)
+        self.index.names.contains_key(&group)
+            || self.set_aside.contains_key(&group)
+            || self.was_deleted(group)
     }
 
     pub fn was_deleted(&self, group: GroupId) -> bool {
@@ -360,7 +363,7 @@ impl Listings {
     }
 
     pub fn of_group(&self, group: GroupId) -> Option<&Listing> {
-        self.names.get(&group).and_then(|(account, name)| self.get(account, name))
+        self.index.names.get(&group).and_then(|(account, name)| self.get(account, name))
     }
 
     /// An account's streams, in the order of their names.
@@ -372,8 +375,51 @@ impl Listings {
         self.by_account.values().flat_map(BTreeMap::values)
     }
 
+    /// The account's streams whose names start with `prefix`.
+    pub fn starting_with(&self, account: &str, prefix: &str) -> impl Iterator<Item = &Listing> {
+        let streams = self.by_account.get(account).map(|streams| streams.range(prefix.to_owned()..));
+        streams
+            .into_iter()
+            .flatten()
+            .take_while(move |(name, _)| name.starts_with(prefix))
+            .map(|(_, listing)| listing)
+    }
+
+    /// The account's streams with a subject that overlaps with any of the filters, in the order of their names.
+    pub(super) fn overlapping(&self, account: &str, filters: &[String]) -> Vec<&Listing> {
+        let index = self.index.accounts.get(account);
+        self.by_name(index.into_iter().flat_map(|index| index.subjects.overlapping(filters)))
+    }
+
+    /// A stream and its mirrors within the account, in the order of their names.
+    pub(super) fn with_mirrors(&self, account: &str, name: &str) -> Vec<&Listing> {
+        let mirrors = self.index.accounts.get(account).and_then(|index| index.mirrors.get(name));
+        let mut groups = mirrors.cloned().unwrap_or_default();
+        groups.extend(self.get(account, name).map(|listing| listing.group));
+        self.by_name(groups.into_iter())
+    }
+
+    fn by_name(&self, groups: impl Iterator<Item = GroupId>) -> Vec<&Listing> {
+        let mut listings: Vec<_> = groups.filter_map(|group| self.of_group(group)).collect();
+        listings.sort_unstable_by_key(|&listing| &listing.definition.config.name);
+        listings
+    }
+
+    /// The account's streams, added up for each number of replicas.
+    pub(super) fn tallies(&self, account: &str) -> impl Iterator<Item = (usize, Tally)> {
+        let index = self.index.accounts.get(account);
+        index.into_iter().flat_map(|index| &index.tallies).map(|(&replicas, &tally)| (replicas, tally))
+    }
+
+    pub fn load(&self, node: Node) -> Load {
+        self.index.loads.get(&node).copied().unwrap_or_default()
+    }
+
     /// The sum of `max_bytes` over the replicas on one server.
     pub fn reserved_on(&self, node: Node, storage: Storage) -> u64 {
-        reserved_in(self.iter().filter(|listing| listing.assignment.wanted().contains(&node)), storage)
+        self.load(node).replicas.reserved(storage)
     }
 }
+
+#[cfg(test)]
+mod tests;

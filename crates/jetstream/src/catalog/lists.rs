@@ -10,7 +10,7 @@ use gannet_schema::{
 };
 use serde_json::value::RawValue;
 
-use super::listings::{Listing, reserved_in};
+use super::listings::Listing;
 use super::{Asker, Catalog, Mail};
 use crate::checkup::Gathering;
 use crate::cluster::{Answer, Asking, Question};
@@ -66,30 +66,32 @@ impl Catalog {
     }
 
     fn usage_in(&self, tenant: &Tenant, terms: &Terms, tiers: &[Tier]) -> AccountUsage {
-        let listings = || {
-            self.listings.of(tenant.name()).filter(|listing| tiers.contains(&terms.tier(listing.replicas())))
+        let tallies = || {
+            self.listings
+                .tallies(tenant.name())
+                .filter(|&(replicas, _)| tiers.contains(&terms.tier(replicas)))
         };
+        let reserved =
+            |storage| tallies().map(|(_, tally)| tally.reserved(storage)).fold(0, u64::saturating_add);
         let sum = |part: fn(&Share) -> u64| {
             tiers.iter().map(|&tier| part(tenant.share(tier))).fold(0, u64::saturating_add)
         };
         AccountUsage {
             memory: sum(|share| share.memory.used()),
             storage: sum(|share| share.file.used()),
-            reserved_memory: reserved_in(listings(), Storage::Memory),
-            reserved_storage: reserved_in(listings(), Storage::File),
-            streams: listings().count() as u64,
+            reserved_memory: reserved(Storage::Memory),
+            reserved_storage: reserved(Storage::File),
+            streams: tallies().map(|(_, tally)| tally.count).sum(),
             consumers: sum(Share::all_consumers),
             limits: NO_LIMITS,
         }
     }
 
     fn page(&self, asker: &Asker, request: &StreamsRequest, limit: usize) -> (Page, Vec<&Listing>) {
-        let overlaps =
-            |subject: &String| gannet_subject::overlap(subject.as_bytes(), request.subject.as_bytes());
-        let is_wanted = |listing: &&Listing| {
-            request.subject.is_empty() || listing.definition.config.subjects.iter().any(overlaps)
+        let mut listings = match &request.subject {
+            subject if subject.is_empty() => self.listings.of(asker.tenant.name()).collect(),
+            subject => self.listings.overlapping(asker.tenant.name(), std::slice::from_ref(subject)),
         };
-        let mut listings: Vec<_> = self.listings.of(asker.tenant.name()).filter(is_wanted).collect();
         let page = Page::new(listings.len(), request.offset, limit);
         (page, listings.drain(page.range()).collect())
     }
@@ -102,14 +104,11 @@ impl Catalog {
         let cluster_of =
             |node| Some(self.context.cluster.name_for(&self.listings.servers.get(&node)?.server));
         let alternate = |Listing { definition, assignment, .. }: &Listing| {
-            let config = &definition.config;
-            let is_a_mirror =
-                config.mirror.as_ref().is_some_and(|of| of.name == stream && of.external.is_none());
-            let cluster = (is_a_mirror || config.name == stream)
-                .then(|| assignment.holders().find_map(cluster_of))??;
-            Some(StreamAlternate { name: config.name.clone(), domain: tenant.domain.clone(), cluster })
+            let (name, cluster) =
+                (definition.config.name.clone(), assignment.holders().find_map(cluster_of)?);
+            Some(StreamAlternate { name, domain: tenant.domain.clone(), cluster })
         };
-        let listings = self.is_clustered().then(|| self.listings.of(tenant.name()));
+        let listings = self.is_clustered().then(|| self.listings.with_mirrors(tenant.name(), stream));
         let (mut all, near) =
             (Vec::from_iter(listings.into_iter().flatten().filter_map(alternate)), cluster_of(*origin));
         all.sort_by_key(|alternate| Some(&alternate.cluster) != near.as_ref());

@@ -8,6 +8,7 @@ mod deciding;
 mod following;
 mod health;
 mod inbox;
+mod index;
 mod joining;
 mod listings;
 mod lists;
@@ -17,6 +18,7 @@ mod placing;
 mod requests;
 mod reserving;
 mod routing;
+mod subjects;
 mod tenancy;
 
 use std::collections::{BTreeSet, VecDeque};

@@ -4,36 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gannet_reason::{Code, Refusal};
 use gannet_replica::{Assignment, MemberId, Node};
-use gannet_schema::{Storage, StreamConfig};
+use gannet_schema::StreamConfig;
 
+use super::index::Load;
 use super::listings::{Enrolment, Status, replicas_of};
 use super::{Catalog, Listing, Listings, Server};
 use crate::context::Context;
-
-/// What is wanted of one server.
-#[derive(Clone, Copy, Default)]
-struct Load {
-    replicas: usize,
-    /// Those among them whose streams have others.
-    replicated: u64,
-    /// The streams that it is asked first to lead.
-    firsts: usize,
-    reserved_file: u64,
-    reserved_memory: u64,
-}
-
-impl Load {
-    fn reserved(&mut self, storage: Storage) -> &mut u64 {
-        if storage == Storage::File { &mut self.reserved_file } else { &mut self.reserved_memory }
-    }
-
-    fn add(&mut self, config: &StreamConfig) {
-        self.replicas += 1;
-        self.replicated += u64::from(config.num_replicas > 1);
-        let reserved = self.reserved(config.storage);
-        *reserved = reserved.saturating_add(config.max_bytes.max(0) as u64);
-    }
-}
 
 /// Why a server cannot take a replica, in nats-server's words.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +59,7 @@ impl Shortfall<'_> {
 pub(super) struct Placer<'a> {
     context: &'a Context,
     listings: &'a Listings,
+    /// Of the servers that it has chosen, with those replicas.
     loads: BTreeMap<Node, Load>,
     account: Option<&'a str>,
     /// The cluster of each server that has one on record.
@@ -108,19 +85,11 @@ impl Catalog {
 
 impl<'a> Placer<'a> {
     pub fn new(context: &'a Context, listings: &'a Listings) -> Self {
-        let mut loads: BTreeMap<Node, Load> = BTreeMap::new();
-        for listing in listings.iter() {
-            for (place, &node) in listing.assignment.wanted().iter().enumerate() {
-                let load = loads.entry(node).or_default();
-                load.add(&listing.definition.config);
-                load.firsts += usize::from(place == 0);
-            }
-        }
         let cluster_of = |(&node, known): (_, &Enrolment)| (node, context.cluster.name_for(&known.server));
         Self {
             context,
             listings,
-            loads,
+            loads: BTreeMap::new(),
             account: None,
             clusters: listings.servers.iter().map(cluster_of).collect(),
             within: context.cluster.name(),
@@ -175,7 +144,7 @@ impl<'a> Placer<'a> {
     }
 
     fn load(&self, node: Node) -> Load {
-        self.loads.get(&node).copied().unwrap_or_default()
+        self.loads.get(&node).copied().unwrap_or_else(|| self.listings.load(node))
     }
 
     /// Whether it is up, and is not known to lack the account.
@@ -185,7 +154,7 @@ impl<'a> Placer<'a> {
     }
 
     fn has_its_fill(&self, node: Node) -> bool {
-        self.max_ha_assets.is_some_and(|most| self.load(node).replicated >= most)
+        self.max_ha_assets.is_some_and(|most| self.load(node).replicas.replicated >= most)
     }
 
     /// Whether the server is in the cluster in question, and has the tags of the stream's `placement`.
@@ -202,7 +171,8 @@ impl<'a> Placer<'a> {
         config: &StreamConfig,
         taken: &[Node],
     ) -> Option<Obstacle> {
-        let needed = self.load(node).reserved(config.storage).saturating_add(config.max_bytes.max(1) as u64);
+        let needed =
+            self.load(node).replicas.reserved(config.storage).saturating_add(config.max_bytes.max(1) as u64);
         let tags = config.placement.as_ref().map_or(&[][..], |placement| &placement.tags);
         // A stream that asks for one zone has said that its replicas may share it.
         let prefix = self.context.options.unique_tag.as_deref();
@@ -240,17 +210,18 @@ impl<'a> Placer<'a> {
         nodes: &mut Vec<Node>,
         is_allowed: impl Fn(Node, &Server) -> bool,
     ) {
-        while nodes.len() < config.num_replicas.max(1) as usize {
+        while nodes.len() < replicas_of(config) {
             let free = self
                 .listings
                 .members()
                 .filter(|&(node, server)| !nodes.contains(&node) && is_allowed(node, server));
             let fit = free.filter(|&(node, server)| self.obstacle(node, server, config, nodes) == despite);
-            let Some((node, _)) = fit.min_by_key(|&(node, _)| (self.load(node).replicas, fastrand::u32(..)))
+            let Some((node, _)) =
+                fit.min_by_key(|&(node, _)| (self.load(node).replicas.count, fastrand::u32(..)))
             else {
                 return;
             };
-            self.loads.entry(node).or_default().add(config);
+            self.loads.entry(node).or_insert(self.listings.load(node)).replicas.add(config);
             nodes.push(node);
         }
     }

@@ -4,21 +4,23 @@ use gannet_reason::{Code, Refusal};
 use gannet_schema::{Storage, StreamConfig};
 
 use super::Catalog;
+use super::index::Tally;
 use super::listings::{Listing, replicas_of, reserved_by};
 use crate::context::server_key;
 use crate::tenant::{Terms, Tier, storage_limit};
 
 impl Catalog {
-    /// The account's other streams that share their limits with this one.
-    fn in_tier_of<'a>(
-        &'a self,
-        terms: &'a Terms,
-        config: &'a StreamConfig,
-    ) -> impl Iterator<Item = &'a Listing> {
-        let tier = terms.tier(replicas_of(config));
-        let others = self.listings.of(&terms.settings.account);
-        others.filter(move |other| {
-            other.definition.config.name != config.name && terms.tier(other.replicas()) == tier
+    /// The account's other streams that share their limits with this one, for each number of replicas.
+    fn in_tier_of(&self, terms: &Terms, config: &StreamConfig) -> impl Iterator<Item = (usize, Tally)> {
+        let (account, tier) = (&terms.settings.account, terms.tier(replicas_of(config)));
+        let old = self.listings.get(account, &config.name);
+        let tallies =
+            self.listings.tallies(account).filter(move |&(replicas, _)| terms.tier(replicas) == tier);
+        tallies.map(move |(replicas, mut tally)| {
+            if let Some(old) = old.filter(|old| old.replicas() == replicas) {
+                tally.remove(&old.definition.config);
+            }
+            (replicas, tally)
         })
     }
 
@@ -73,7 +75,8 @@ impl Catalog {
     }
 
     fn check_stream_count(&self, terms: &Terms, config: &StreamConfig) -> Result<(), Refusal> {
-        let (replicas, count) = (replicas_of(config), self.in_tier_of(terms, config).count() as u64);
+        let replicas = replicas_of(config);
+        let count: u64 = self.in_tier_of(terms, config).map(|(_, others)| others.count).sum();
         match terms.limits_for(replicas)?.max_streams {
             Some(most) if count >= most => {
                 Err(Refusal::new(Code::MaximumStreamsLimit).limit("max_streams", most, count).fix(
@@ -88,9 +91,9 @@ impl Catalog {
         let (replicas, storage) = (replicas_of(config), config.storage);
         let Some(limit) = storage_limit(&terms.limits_for(replicas)?, storage) else { return Ok(()) };
         let tier = terms.tier(replicas);
-        let others = self.in_tier_of(terms, config).map(|other| &other.definition.config);
-        let others = others.filter(|other| other.storage == storage);
-        let reserved = others.map(|other| weighed(tier, other)).fold(0, u64::saturating_add);
+        let weigh =
+            |(replicas, others): (_, Tally)| others.reserved(storage).saturating_mul(tier.weight(replicas));
+        let reserved = self.in_tier_of(terms, config).map(weigh).fold(0, u64::saturating_add);
         check_sum(
             storage,
             tier.storage_key(storage),
