@@ -215,7 +215,7 @@ impl Catalog {
                     listing.label(),
                     self.context.cluster.name_of(node)
                 );
-                self.chores.look_at_servers();
+                self.chores.look_at_adopted(listing.group);
                 // The others are told once it is listed.
                 self.adoptions.offers.insert(name.clone(), offers);
                 self.adoptions.fresh.insert(name);

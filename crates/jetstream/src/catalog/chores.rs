@@ -45,6 +45,8 @@ pub(crate) enum Report {
 pub(super) struct Chores {
     may_admit: bool,
     may_reassign: bool,
+    /// The groups to look at even without that.
+    adopted: BTreeSet<GroupId>,
     settled: BTreeMap<GroupId, u64>,
     survivors: BTreeMap<GroupId, Survivors>,
     /// The groups of which a survivor has just reported.
@@ -61,6 +63,11 @@ pub(super) struct Chores {
 impl Chores {
     pub fn look_at_servers(&mut self) {
         (self.may_admit, self.may_reassign) = (true, true);
+    }
+
+    /// The stream is about to be listed, and may have too few servers.
+    pub fn look_at_adopted(&mut self, group: GroupId) {
+        self.adopted.insert(group);
     }
 
     pub fn start_afresh(&mut self) {
@@ -247,11 +254,16 @@ impl Catalog {
 
     /// Finds other servers for the replicas of those that have gone, and for streams that have too few.
     fn reassign(&mut self) -> Vec<(GroupId, Assignment)> {
-        if !self.chores.may_reassign {
+        let adopted = std::mem::take(&mut self.chores.adopted);
+        if !self.chores.may_reassign && adopted.is_empty() {
             return Vec::new();
         }
+        let listings: Vec<_> = match self.chores.may_reassign {
+            true => self.listings.iter().collect(),
+            false => adopted.into_iter().filter_map(|group| self.listings.of_group(group)).collect(),
+        };
         let mut placer = Placer::new(&self.context, &self.listings);
-        let reassigned = self.listings.iter().filter_map(|listing| {
+        let reassigned = listings.into_iter().filter_map(|listing| {
             let nodes = placer.replace_the_gone(listing)?;
             let mut assignment = listing.assignment.clone();
             assignment.want(nodes);
