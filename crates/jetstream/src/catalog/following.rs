@@ -10,6 +10,7 @@ use gannet_schema::{Event, SECOND};
 use gannet_store::{GroupId, encode};
 
 use super::deciding::{Busy, Then};
+use super::listings::Affected;
 use super::{Asker, CATALOG, Catalog, Listings, Mail, Report, Waiting, lost_the_lead};
 use crate::cluster::{Answer, Asking, Question};
 use crate::worker::{self, Order};
@@ -68,18 +69,19 @@ impl Catalog {
     pub(super) fn apply_committed(&mut self) -> bool {
         let before = self.replica.applied();
         while let Some(entry) = self.replica.next_committed().cloned() {
-            let groups = self.listings.apply(&entry.control).unwrap_or_else(|error| {
+            let affected = self.listings.apply(&entry.control).unwrap_or_else(|error| {
                 log::error!(
                     "JetStream passes over entry {} of its catalog, which it cannot read: {error}",
                     entry.index
                 );
-                Vec::new()
+                Affected::Servers
             });
             self.replica.mark_applied();
-            if groups.is_empty() {
-                self.follow_servers();
+            match affected {
+                Affected::Groups(groups) => groups.into_iter().for_each(|group| self.give_order(group)),
+                Affected::Servers => self.follow_servers(),
+                Affected::Everything => self.give_all_orders(),
             }
-            groups.into_iter().for_each(|group| self.give_order(group));
             let is_ours = |busy: &mut Busy| matches!(*busy, Busy::Logging { at, .. } if at == (entry.term, entry.index));
             if let Some(Busy::Logging { sequel: Some((asker, then)), .. }) = self.busy.take_if(is_ours) {
                 self.add_sequel(asker, then);

@@ -142,6 +142,14 @@ pub(crate) enum Change {
     Absorb(Box<Listings>, BTreeSet<GroupId>),
 }
 
+/// What an entry may have changed.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Affected {
+    Groups(Vec<GroupId>),
+    Servers,
+    Everything,
+}
+
 /// The servers that have gone and are remembered. Beyond it, those that hold nothing are forgotten.
 const GONE_REMEMBERED: usize = 256;
 
@@ -185,22 +193,21 @@ impl Listings {
         self.index = index;
     }
 
-    /// Applies one entry, and gives the groups that it concerns. Raft's own entries are empty.
-    pub fn apply(&mut self, control: &[u8]) -> io::Result<Vec<GroupId>> {
+    /// Applies one entry. Raft's own are empty.
+    pub fn apply(&mut self, control: &[u8]) -> io::Result<Affected> {
         if control.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Affected::Servers);
         }
         match decode(control)? {
-            Change::Put(listing) => return Ok(vec![self.insert(*listing)]),
+            Change::Put(listing) => return Ok(Affected::Groups(vec![self.insert(*listing)])),
             Change::Delete(group) => {
                 self.delete(group);
-                return Ok(vec![group]);
+                return Ok(Affected::Groups(vec![group]));
             }
             Change::Assign(assignments) => {
-                return Ok(assignments
-                    .into_iter()
-                    .map(|(group, assignment)| self.assign(group, assignment))
-                    .collect());
+                let groups =
+                    assignments.into_iter().map(|(group, assignment)| self.assign(group, assignment));
+                return Ok(Affected::Groups(groups.collect()));
             }
             Change::Admit { catalog, time, node, server } => {
                 if self.id.replace(catalog).is_none() {
@@ -225,12 +232,15 @@ impl Listings {
             }
             Change::Settle(revision) => _ = self.assignment.settle(revision),
             Change::Yield(heir) => self.heir = heir,
-            Change::Absorb(other, clashing) => self.absorb(*other, &clashing),
+            // A server of the other catalog may have joined this one already, and wait for word of its streams.
+            Change::Absorb(other, clashing) => {
+                self.absorb(*other, &clashing);
+                return Ok(Affected::Everything);
+            }
         }
-        Ok(Vec::new())
+        Ok(Affected::Servers)
     }
 
-    /// No server of this catalog holds any of the streams, so the workers have nothing to follow.
     fn absorb(&mut self, mut other: Self, clashing: &BTreeSet<GroupId>) {
         self.absorbed.extend(other.absorbed.into_iter().chain(other.id));
         self.tombstones.append(&mut other.tombstones);

@@ -17,8 +17,8 @@ fn config(name: &str, subject: &str) -> StreamConfig {
     StreamConfig { name: name.to_owned(), subjects: vec![subject.to_owned()], ..StreamConfig::default() }
 }
 
-fn apply(listings: &mut Listings, change: Change) {
-    listings.apply(&encode(&change)).unwrap();
+fn apply(listings: &mut Listings, change: Change) -> Affected {
+    listings.apply(&encode(&change)).unwrap()
 }
 
 fn names<'a>(listings: impl IntoIterator<Item = &'a Listing>) -> Vec<&'a str> {
@@ -43,7 +43,7 @@ fn subjects_and_mirrors_are_found_as_they_are_now_and_within_their_account() {
     assert_eq!(names(listings.with_mirrors("A", "ORDERS")), ["COPY", "ORDERS"]);
     assert_eq!(names(listings.starting_with("A", "C")), ["COPY"]);
 
-    [2, 4].into_iter().for_each(|group| apply(&mut listings, Change::Delete(GroupId(group))));
+    [2, 4].into_iter().for_each(|group| _ = apply(&mut listings, Change::Delete(GroupId(group))));
     assert_eq!(names(listings.overlapping("A", &[">".to_owned()])), ["ORDERS"]);
     assert_eq!(names(listings.with_mirrors("A", "ORDERS")), ["ORDERS"]);
 }
@@ -65,9 +65,9 @@ fn sums_follow_every_change_and_survive_a_restart() {
         match random.u8(..10) {
             0 => listings = Listings::decode(&encode(&listings)).unwrap(),
             1 => listings.forget_memory_streams(),
-            2 | 3 => apply(&mut listings, new.deletion()),
-            4 | 5 => apply(&mut listings, Change::Assign(vec![(new.group, new.assignment)])),
-            _ => apply(&mut listings, Change::Put(new)),
+            2 | 3 => _ = apply(&mut listings, new.deletion()),
+            4 | 5 => _ = apply(&mut listings, Change::Assign(vec![(new.group, new.assignment)])),
+            _ => _ = apply(&mut listings, Change::Put(new)),
         }
 
         for node in [1, 2, 3, 4].map(|number| server(number).node()) {
@@ -91,4 +91,17 @@ fn sums_follow_every_change_and_survive_a_restart() {
         }
         assert_eq!(BTreeMap::from_iter(listings.tallies("A")), expected);
     }
+}
+
+#[test]
+fn taking_over_a_catalog_has_its_streams_followed_here() {
+    let (mut older, mut younger) = (Listings::default(), Listings { id: Some(2), ..Listings::default() });
+    apply(&mut older, Change::Put(listing(1, "A", config("BOTH", "a"), &[1])));
+    apply(&mut younger, Change::Put(listing(2, "A", config("BOTH", "b"), &[2])));
+    apply(&mut younger, Change::Put(listing(3, "A", config("ITS", "c"), &[2, 3])));
+
+    assert_eq!(apply(&mut older, Change::Absorb(younger.into(), [GroupId(2)].into())), Affected::Everything);
+    assert_eq!(names(older.overlapping("A", &["b".to_owned(), "c".to_owned()])), ["ITS"]);
+    assert!(older.knows(GroupId(2)) && older.of_group(GroupId(2)).is_none());
+    assert_eq!(older.load(server(2).node()).replicas.count, 1);
 }
