@@ -20,6 +20,8 @@ pub(super) struct Joining {
     pub has_news: bool,
     /// The catalog that it has founded or is joining, until that is in the listings.
     chosen: Option<u64>,
+    /// The catalog that has absorbed its earlier one, and so lists its streams and their deletions.
+    successor: Option<u64>,
     remind_at: Option<i64>,
     /// Until when it founds no catalog without the other clusters. It is set at the first look.
     patient_until: Option<i64>,
@@ -140,6 +142,7 @@ impl Catalog {
         let successor_of = |id: Option<u64>| others.iter().find(|other| other.catalog.has_absorbed(id));
         let (own, id) = (self.weight().zip(self.catalog_id()), self.catalog_id());
         if let Some(successor) = successor_of(id) {
+            self.joining.successor = successor.catalog.id;
             return self.defect_to(successor);
         }
         let has_ended = |id: Option<u64>| {
@@ -150,7 +153,11 @@ impl Catalog {
         let foreign = best.filter(|best| best.catalog.id != id);
         self.note_rival(others, foreign);
 
-        let may_defect = self.replica.voter_count() <= 1 && !self.must_merge();
+        // Until its copy has come it has no weight, and a third catalog that is larger must not draw it away.
+        let awaits_its_copy = self.listings.id.is_none()
+            && self.joining.successor == id
+            && others.iter().any(|other| standing(other).is_some() && other.catalog.id == id);
+        let may_defect = self.replica.voter_count() <= 1 && !self.must_merge() && !awaits_its_copy;
         match foreign {
             Some(other) if may_defect && standing(other) > own => {
                 if !self.would_be_stranded_in(other.catalog.id, others) {
