@@ -228,7 +228,7 @@ impl Catalog {
             Mail::Tenants => self.follow_tenants(),
             Mail::Report(node, report, _unhandled) => self.take_report(node, report),
             Mail::Vetted(number, verdict) => self.take_verdict(number, verdict),
-            Mail::Restored(asker, listing) => self.queue(asker, Wish::List(listing)),
+            Mail::Restored(asker, listing) => self.queue(asker, Wish::List(listing), 0),
             Mail::Orphan(group, offer) => self.keep_orphan(group, offer),
             Mail::Bequest(listings, _unhandled) => self.merger.bequest = Some(listings),
             Mail::Followed(group) => {
@@ -258,8 +258,9 @@ impl Catalog {
         asker.answer(&mut self.publisher, answer);
     }
 
-    fn queue(&mut self, asker: Asker, wish: Wish) {
-        self.wishes.push_back((asker, wish, self.door.admit(1, 0)));
+    /// `bytes` is the length of the request, which goes on counting against the bound.
+    fn queue(&mut self, asker: Asker, wish: Wish, bytes: usize) {
+        self.wishes.push_back((asker, wish, self.door.admit(1, bytes)));
     }
 
     /// Lets the replica act, and follows if that has replaced the whole state.

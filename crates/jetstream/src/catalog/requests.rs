@@ -110,7 +110,7 @@ impl Catalog {
         let (name, task) = match self.route(&asker, api, message, sender) {
             Ok(Work::Answer(payload)) => return self.answer(&asker, Ok(payload)),
             Ok(Work::Started) => return,
-            Ok(Work::Wish(wish)) => return self.queue(asker, wish),
+            Ok(Work::Wish(wish)) => return self.queue(asker, wish, message.payload.len()),
             Ok(Work::Stream(name, call)) => (name, Task::Call(call)),
             Ok(Work::StepDown(name, task)) => (name, task),
             Err(refusal) => return self.answer(&asker, Err(refusal)),
