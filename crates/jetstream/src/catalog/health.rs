@@ -1,36 +1,13 @@
 //! Health checks, and the catalog's own group as monitoring shows it.
 
-use std::sync::Arc;
-
 use gannet_schema::ClusterInfo;
-use parking_lot::Mutex;
 
 use super::merging::MERGING;
 use super::{CATALOG, Catalog, Listing};
+use crate::checkup::Gathering;
 use crate::cluster::CatalogInfo;
-use crate::context::Context;
+
 use crate::{Scope, Trouble, worker};
-
-type Conclusion = Box<dyn FnOnce(Vec<Trouble>) + Send>;
-
-/// Answers when the last thread lets go of it.
-struct Check {
-    context: Arc<Context>,
-    scope: Scope,
-    found: Vec<Trouble>,
-    answer: Mutex<Option<Conclusion>>,
-}
-
-impl Drop for Check {
-    fn drop(&mut self) {
-        let streams = self.context.troubles.lock().values().cloned().collect::<Vec<_>>();
-        let found = std::mem::take(&mut self.found).into_iter().chain(streams);
-        let troubles = found.filter(|trouble| self.scope.includes(trouble)).collect();
-        if let Some(answer) = self.answer.get_mut().take() {
-            answer(troubles);
-        }
-    }
-}
 
 impl Catalog {
     /// `None` for a lone server.
@@ -80,7 +57,7 @@ impl Catalog {
                 error,
             }
         });
-        let found =
+        let found: Vec<_> =
             fault.into_iter().chain(self.cluster_trouble()).map(Trouble::Store).chain(orphans).collect();
 
         let account = scope.account.as_ref();
@@ -93,22 +70,27 @@ impl Catalog {
                 .filter(|listing| listing.assignment.holders().any(|node| node == own))
                 .map(|listing| listing.group)
         });
-        let (consumer, for_consumer) = (scope.consumer.clone(), context.clone());
-        let conclude = move |troubles: Vec<Trouble>| match (group, consumer) {
-            _ if !troubles.is_empty() => answer(troubles),
-            _ if has_no_account => answer(vec![Trouble::AccountNotFound]),
-            (Some(None), _) => answer(vec![Trouble::StreamNotFound]),
-            (Some(Some(group)), Some(consumer)) => for_consumer.inspect(group, move |stream| {
-                let exists = stream.consumer_configs().any(|config| config.name == consumer);
-                answer(if exists { Vec::new() } else { vec![Trouble::ConsumerNotFound] });
-            }),
-            _ => answer(Vec::new()),
-        };
-        let answer: Conclusion = Box::new(conclude);
-        let check = Arc::new(Check { context: context.clone(), scope, found, answer: Some(answer).into() });
+        let awaits_workers = self.is_clustered() && found.is_empty();
+        let check = Gathering::new(found, move |mut troubles| {
+            troubles.extend(context.troubles.lock().values().cloned());
+            troubles.retain(|trouble| scope.includes(trouble));
+            match (group, scope.consumer) {
+                _ if !troubles.is_empty() => answer(troubles),
+                _ if has_no_account => answer(vec![Trouble::AccountNotFound]),
+                (Some(None), _) => answer(vec![Trouble::StreamNotFound]),
+                (Some(Some(group)), Some(consumer)) => context.inspect(group, move |stream| {
+                    let exists = stream.consumer_configs().any(|config| config.name == consumer);
+                    answer(if exists { Vec::new() } else { vec![Trouble::ConsumerNotFound] });
+                }),
+                _ => answer(Vec::new()),
+            }
+        });
         // A replica that has just been ordered is not in order before its worker has looked at it.
-        if self.is_clustered() && check.found.is_empty() {
-            context.workers.iter().for_each(|worker| worker.post(worker::Mail::AfterTurn(check.clone())));
+        if awaits_workers {
+            self.context
+                .workers
+                .iter()
+                .for_each(|worker| worker.post(worker::Mail::AfterTurn(check.clone())));
         }
     }
 }
