@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::claims::Claims;
 use super::frame::{Down, Status, Up, is_a_leafs, overhead};
 use super::line::{Break, Head, Terms, Unreadable, WINDOW};
 use super::wire::Wire;
@@ -46,6 +47,7 @@ pub(crate) struct Lender {
     first_loss: u64,
     guests: Mutex<HashMap<u64, Arc<Guest>>>,
     held: AtomicUsize,
+    pub claims: Claims,
     subscriptions: Mutex<Vec<InternalSubscription>>,
 }
 
@@ -60,8 +62,8 @@ impl Lender {
         let id = new_id();
         let (address, signature) =
             (lenders(own_domain(&broker.server)) + &id, format!("{FROM_A_LENDER}{id}"));
-        let (guests, held, subscriptions) = Default::default();
-        Self { address, signature, first_loss: fastrand::u64(..), guests, held, subscriptions }
+        let (guests, held, claims, subscriptions) = Default::default();
+        Self { address, signature, first_loss: fastrand::u64(..), guests, held, claims, subscriptions }
     }
 
     /// Answers knocks until [`Lender::close`]. The first has the account tapped.
@@ -319,6 +321,20 @@ impl Visit {
         self.weigh()
     }
 
+    /// Bounds what the account's limits do not count.
+    fn admit(&self, store: Store, edits: &errand::Edits) -> Result<(), Refusal> {
+        let tenant = &self.tenant;
+        if store == Store::Sessions
+            && edits.iter().any(|(edit, _)| matches!(edit, Edit::Swap(_)))
+            && tenant.broker.jetstream.upgrade().is_some_and(|own| own.overdraft(tenant.name()) > OVERDRAFT)
+        {
+            return Err(Refusal::new(Code::AccountResourcesExceeded)
+                .cause(format_args!("the account is more than {OVERDRAFT} bytes past its storage on the hub"))
+                .fix("remove messages there, or raise the account's limit"));
+        }
+        self.lender().claims.admit(store, edits)
+    }
+
     /// Posts the errand at once. One that meets a closed gate or a later stream has no outcome.
     fn begin(
         &self,
@@ -333,21 +349,17 @@ impl Visit {
         } else if !is_a_leafs(&wish, store, tenant.prefix(store), pass, tenure) {
             return Err(Break::Garbled);
         }
-        let is_uncounted =
-            |edits: &errand::Edits| edits.iter().any(|(edit, _)| matches!(edit, Edit::Swap(_)));
-        if matches!(&wish, errand::Wish::Edit(edits) if store == Store::Sessions && is_uncounted(edits))
-            && tenant.broker.jetstream.upgrade().is_some_and(|own| own.overdraft(tenant.name()) > OVERDRAFT)
+        let refuse =
+            |refusal: Refusal| Ok(std::future::ready(Some(Outcome::Refused(refusal.pack().into()))).boxed());
+        if let errand::Wish::Edit(edits) = &wish
+            && let Err(refusal) = self.admit(store, edits)
         {
-            let refusal = Refusal::new(Code::AccountResourcesExceeded)
-                .cause(format_args!("the account is more than {OVERDRAFT} bytes past its storage on the hub"))
-                .fix("remove messages there, or raise the account's limit");
-            return Ok(std::future::ready(Some(Outcome::Refused(refusal.pack().into()))).boxed());
+            return refuse(refusal);
         }
         let is_a_fetch = matches!(wish, errand::Wish::Fetch { .. });
         // A client's topic can make a subject that the stream would not take, so that is no fault of the leaf's.
         let Some((errand, coming)) = wish.into_errand() else {
-            let refusal = Refusal::new(Code::BadRequest).cause("a subject or a name is not well formed");
-            return Ok(std::future::ready(Some(Outcome::Refused(refusal.pack().into()))).boxed());
+            return refuse(Refusal::new(Code::BadRequest).cause("a subject or a name is not well formed"));
         };
         tenant.send_for_a_leaf(store, epoch, errand, pass);
         let mut end = self.end.subscribe();

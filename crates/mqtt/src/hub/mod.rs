@@ -7,6 +7,7 @@
 //! Every packet names its sender in a reply subject under `$JS.`, which no client may do.
 
 mod borrower;
+mod claims;
 pub mod frame;
 mod knocking;
 mod lender;

@@ -104,6 +104,7 @@ impl Supervisor {
             false => {}
         }
         self.mend(&streams, closings).await;
+        recount_claims(&tenant, &streams).await;
         if tenant.is_clustered()
             && let Err(Failure::Deposed) = self.mind_cluster(&streams).await
         {
@@ -281,6 +282,14 @@ impl Supervisor {
             self.migration.spawn(migration::run(tenant.clone(), retained.clone()));
         }
         Ok(())
+    }
+}
+
+async fn recount_claims(tenant: &Tenant, streams: &Found) {
+    let Some(lender) = &tenant.lender else { return };
+    for stream in streams.iter().flatten() {
+        let count = async { Some(stream.ask(Errand::Survey).await.ok()?.claims.len()) };
+        lender.claims.recount(stream.store, count).await;
     }
 }
 

@@ -19,10 +19,12 @@ use crate::tenant::Tenant;
 
 /// False if it has to be tried again.
 pub(super) async fn run(tenant: Arc<Tenant>, streams: [Stream; Store::ALL.len()]) -> Result<bool, Failure> {
-    let ([_, messages, held, releases, sessions], closings) = (&streams, tenant.closings(Store::Sessions));
+    let ([retained, messages, held, releases, sessions], closings) =
+        (&streams, tenant.closings(Store::Sessions));
     let survey = messages.ask(Errand::Survey).await?;
-    let last_held = held.ask(Errand::Survey).await?.last_seq;
-    let last_release = releases.ask(Errand::Survey).await?.last_seq;
+    let of_held = held.ask(Errand::Survey).await?;
+    let of_releases = releases.ask(Errand::Survey).await?;
+    let of_retained = retained.ask(Errand::Survey).await?;
     let in_office = sessions.ask(Errand::Survey).await?.claims;
 
     // After a loss, a server may not have written its sessions' records again yet.
@@ -31,7 +33,11 @@ pub(super) async fn run(tenant: Arc<Tenant>, streams: [Stream; Store::ALL.len()]
     seated.extend(others.iter().flat_map(|other| &other.seated).filter_map(|key| Key::parse(key.as_bytes())));
     let is_there =
         |tenure| sessions.pass == Some(tenure) || others.iter().any(|other| other.tenure == Some(tenure));
-    for &tenure in survey.claims.iter().filter(|&&claim| cluster::is_a_tenure(claim) && !is_there(claim)) {
+    // A tenure whose link failed while it was being claimed may be in any of them.
+    let claims = [&survey, &of_held, &of_releases, &of_retained].into_iter().flat_map(|each| &each.claims);
+    let absent: HashSet<u64> =
+        claims.copied().filter(|&claim| cluster::is_a_tenure(claim) && !is_there(claim)).collect();
+    for tenure in absent {
         if in_office.contains(&tenure) {
             return Ok(false);
         }
@@ -74,8 +80,8 @@ pub(super) async fn run(tenant: Arc<Tenant>, streams: [Stream; Store::ALL.len()]
     session::tend_all(&tenant, untidy).await;
 
     let is_alive = |key| plan.sessions.contains(&key) || seated.contains(&key);
-    reconcile::tidy_releases(releases, |key, seq| seq > last_release || is_alive(key)).await?;
-    let tokens = reconcile::tidy_held(held, |key, seq| seq > last_held || is_alive(key)).await?;
+    reconcile::tidy_releases(releases, |key, seq| seq > of_releases.last_seq || is_alive(key)).await?;
+    let tokens = reconcile::tidy_held(held, |key, seq| seq > of_held.last_seq || is_alive(key)).await?;
     let spent =
         survey.claims.into_iter().filter(|&claim| !cluster::is_a_tenure(claim) && !tokens.contains(&claim));
     let mut unclaims = Edits::default();
