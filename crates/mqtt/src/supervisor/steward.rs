@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gannet_stream::errand::{Epoch, Errand};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -50,11 +50,11 @@ impl Steward {
         self.is_in_office = sessions.handle.is_led_here() || !others.iter().any(comes_first);
         self.sees_migration = others.iter().any(|other| other.runs_migration);
 
+        let present: HashSet<u64> = others.iter().filter_map(|other| other.tenure).collect();
         let mut known = std::mem::take(&mut self.tenures);
         for tenure in claims.into_iter().filter(|&claim| Some(claim) != sessions.pass) {
             let since = known.remove(&tenure).flatten().unwrap_or_else(Instant::now);
-            let is_absent = others.iter().all(|other| other.tenure != Some(tenure));
-            self.tenures.insert(tenure, is_absent.then_some(since));
+            self.tenures.insert(tenure, (!present.contains(&tenure)).then_some(since));
         }
         if !known.is_empty() || !was_in_office {
             self.swept = None;

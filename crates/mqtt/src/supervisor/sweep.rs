@@ -31,8 +31,8 @@ pub(super) async fn run(tenant: Arc<Tenant>, streams: [Stream; Store::ALL.len()]
     let others = cluster::call_all(&tenant, Wish::Seated).await;
     let mut seated: HashSet<Key> = tenant.seats.records().into_keys().collect();
     seated.extend(others.iter().flat_map(|other| &other.seated).filter_map(|key| Key::parse(key.as_bytes())));
-    let is_there =
-        |tenure| sessions.pass == Some(tenure) || others.iter().any(|other| other.tenure == Some(tenure));
+    let present: HashSet<u64> = others.iter().filter_map(|other| other.tenure).chain(sessions.pass).collect();
+    let is_there = |tenure| present.contains(&tenure);
     // A tenure whose link failed while it was being claimed may be in any of them.
     let claims = [&survey, &of_held, &of_releases, &of_retained].into_iter().flat_map(|each| &each.claims);
     let absent: HashSet<u64> =
