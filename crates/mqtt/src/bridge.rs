@@ -93,7 +93,7 @@ impl Inbox for Door {
     }
 
     fn is_congested(&self) -> bool {
-        self.tenant().is_some_and(|tenant| tenant.bridge.bytes.load(Relaxed) > MOST_BYTES / 4)
+        self.0.read().as_ref().is_some_and(|tenant| tenant.bridge.bytes.load(Relaxed) > MOST_BYTES / 4)
     }
 
     /// It watches no subject.

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::Path;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::time::{Duration, Instant};
 
 use gannet_config::{Address, SyslogUrl};
@@ -71,7 +71,10 @@ impl Syslog {
             Some(host) => format!("<{code}>{} {host} {tag}: {text}\n", now.strftime("%Y-%m-%dT%H:%M:%S%:z")),
             None => format!("<{}>{} {tag}: {text}\n", DAEMON_FACILITY | code, now.strftime("%b %e %H:%M:%S")),
         };
-        if self.errands.try_send(Errand::Send(line.clone())).is_err() {
+        if let Err(TrySendError::Full(errand) | TrySendError::Disconnected(errand)) =
+            self.errands.try_send(Errand::Send(line))
+            && let Errand::Send(line) = errand
+        {
             to_stderr(&line);
         }
     }
