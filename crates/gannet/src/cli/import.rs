@@ -40,8 +40,9 @@ impl Request {
             say(stdout(), &report.to_string());
             return Ok(status(report.verdict()));
         }
-        // Whoever runs this is watching the terminal, and not the server's log file.
-        let logger = Logger::install(Sink::open(&LogOptions { file: None, ..options.log.clone() })?)?;
+        // Whoever runs this is watching the terminal, and not the server's log.
+        let log = LogOptions { file: None, syslog: false, remote_syslog: None, ..options.log.clone() };
+        let logger = Logger::install(Sink::open(&log)?)?;
         match import::run(&options, jetstream, self.consent) {
             Ok(true) => {}
             Ok(false) => log::info!("There is nothing to import in {:?}", jetstream.store_dir),

@@ -31,6 +31,14 @@ fn a_check_names_all_that_cannot_be_read() {
 }
 
 #[test]
+fn the_command_speaks_to_its_terminal_though_the_server_logs_to_syslog() {
+    let store = Store::empty();
+    let (status, output) = store.import("", &["-r", &format!("unix://{}/syslog", store.path().display())]);
+    assert_eq!(status, 0, "{output}");
+    assert_says(&output, &["There is nothing to import"]);
+}
+
+#[test]
 fn the_command_imports_once_and_not_beside_a_server() {
     let (store, expected) = Store::fixture("2.12-plain");
     for (flags, phrase) in [
