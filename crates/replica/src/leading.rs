@@ -11,6 +11,8 @@ use crate::{Machine, MemberId, Moment, Node, Peers, Replica};
 /// Followers that lack anything are reminded after this, and after twice as long while nothing moves.
 const FIRST_REMINDER: i64 = 50 * MILLISECOND;
 const LAST_REMINDER: i64 = 1600 * MILLISECOND;
+/// Entries that a follower leaves unanswered are sent again after a quarter of its silence, or after this.
+const LONGEST_SILENCE_PAUSE: i64 = 1000 * MILLISECOND;
 const HAND_OVER_TIME: i64 = 1000 * MILLISECOND;
 /// A leader that cannot apply its log for this long lets another try.
 const MOST_CUT_SHORT: i64 = 2000 * MILLISECOND;
@@ -28,6 +30,7 @@ pub(crate) struct Lead {
     /// The members that are installing a copy, each with its index.
     pub installing: Vec<(MemberId, u64)>,
     reminder: Option<Reminder>,
+    silences: Vec<Silence>,
     hand_over_until: Option<i64>,
     cut_short_since: Option<i64>,
 }
@@ -39,7 +42,18 @@ struct Reminder {
     progress: u64,
 }
 
+/// A follower that answers heartbeats and not the entries that it is probed with, as on a full disk.
+struct Silence {
+    id: MemberId,
+    since: i64,
+    repeat_at: i64,
+}
+
 impl Lead {
+    pub fn end_silence(&mut self, id: MemberId) {
+        self.silences.retain(|silence| silence.id != id);
+    }
+
     pub fn forget_claim(&mut self, node: Node) {
         self.claims.retain(|claim| claim.node() != node);
     }
@@ -176,6 +190,21 @@ impl Replica {
             progress.become_replicate();
             self.node.raft.send_append(id.0);
         }
+    }
+
+    /// Raft repeats an unanswered probe, of up to a letter's worth of entries, at each answer to a heartbeat.
+    /// True if it is too soon for that.
+    pub(crate) fn withholds_probe(&mut self, id: MemberId, now: i64) -> bool {
+        let is_unanswered = |to: &Progress| to.state == ProgressState::Probe && to.paused;
+        if !self.is_elected() || !self.progress(id).is_some_and(is_unanswered) {
+            return false;
+        }
+        match self.lead.silences.iter_mut().find(|silence| silence.id == id) {
+            Some(silence) if now < silence.repeat_at => return true,
+            Some(silence) => silence.repeat_at = now + LONGEST_SILENCE_PAUSE.min((now - silence.since) / 4),
+            None => self.lead.silences.push(Silence { id, since: now, repeat_at: now }),
+        }
+        false
     }
 
     fn tell_if_behind(&mut self, id: MemberId) {

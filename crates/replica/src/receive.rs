@@ -99,10 +99,20 @@ impl Replica {
             Kind::TakeOver if self.is_sole_voter() => return,
             _ => {}
         }
-        if note.kind == Kind::Appended && note.refusal.is_none() && term == self.node.raft.term {
-            self.end_probe(from, note.index);
+        let is_of_this_term = term == self.node.raft.term;
+        if note.kind == Kind::Appended && is_of_this_term {
+            self.lead.end_silence(from);
+            if note.refusal.is_none() {
+                self.end_probe(from, note.index);
+            }
         }
+        let withholds =
+            note.kind == Kind::HeartbeatAnswer && is_of_this_term && self.withholds_probe(from, at.now);
+        let queued = self.node.raft.msgs.len();
         // Raft refuses only answers from a member that it does not know.
         _ = self.node.step(note.into_message(from, self.id(), term));
+        if withholds {
+            self.node.raft.msgs.truncate(queued);
+        }
     }
 }
