@@ -38,9 +38,14 @@ impl MessageLog {
         Outline { live, last_seq: self.last_seq, last_time: self.last_time }
     }
 
-    /// Adds a record from another replica, unless it lies at or before the last sequence.
+    /// Adds a record from another replica, unless it lies at or before the last sequence. It needs room
+    /// like any other: left in memory, it would hold up every checkpoint.
     pub fn append_copy(&mut self, found: &Found<'_>) -> io::Result<()> {
-        if found.record.seq > self.last_seq { self.append(found).map(drop) } else { Ok(()) }
+        if found.record.seq > self.last_seq {
+            self.reserve(found.bytes.len())?;
+            self.append(found)?;
+        }
+        Ok(())
     }
 
     /// Removes the messages that the outline does not have. False, with nothing changed, if that would not
