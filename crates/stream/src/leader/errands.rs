@@ -337,7 +337,8 @@ impl Leader {
             && let Some(last) = stream.log.read(seq, 0)?
             && (last.headers, last.payload) == (message.headers, message.payload)
         {
-            return Ok(seq);
+            // A change in flight may be its removal.
+            return if self.flight.is_clear(Behind::Changes) { Ok(seq) } else { Err(Verdict::Wait) };
         }
         self.put(stream, out, message)
     }
