@@ -6,6 +6,7 @@
 mod catalog;
 mod clients;
 mod damage;
+mod directed;
 mod ending;
 mod faults;
 mod forgery;
