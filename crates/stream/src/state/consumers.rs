@@ -109,6 +109,38 @@ impl Consumers {
 
     /// Whether the log has a consumer that wants this subject and of which `test` holds.
     pub fn any_logged(&self, subject: &[u8], test: impl Fn(&Progress) -> bool) -> bool {
-        self.matching(subject).iter().filter_map(|id| self.by_id.get(id)?.logged.as_ref()).any(test)
+        let mut is_found = false;
+        self.by_filter.visit_matches(subject, |ids| {
+            // Consumers are served in the order of their ids, so the last is the likeliest to need a message.
+            let mut logged = ids.iter().rev().filter_map(|id| self.by_id.get(id)?.logged.as_ref());
+            is_found = is_found || logged.any(&test);
+        });
+        is_found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn each_ack_of_a_message_for_many_consumers_asks_few_of_them() {
+        const COUNT: u64 = 1000;
+        let (mut consumers, asked) = (Consumers::default(), Cell::new(0));
+        for id in (1..=COUNT).map(ConsumerId) {
+            let config = ConsumerConfig { name: id.0.to_string(), ..ConsumerConfig::default() };
+            consumers.insert(ConsumerDefinition { id, created: 0, config }, Some(Progress::after(0)), None);
+        }
+        for id in (1..=COUNT).map(ConsumerId) {
+            consumers.by_id.get_mut(&id).unwrap().logged = Some(Progress::after(1));
+            let is_needed = consumers.any_logged(b"a", |progress| {
+                asked.set(asked.get() + 1);
+                progress.needs(1)
+            });
+            assert_eq!(is_needed, id.0 < COUNT);
+        }
+        assert!(asked.get() < 2 * COUNT, "{} were asked", asked.get());
     }
 }
