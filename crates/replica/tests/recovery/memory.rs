@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
 
-use gannet_store::{GroupId, Ticket};
+use gannet_store::{Filter, GroupId, Ticket};
 
 use crate::model::for_each_seed;
+use crate::plain::Message;
 use crate::server::Command;
 use crate::world::{ALL, MIB, World};
 
@@ -93,4 +95,27 @@ fn a_commit_in_memory_wakes_its_owner() {
     replica.propose("command".into(), Default::default()).unwrap();
     replica.advance(&journal, &waker);
     assert!(flag.0.load(Ordering::Relaxed) && replica.next_committed().is_some());
+}
+
+#[test]
+fn a_filter_of_many_subjects_is_not_looked_up_for_each_of_its_messages() {
+    const COUNT: u64 = 40_000;
+    let mut world = world_in_memory(1);
+    for first in (1..2 * COUNT).step_by(1000) {
+        let message =
+            |seq: u64| Message { subject: seq.to_string(), ..Message::new(ID, seq, 0, &mut world.rng) };
+        let messages = (first..first + 1000).map(message).collect();
+        assert_eq!(world.offer(ID, messages), 1000);
+    }
+    world.turn(ID, ALL).unwrap();
+    // The last lies further on than the filter has subjects.
+    let wanted = || (1..COUNT - 1).chain([2 * COUNT]);
+    let (filter, log) = (Filter::new(wanted().map(|seq| seq.to_string())), world.server().log(ID));
+    let (mut from, start) = (0, Instant::now());
+    for seq in wanted() {
+        assert_eq!(log.next_matching(from, &filter).unwrap().map(|found| found.seq), Some(seq));
+        assert!(start.elapsed() < Duration::from_secs(30), "it has only come to {seq}");
+        from = seq + 1;
+    }
+    assert_eq!(log.next_matching(from, &filter).unwrap(), None);
 }

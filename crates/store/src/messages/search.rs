@@ -6,6 +6,9 @@ use std::ops::{ControlFlow, RangeInclusive};
 use super::subjects::MemoryIndex;
 use super::{Located, MessageLog, SubjectId, SubjectIndex, Tally};
 
+/// Looking up so many subjects for each search is cheap, and may save reading a segment.
+const FEW_LITERALS: usize = 16;
+
 /// A set of subjects.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -135,10 +138,17 @@ impl MessageLog {
 
     /// The first message in the filter at or behind `seq`.
     pub fn next_matching(&mut self, seq: u64, filter: &Filter) -> io::Result<Option<Located>> {
+        let wanted = |index: &MemoryIndex, id: SubjectId| filter.matches(index.name(id));
+        // The span takes a look-up for each literal, so as many messages are tried without it first.
+        let near = seq..=seq.saturating_add(filter.literals.len() as u64);
+        if filter.is_literal()
+            && filter.literals.len() > FEW_LITERALS
+            && let Some(found) = self.find(near, Direction::Forwards, wanted)?
+        {
+            return Ok(Some(found));
+        }
         let span = self.span(filter);
-        self.find(seq.max(*span.start())..=*span.end(), Direction::Forwards, |index, id| {
-            filter.matches(index.name(id))
-        })
+        self.find(seq.max(*span.start())..=*span.end(), Direction::Forwards, wanted)
     }
 
     /// The last message in the filter at or before `seq`.
