@@ -1,6 +1,6 @@
 //! Opens a store: the last checkpoint first, then the journal behind it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -216,7 +216,7 @@ impl Recovery {
         }
 
         self.disk.replay_bytes.store(self.live.iter().map(|file| file.size).sum(), Ordering::Relaxed);
-        let deleted = &self.log.commit.deleted;
+        let deleted: BTreeSet<_> = self.log.commit.deleted.iter().copied().collect();
         let replayed = replay(&self.disk, &self.live, from, self.newest, |item| {
             if deleted.contains(&item.group) { Ok(()) } else { deliver(item) }
         })?;

@@ -183,7 +183,8 @@ impl MessageLog {
 
     /// The last message at or before `seq`.
     pub fn previous_seq(&self, seq: u64) -> Option<u64> {
-        self.segments.iter().rev().filter(|segment| segment.base <= seq).find_map(|segment| {
+        let end = self.segments.partition_point(|segment| segment.base <= seq);
+        self.segments.range(..end).rev().find_map(|segment| {
             Some(segment.absolute(segment.live.range(..=segment.relative(seq)).next_back()?))
         })
     }
