@@ -71,14 +71,10 @@ fn identity(name: Name) -> (u8, u64) {
 
 impl Header {
     pub fn encode(self, name: Name) -> [u8; HEADER_LEN] {
-        self.encode_as(name, FORMAT_VERSION)
-    }
-
-    pub fn encode_as(self, name: Name, version: u16) -> [u8; HEADER_LEN] {
         let (kind, number) = identity(name);
         let mut bytes = [0; HEADER_LEN];
         bytes[..6].copy_from_slice(MAGIC);
-        bytes[6..8].copy_from_slice(&version.to_le_bytes());
+        bytes[6..8].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
         bytes[8] = kind;
         bytes[10] = self.layout.is_compressed.into();
         if let Some(mark) = self.layout.mark {

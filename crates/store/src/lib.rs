@@ -30,8 +30,7 @@ pub use disk::{Disk, Fault};
 pub use header::FORMAT_VERSION;
 pub use journal::{Body, Entry, Item, Journal, Ticket};
 pub use messages::{
-    Damaged, Filter, Loan, Located, MessageLog, Outline, SUBJECTS_PART, SavedMessages, SubjectId,
-    SubjectIndex, Tally,
+    Damaged, Filter, Loan, Located, MessageLog, Outline, SavedMessages, SubjectId, SubjectIndex, Tally,
 };
 pub use recovery::{OpenError, Recovered, Recovery};
 pub use vitals::{Damage, DiskVitals, Histogram};

@@ -29,7 +29,7 @@ use cache::Window;
 pub use damage::{Damaged, Loan};
 pub use outline::Outline;
 use parcels::Unwrapped;
-pub use save::{SUBJECTS_PART, SavedMessages};
+pub use save::SavedMessages;
 pub use search::Filter;
 use segment::Segment;
 use subjects::MemoryIndex;

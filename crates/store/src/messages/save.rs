@@ -13,8 +13,8 @@ use super::segment::Segment;
 use super::tail::Growing;
 use crate::{Disk, FileChanges, GroupId, Recovery, decode, encode, fs};
 
-/// The first byte of the checkpoint parts that hold the subject index. Other values are the owner's.
-pub const SUBJECTS_PART: u8 = 0;
+/// The first byte of the checkpoint parts that hold the subject index.
+const SUBJECTS_PART: u8 = 0;
 
 #[derive(Serialize, Deserialize)]
 struct Head<S> {
@@ -32,6 +32,7 @@ struct Head<S> {
 /// What a checkpoint must hold of a message log.
 pub struct SavedMessages {
     pub head: Bytes,
+    /// Each starts with a zero. The owner's own parts must start with another byte.
     pub parts: Vec<Vec<u8>>,
     /// The parts are the whole index, and replace the earlier ones.
     pub is_whole: bool,
