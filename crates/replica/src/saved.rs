@@ -48,7 +48,7 @@ impl SavedReplica {
     /// Takes note of the next entry. Gives the change of members that it has made, if any.
     pub(crate) fn apply(&mut self, entry: &Entry) -> Option<Reshuffle> {
         (self.applied, self.applied_term) = (entry.index, entry.term);
-        let reshuffle = decode(&entry.control).ok().filter(|_| entry.kind == RESHUFFLE)?;
+        let reshuffle = (entry.kind == RESHUFFLE).then(|| decode(&entry.control))?.ok()?;
         let has_changed = match reshuffle {
             Reshuffle::Found { era, ref founders } if entry.index == 1 => {
                 let members = Members::voting(founders.clone());
