@@ -133,6 +133,15 @@ impl Sender {
     }
 }
 
+/// The consumer's filters, if none of them can match a subject of the stream.
+fn futile_filters<'a>(stream: &StreamConfig, consumer: &'a ConsumerConfig) -> &'a [String] {
+    let is_taken = |filter: &String| {
+        stream.subjects.iter().any(|subject| gannet_subject::overlap(subject.as_bytes(), filter.as_bytes()))
+    };
+    let may_store_others = stream.origins().next().is_some() || stream.subject_transform.is_some();
+    if may_store_others || consumer.filters().iter().any(is_taken) { &[] } else { consumer.filters() }
+}
+
 /// One consumer with all that serving it takes.
 pub(super) struct Serving<'a, O> {
     id: ConsumerId,

@@ -8,7 +8,7 @@ use gannet_schema::{PullRequest, Status};
 use gannet_wire::Message;
 
 use super::priority::{Claim, Standing};
-use super::{CONGESTION_PAUSE, Sender, Serving, Stop};
+use super::{CONGESTION_PAUSE, Sender, Serving, Stop, futile_filters};
 use crate::headers::Block;
 use crate::leader::calls::read_failed;
 use crate::leader::flight::Behind;
@@ -302,9 +302,6 @@ impl<O: Outlet> Serving<'_, O> {
     fn explain(&self, stop: Stop) -> Option<Refusal> {
         let refusal = || Refusal::new(Code::BadRequest);
         let unacked = self.view.progress.unacked.len() as u64;
-        let overlaps = |filter: &String| {
-            self.stream.subjects.iter().any(|own| gannet_subject::overlap(own.as_bytes(), filter.as_bytes()))
-        };
         if let Some(until) = self.sender.pause {
             Some(refusal().cause(format_args!("the consumer is paused until {until}")).fix("resume it"))
         } else if let Some(most) =
@@ -316,11 +313,7 @@ impl<O: Outlet> Serving<'_, O> {
                 unacked,
             );
             Some(refusal.fix("acknowledge them, or raise max_ack_pending"))
-        } else if !self.filter.is_all()
-            && self.stream.origins().next().is_none()
-            && self.stream.subject_transform.is_none()
-            && !self.config.filters().iter().any(overlaps)
-        {
+        } else if !self.filter.is_all() && !futile_filters(self.stream, self.config).is_empty() {
             let (filters, subjects) = (self.config.filters().join(", "), self.stream.subjects.join(", "));
             let cause =
                 format!("the consumer's filter {filters} matches none of the stream's subjects {subjects}");

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use gannet_schema::{ConsumerConfig, StreamConfig, Timestamp};
+use gannet_schema::Timestamp;
 
-use super::super::{Leader, Outlet};
+use super::futile_filters;
+use crate::leader::{Leader, Outlet};
 use crate::state::Consumer;
 use crate::{Stream, limit};
 
@@ -36,21 +37,6 @@ pub struct ConsumerVitals {
     pub oldest_unacked: Option<(u64, u64, Duration)>,
     /// Its filters, if none of them can match a subject of the stream.
     pub futile_filters: Vec<String>,
-}
-
-fn futile_filters(stream: &StreamConfig, consumer: &ConsumerConfig) -> Vec<String> {
-    let is_taken = |filter: &str| {
-        stream.subjects.iter().any(|subject| gannet_subject::overlap(subject.as_bytes(), filter.as_bytes()))
-    };
-    let may_store_others = stream.origins().next().is_some() || stream.subject_transform.is_some();
-    let filters = || {
-        consumer.filter_subjects.iter().chain([&consumer.filter_subject]).filter(|filter| !filter.is_empty())
-    };
-    if may_store_others || filters().any(|filter| is_taken(filter)) {
-        Vec::new()
-    } else {
-        filters().cloned().collect()
-    }
 }
 
 impl Leader {
@@ -89,7 +75,7 @@ impl Leader {
                 idle_for: since(sender.active_at),
                 unanswered_for: since(sender.owed_since.max(sender.last_ack.unwrap_or(0))),
                 oldest_unacked: oldest.map(|(&seq, unacked)| (seq, unacked.deliveries, since(unacked.since))),
-                futile_filters: futile_filters(&stream.definition.config, config),
+                futile_filters: futile_filters(&stream.definition.config, config).to_vec(),
             });
         }
         all
