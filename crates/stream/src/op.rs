@@ -37,7 +37,7 @@ pub(crate) struct ConsumerDefinition {
     pub config: ConsumerConfig,
 }
 
-/// Applying an entry again, from its start, does no harm: one that failed half-way is simply retried.
+/// One that has failed half-way is carried out again from its start, which must do no harm.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Op {
     Configure(Box<Definition>),

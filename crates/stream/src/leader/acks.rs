@@ -10,6 +10,9 @@ use super::{Leader, Outlet};
 use crate::Stream;
 use crate::op::{ConsumerId, Step};
 
+/// A refused message counts as due this many nanoseconds ago, which leaves room to order a turn's refusals.
+const NAK_HEAD_START: i64 = 1_000_000;
+
 /// What a delivery's reply subject says: `….<deliveries>.<stream seq>.<consumer seq>.<time>.<pending>`.
 #[derive(Clone, Copy)]
 pub(super) struct Acked {
@@ -145,6 +148,3 @@ impl<O: Outlet> Serving<'_, O> {
         true
     }
 }
-
-/// A refused message counts as due this many nanoseconds ago, which leaves room to order a turn's refusals.
-const NAK_HEAD_START: i64 = 1_000_000;

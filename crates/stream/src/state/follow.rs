@@ -22,7 +22,7 @@ impl Stream {
             (definition.id, Filter::new(definition.config.filters()), self.log.last_seq());
         self.consumers.last_id = self.consumers.last_id.max(id.0);
         if !self.consumers.by_id.contains_key(&id) {
-            let selected = self.unfinished(absorbed, &wanted)?;
+            let selected = self.needed_by(absorbed, &wanted)?;
             let before_first = selected.first().map_or(end, |first| first - 1);
             let start = Progress { selected, selected_through: end, ..Progress::after(before_first) };
             self.consumers.insert(definition, Some(start.clone()), self.news.is_some().then_some(start));
@@ -48,7 +48,7 @@ impl Stream {
     }
 
     /// The messages in `wanted` that any of these consumers still needs.
-    fn unfinished(&mut self, consumers: &[ConsumerId], wanted: &Filter) -> io::Result<BTreeSet<u64>> {
+    fn needed_by(&mut self, consumers: &[ConsumerId], wanted: &Filter) -> io::Result<BTreeSet<u64>> {
         let mut needed = BTreeSet::new();
         for consumer in consumers.iter().filter_map(|id| self.consumers.by_id.get(id)) {
             let Some(progress) = &consumer.logged else { continue };

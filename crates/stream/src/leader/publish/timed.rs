@@ -169,17 +169,16 @@ impl Leader {
             if self.ahead.last_of(&subject).is_some() {
                 continue;
             }
-            let mut outcome = Err(Verdict::Duplicate(seq));
             if lifetime > 0 && stream.log.subjects().tally(message.subject).count == 1 {
                 let lifetime = format_duration(lifetime / SECOND * SECOND);
                 let headers = format!(
                     "NATS/1.0\r\nNats-Marker-Reason: MaxAge\r\nNats-TTL: {lifetime}\r\nNats-Rollup: sub\r\n\r\n"
                 );
                 let marker = Message { subject: &subject, headers: headers.as_bytes(), ..Message::default() };
-                outcome = self.offer(stream, out, marker, &Directives::read(marker.headers), Origin::Marker);
-            }
-            if matches!(outcome, Err(Verdict::Wait)) {
-                break;
+                let directives = Directives::read(marker.headers);
+                if let Err(Verdict::Wait) = self.offer(stream, out, marker, &directives, Origin::Marker) {
+                    break;
+                }
             }
             // Whether or not a marker takes its place, it goes.
             self.stamp(out);
