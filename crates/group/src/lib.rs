@@ -199,8 +199,7 @@ impl Group {
         let tended = self.replica.tend(&turn.at, &mut StreamMachine::new(&mut self.stream, turn.journal));
         self.replica.advance(turn.journal, turn.waker);
         self.mind_lead(turn, out);
-        // What is still reserved was for messages that never came, or that no consumer wanted.
-        if self.replica.is_settled() && self.leader().is_none_or(|leader| leader.bytes_in_flight() == 0) {
+        if self.lead.is_none() && self.replica.is_settled() {
             self.stream.messages_mut().cancel_reservations();
         }
         if self.replica.needs_a_checkpoint() {

@@ -285,6 +285,15 @@ impl MessageLog {
         result
     }
 
+    /// Gives up the oldest reservation, whose message is not to be kept.
+    pub fn forgo(&mut self, len: usize) {
+        let mut left = len as u64 + self.record_overhead();
+        for file in self.tail.iter_mut().chain(&mut self.next) {
+            let given = left.min(file.promised.saturating_sub(file.len()));
+            (file.promised, left) = (file.promised - given, left - given);
+        }
+    }
+
     /// Forgets all reservations, when their messages will not come.
     pub fn cancel_reservations(&mut self) {
         self.tail.iter_mut().chain(&mut self.next).for_each(|file| file.promised = 0);

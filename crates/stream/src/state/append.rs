@@ -59,6 +59,8 @@ impl Stream {
                 subject = Some(self.log.append(found)?);
                 self.tell_consumers(record.subject, record.seq);
                 self.note_times(&record, &directives);
+            } else {
+                self.log.forgo(found.bytes.len());
             }
             self.log.skip_to(record.seq);
             self.note_origin(&record, &directives);
