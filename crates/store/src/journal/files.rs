@@ -98,8 +98,9 @@ impl Files {
         self.fill_ahead = writes_were_small;
     }
 
-    pub(super) fn wanted_size(&self) -> u64 {
-        self.wanted_size
+    /// Small writes sync quicker in a file that was filled ahead than in what would be added to it.
+    pub(super) fn wanted_size(&self, free: &FreeFile) -> u64 {
+        if self.fill_ahead && free.size >= SMALLEST_FILE { free.size } else { self.wanted_size }
     }
 
     pub fn wants_checkpoint(&self) -> bool {

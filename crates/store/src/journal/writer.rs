@@ -162,7 +162,7 @@ impl Writer {
         let layout = Layout::of(encryptor.as_ref(), false);
         let free = files.lock().take_largest();
         let mut free = free.unwrap_or(FreeFile::unmade(seed));
-        let wanted = files.lock().wanted_size();
+        let wanted = files.lock().wanted_size(&free);
         match self.claim(disk, &mut free, wanted, seed, layout) {
             Ok(file) => {
                 let header = Header { seed, size: free.size, layout };
