@@ -115,6 +115,7 @@ async fn reload(line: &CommandLine, server: &mut Server, logger: &Logger) -> Res
 fn serve(line: &CommandLine, options: Options) -> Result<ExitCode, Error> {
     let logger = Logger::install(Sink::open(&options.log)?)?;
     raise_open_files_limit();
+    keep_freed_memory();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("gannet-net").build();
     let runtime = runtime.map_err(|error| Error::new(format!("cannot start threads: {error}")))?;
     let outcome = runtime.block_on(async {
@@ -129,6 +130,12 @@ fn serve(line: &CommandLine, options: Options) -> Result<ExitCode, Error> {
     let outcome = outcome.inspect_err(|error: &Error| logger.fatal(error));
     log::logger().flush();
     Ok(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// glibc gives the heap's free end back once it is twice the largest block that was ever freed (mallopt(3)).
+/// Batches come and go in larger sums than that, and would be faulted in anew each time.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 /// Each client is a descriptor, and the usual soft limit is 1024. Go programs raise it too.
