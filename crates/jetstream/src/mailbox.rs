@@ -86,6 +86,13 @@ impl<M> Mailbox<M> {
         self.await_turn(state, shift)
     }
 
+    /// Whether the next turn is needed at once.
+    pub fn has_news(&self, due: Option<Instant>) -> bool {
+        let mut state = self.state.lock();
+        state.due = due;
+        state.needs_a_turn()
+    }
+
     /// Ends a turn for a write to the journal, unless the next is needed at once.
     pub fn step_out(&self, due: Option<Instant>) -> bool {
         let mut state = self.state.lock();
