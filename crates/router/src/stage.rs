@@ -81,6 +81,10 @@ impl Stages {
         &mut self.open[position]
     }
 
+    pub fn len(&self) -> usize {
+        self.open.len()
+    }
+
     pub fn staged_for(&self, client: &Arc<Client>) -> usize {
         self.position(client).map_or(0, |position| self.open[position].tape.len())
     }

@@ -43,6 +43,11 @@ const UPKEEP_EVERY: i64 = SECOND;
 const TRIM_EVERY: i64 = 20 * MILLISECOND;
 /// The entries that a server keeps for replicas that lag. Beyond this, each group keeps few.
 const KEPT_BYTES: usize = 128 << 20;
+/// Taking in so many messages costs about as much as writing to one socket.
+const MESSAGES_PER_SEND: usize = 8;
+const FEW_RECEIVERS: usize = 2;
+/// So many answers leave before the next stream is applied, and their clients work meanwhile.
+const EARLY_FLUSH_BYTES: usize = 16 << 10;
 
 pub(crate) enum Mail {
     Batch(Batch),
@@ -75,6 +80,12 @@ pub(crate) enum Mail {
     /// Take nothing more, finish what was taken, then drop the sender.
     Drain(mpsc::Sender<()>),
     Exit,
+}
+
+impl Mail {
+    fn messages(&self) -> usize {
+        if let Self::Batch(batch) = self { batch.len() } else { 1 }
+    }
 }
 
 enum Phase {
@@ -195,8 +206,9 @@ impl Worker {
             self.touch(id);
         }
         self.apply_committed();
-        if !mail.is_empty() {
-            // Clients can get on with their answers while the new work is taken in.
+        // The shorter job goes first: clients get on with their answers, or the disk with the new work.
+        let work: usize = mail.iter().map(Mail::messages).sum();
+        if work >= MESSAGES_PER_SEND * self.desk.publisher.receivers() && !mail.is_empty() {
             self.desk.flush();
         }
         let mut has_letters = false;
@@ -245,6 +257,9 @@ impl Worker {
         self.unsettled.retain(|&id| {
             let Some(hosted) = self.groups.get_mut(&id) else { return false };
             let has_applied = hosted.apply_committed(&mut self.desk, &turn);
+            if self.desk.publisher.staged_bytes() >= EARLY_FLUSH_BYTES {
+                self.desk.publisher.flush();
+            }
             let is_busy = hosted.group.replica().is_busy();
             if has_applied || !is_busy {
                 touch(&mut self.groups, &mut self.touched, id);
@@ -348,6 +363,10 @@ impl Worker {
             }
         }
         self.around.kept_bytes = kept_bytes;
+        // The disk does not wait for many answers to be sent.
+        if self.desk.publisher.receivers() > FEW_RECEIVERS && std::mem::take(&mut self.has_appended) {
+            self.desk.context.journal.wake();
+        }
         if self.has_drained() {
             self.groups.values_mut().for_each(|hosted| hosted.shelve(&mut self.desk));
             self.desk.flush();

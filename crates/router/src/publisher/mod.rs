@@ -254,8 +254,14 @@ impl Publisher {
         self.staging.has_full_stage || self.staging.staged_bytes >= ALL_STAGES_BYTES
     }
 
-    pub(crate) fn staged_bytes(&self) -> usize {
+    /// What a flush would send.
+    pub fn staged_bytes(&self) -> usize {
         self.staging.staged_bytes
+    }
+
+    /// How many sockets a flush would write to.
+    pub fn receivers(&self) -> usize {
+        self.staging.stages.len()
     }
 
     pub(crate) fn belongs_to(&self, shared: &Arc<Shared>) -> bool {
