@@ -95,9 +95,6 @@ impl Inbox for Door {
     fn is_congested(&self) -> bool {
         self.0.read().as_ref().is_some_and(|tenant| tenant.bridge.bytes.load(Relaxed) > MOST_BYTES / 4)
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }
 
 fn confirmation_subject(message: Message<'_>, marks: &Marks<'_>) -> Option<Box<[u8]>> {

@@ -43,8 +43,6 @@ impl Inbox for Door {
     fn is_congested(&self) -> bool {
         false
     }
-
-    fn interest_changed(&self, _tag: u64) {}
 }
 
 /// Waits for the transfers to notice that JetStream has stopped.

@@ -144,7 +144,4 @@ impl Inbox for Door {
         self.load.requests.load(Relaxed) > self.context.options.request_queue_limit / 2
             || self.load.bytes.load(Relaxed) > MOST_BYTES / 8
     }
-
-    /// The catalog watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }

@@ -185,7 +185,4 @@ impl Inbox for Door {
     fn is_congested(&self) -> bool {
         false
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }

@@ -95,9 +95,6 @@ impl Inbox for Door {
     fn is_congested(&self) -> bool {
         false
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }
 
 /// Answers when the last thread lets go of it.

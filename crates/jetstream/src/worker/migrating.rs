@@ -87,7 +87,4 @@ impl Inbox for Deaf {
     fn is_congested(&self) -> bool {
         false
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }

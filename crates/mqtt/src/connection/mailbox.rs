@@ -79,7 +79,4 @@ impl Inbox for Mailbox {
     fn is_a_subscriber(&self) -> bool {
         true
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }

@@ -158,9 +158,6 @@ impl Inbox for Door {
     fn is_congested(&self) -> bool {
         false
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }
 
 type Coming = BoxFuture<'static, Option<Outcome>>;

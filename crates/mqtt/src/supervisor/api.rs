@@ -102,9 +102,6 @@ impl Inbox for Answer {
     fn is_congested(&self) -> bool {
         false
     }
-
-    /// It watches no subject.
-    fn interest_changed(&self, _tag: u64) {}
 }
 
 /// Why the API has not put a stream.
