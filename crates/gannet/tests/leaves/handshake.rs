@@ -97,6 +97,18 @@ fn a_leaf_that_connects_again_replaces_its_old_link_and_no_other() {
     });
 }
 
+/// The caller sends no probe, as when both links come about at once.
+#[test]
+fn a_caller_from_the_cluster_of_the_servers_own_hub_is_a_loop() {
+    let hub = Plan::new("H", gannet("")).cluster("").hub("").start();
+    let middle = Plan::new("M", gannet("").monitoring()).hub("").remote([hub.leaf_url(0)], "").start();
+    let first = link_to(&middle[0], "H0")["id"].take();
+    let errors = last_words(&mut knock(&middle, |_| json!({"name": "H1", "cluster": "H"})));
+    assert!(matches!(&errors[..], [error] if error.contains("Loop detected")), "{errors:?}");
+    wait_for_links(&middle[0], 1);
+    assert_eq!(link_to(&middle[0], "H0")["id"], first);
+}
+
 #[test]
 fn a_remote_that_names_another_port_gets_no_login() {
     pairings(|a, b| {

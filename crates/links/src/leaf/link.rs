@@ -90,8 +90,9 @@ impl<'a> Link<'a> {
         let (gauge, vitals) = (end.conduit().gauge().clone(), Arc::new(Mutex::new(Vitals::new())));
         let member = Arc::new(Member { facts: facts.clone(), gauge, vitals, expulsion: Mutex::default() });
         station.members.send_modify(|members| drop(members.insert(facts.id, member.clone())));
-        // Either may have come about while the handshake ended.
+        // Each of these may have come about while the handshake ended.
         station.expel_twins(&facts);
+        station.check_not_mutual(&facts).unwrap_or_else(|fault| member.expel(fault));
         match *station.phase.borrow() {
             Phase::Open => {}
             Phase::LameDuck if facts.has_dialled() => {}

@@ -154,18 +154,6 @@ impl Call<'_> {
             }
         };
         check_cluster_name(&info.cluster)?;
-        let is_own_spoke = |link: &LeafFacts| {
-            !link.has_dialled()
-                && !link.is_spoke
-                && link.account == options.account
-                && link.cluster == info.cluster
-        };
-        if !info.cluster.is_empty() && !station.members_where(is_own_spoke).is_empty() {
-            let fault = Fault::Loop(options.account.clone());
-            self.stream.send(fault.wire_line().unwrap_or_default().as_bytes()).await?;
-            return Err(fault);
-        }
-        self.remote.discover(&info);
         let facts = LeafFacts {
             id,
             address: self.address,
@@ -182,6 +170,11 @@ impl Call<'_> {
             is_websocket: self.url.is_websocket(),
             tls: self.tls.take(),
         };
+        if let Err(fault) = station.check_not_mutual(&facts) {
+            self.stream.send(fault.wire_line().unwrap_or_default().as_bytes()).await?;
+            return Err(fault);
+        }
+        self.remote.discover(&info);
         Ok(Handshake {
             facts,
             pass,

@@ -163,6 +163,21 @@ impl Station {
         })
     }
 
+    /// Refuses a link that would make a cluster this server's leaf and also the one that it dials. No probe shows
+    /// that loop, as interest is never sent back to the cluster that it came from.
+    pub fn check_not_mutual(&self, new: &LeafFacts) -> Result<(), Fault> {
+        let is_mutual = |old: &LeafFacts| {
+            let accepted = if new.has_dialled() { old } else { new };
+            old.has_dialled() != new.has_dialled()
+                && !accepted.is_spoke
+                && (&old.account, &old.cluster) == (&new.account, &new.cluster)
+        };
+        match new.cluster.is_empty() || self.members_where(is_mutual).is_empty() {
+            true => Ok(()),
+            false => Err(Fault::Loop(new.account.clone())),
+        }
+    }
+
     /// Refuses to make a link again while another remote's has its place. The hub would close that one in turn.
     pub fn check_not_replaced(&self, lost: &LeafFacts) -> Result<(), Fault> {
         self.refuse_beside(lost, |other| other.server_id == lost.server_id)
