@@ -49,14 +49,19 @@ fn one_to_one(lab: &Lab, qos: u8, window: u64, budget: Budget) -> Result<Reading
     )?)
 }
 
-fn retained_plan(budget: Budget) -> Plan {
-    Plan { subjects: Subjects::in_order("plant/", RETAINED, "/state"), size: 128, window: 100, budget }
+fn retained_plan(lab: &Lab, budget: Budget) -> Plan {
+    Plan {
+        subjects: Subjects::in_order("plant/", lab.count(RETAINED), "/state"),
+        size: 128,
+        window: 100,
+        budget,
+    }
 }
 
 fn retained_store(lab: &Lab) -> Result<Readings> {
     let servers = server::start::<1>(lab, Offer::Mqtt)?;
     let connect = |client| mqtt::connect(servers[0].ports.mqtt, client, Session::Clean);
-    let (mut publisher, plan) = (connect("publisher")?, retained_plan(lab.up_to(RETAINED)));
+    let (mut publisher, plan) = (connect("publisher")?, retained_plan(lab, lab.up_to(RETAINED)));
     let meter = Meter::start(&servers)?;
     let count = retain(&mut publisher, plan)?;
     let readings = meter.finish(count)?;
@@ -67,7 +72,7 @@ fn retained_store(lab: &Lab) -> Result<Readings> {
 fn retained_read(lab: &Lab) -> Result<Readings> {
     let servers = server::start::<1>(lab, Offer::Mqtt)?;
     let connect = |client| mqtt::connect(servers[0].ports.mqtt, client, Session::Clean);
-    let plan = retained_plan(Budget::exactly(lab.count(RETAINED)));
+    let plan = retained_plan(lab, Budget::exactly(lab.count(RETAINED)));
     let count = retain(&mut connect("publisher")?, plan)?;
     let mut subscriber = connect("subscriber")?;
     let meter = Meter::start(&servers)?;
