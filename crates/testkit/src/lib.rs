@@ -12,6 +12,7 @@
 //! assert_eq!(client.next_message().text(), "hi");
 //! ```
 
+mod backups;
 pub mod certs;
 mod client;
 mod cluster;

@@ -4,7 +4,6 @@ use std::env;
 use std::path::PathBuf;
 
 use fastrand::Rng;
-use gannet_formats::api::END_COMPLETE;
 use gannet_testkit::{Builder, RawClient, Server, wait_until};
 use serde_json::{Value, json};
 
@@ -160,27 +159,12 @@ fn account(client: &mut RawClient) -> Value {
 fn snapshot(client: &mut RawClient) -> (Value, Vec<u8>) {
     let inbox = client.new_inbox();
     let reply = call(client, "STREAM.SNAPSHOT.S", json!({"deliver_subject": inbox}));
-    let mut archive = Vec::new();
-    loop {
-        let chunk = client.next_message_on(&inbox);
-        if chunk.payload.is_empty() {
-            assert!([b"", END_COMPLETE].contains(&chunk.headers.as_bytes()), "{}", chunk.headers);
-            return (reply, archive);
-        }
-        archive.extend(chunk.payload);
-        if let Some(ack) = chunk.reply {
-            client.publish(&ack, "");
-        }
-    }
+    (reply, client.download(&inbox).concat())
 }
 
 fn restore(client: &mut RawClient, config: &Value, archive: &[u8]) {
     let reply = call(client, "STREAM.RESTORE.S", json!({"config": config}));
-    let subject = reply["deliver_subject"].as_str().unwrap();
-    for chunk in archive.chunks(64 << 10) {
-        assert_eq!(client.request(subject, chunk).text(), "");
-    }
-    let outcome = client.request(subject, "").json();
+    let outcome = client.upload(reply, archive.chunks(64 << 10));
     assert!(outcome["error"].is_null(), "{outcome}");
 }
 

@@ -181,18 +181,12 @@ fn a_replicated_stream_is_backed_up_and_restored() {
     let mut client = servers[(leader + 1) % 3].client();
     let inbox = client.new_inbox();
     let started = succeeded(api(&mut client, "STREAM.SNAPSHOT.S", json!({"deliver_subject": inbox})));
-    let mut chunks = Vec::new();
-    while let Some(chunk) = Some(client.next_message_on(&inbox)).filter(|chunk| !chunk.payload.is_empty()) {
-        chunk.reply.iter().for_each(|ack| client.publish(ack, ""));
-        chunks.push(chunk.payload);
-    }
+    let chunks = client.download(&inbox);
     must(&servers[0], "STREAM.DELETE.S", Value::Null);
 
     let restore =
         api(&mut client, "STREAM.RESTORE.S", json!({"config": started["config"], "state": started["state"]}));
-    let subject = succeeded(restore)["deliver_subject"].as_str().unwrap().to_owned();
-    chunks.iter().for_each(|chunk| assert_eq!(client.request(&subject, chunk).payload, b""));
-    let restored = succeeded(client.request(&subject, "").json());
+    let restored = succeeded(client.upload(restore, &chunks));
     let votes = |peer: &Value| peer["pending"].is_null();
     assert_eq!(
         restored["cluster"]["replicas"].as_array().unwrap().iter().filter(|peer| votes(peer)).count(),

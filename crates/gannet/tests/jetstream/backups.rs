@@ -22,30 +22,13 @@ fn snapshot(js: &mut Session, options: Value) -> Backup {
 
 fn download(js: &mut Session, reply: Value, sid: &str) -> Backup {
     assert_eq!(reply["type"], "io.nats.jetstream.api.v1.stream_snapshot_response");
-    let mut chunks = Vec::new();
-    loop {
-        let chunk = js.next_message_on(sid);
-        if chunk.payload.is_empty() {
-            // nats-server gives no status after a snapshot of one chunk.
-            assert!(matches!(chunk.status(), None | Some("204")), "{chunk:?}");
-            return Backup { description: merged(reply, json!({"type": null})), chunks };
-        }
-        chunk.reply.inspect(|reply| js.publish(reply, ""));
-        chunks.push(chunk.payload);
-    }
+    Backup { description: merged(reply, json!({"type": null})), chunks: js.download(sid) }
 }
 
 /// Gives the first refusal, or the final reply.
 fn restore(js: &mut Session, backup: &Backup) -> Value {
     let opened = js.api("STREAM.RESTORE.S", backup.description.clone());
-    let Some(subject) = opened["deliver_subject"].as_str() else { return opened };
-    for chunk in &backup.chunks {
-        let answer = js.request(subject, chunk);
-        if !answer.payload.is_empty() {
-            return answer.json();
-        }
-    }
-    js.request(subject, "").json()
+    js.upload(opened, &backup.chunks)
 }
 
 /// Gaps, headers, a deleted tail, and a consumer in mid-work.

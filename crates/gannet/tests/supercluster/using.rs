@@ -70,21 +70,14 @@ fn pushes_mirrors_sources_and_backups_cross_gateways() {
 
     let inbox = client.new_inbox();
     let started = succeeded(api(&mut client, "STREAM.SNAPSHOT.S", json!({"deliver_subject": inbox})));
-    let mut chunks = Vec::new();
-    while let Some(chunk) = Some(client.next_message_on(&inbox)).filter(|chunk| !chunk.payload.is_empty()) {
-        chunk.reply.iter().for_each(|ack| client.publish(ack, ""));
-        chunks.push(chunk.payload);
-    }
+    let chunks = client.download(&inbox);
     // One of the two is not in the cluster of the catalog's leader.
     for (site, name) in [(&e, "E"), (&w, "W")] {
         must(&site[0], "STREAM.DELETE.S", Value::Null);
         let (mut client, request) =
             (site[0].client(), json!({"config": started["config"], "state": started["state"]}));
-        let upload = succeeded(api(&mut client, "STREAM.RESTORE.S", request))["deliver_subject"].take();
-        chunks
-            .iter()
-            .for_each(|chunk| assert_eq!(client.request(upload.as_str().unwrap(), chunk).status(), None));
-        succeeded(client.request(upload.as_str().unwrap(), "").json());
+        let opened = api(&mut client, "STREAM.RESTORE.S", request);
+        succeeded(client.upload(opened, &chunks));
         wait_until_in(&e[0], "S", name, 2);
         assert_holds(&e[0], [1, 20, 30]);
     }

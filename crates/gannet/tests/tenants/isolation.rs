@@ -87,24 +87,15 @@ fn limited_to(subjects: &[&str]) -> (Server, Session, Session) {
 }
 
 fn snapshot(js: &mut Session, stream: &str) -> (Value, Vec<u8>) {
-    let (inbox, mut archive) = (js.new_inbox(), Vec::new());
+    let inbox = js.new_inbox();
     let described = js.ok(&format!("STREAM.SNAPSHOT.{stream}"), json!({"deliver_subject": inbox}));
-    loop {
-        let chunk = js.next_message_on(&inbox);
-        if chunk.payload.is_empty() {
-            return (merged(described, json!({"type": null})), archive);
-        }
-        chunk.reply.inspect(|reply| js.publish(reply, ""));
-        archive.extend(chunk.payload);
-    }
+    (merged(described, json!({"type": null})), js.download(&inbox).concat())
 }
 
 /// Gives the first refusal, or the final reply.
 fn restore(js: &mut Session, stream: &str, description: Value, archive: &[u8]) -> Value {
     let opened = js.call(&format!("STREAM.RESTORE.{stream}"), description).json();
-    let Some(subject) = opened["deliver_subject"].as_str() else { return opened };
-    let answer = js.request(subject, archive);
-    if answer.payload.is_empty() { js.request(subject, "").json() } else { answer.json() }
+    js.upload(opened, [archive])
 }
 
 /// nats-server advisory 2026-12.
