@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use gannet_reason::{Code, Refusal};
 use gannet_schema::{Action, ConsumerConfig, Event, Retention};
-use gannet_store::record;
-use gannet_store::{Fault, SubjectIndex};
+use gannet_store::SubjectIndex;
 use gannet_wire::Message;
 
 use super::calls::{Change, read_failed};
 use super::consumer_calls::make_room;
 use super::flight::Behind;
-use super::publish::{Origin, Verdict};
-use super::{Leader, Outlet, Waiter, disk_refusal};
+use super::publish::{Origin, Verdict, reserve_on_disk};
+use super::{Leader, Outlet, Waiter};
 use crate::errand::{
     CONFLICT, Done, Edit, Edited, Edits, Epoch, Errand, NO_PASS, Page, Selection, Survey, Surveyed,
 };
@@ -352,9 +351,7 @@ impl Leader {
     ) -> Result<u64, Refusal> {
         self.check_capacity(stream, message, Origin::Client)?;
         out.disk_trouble().map_or(Ok(()), Err)?;
-        let len = record::stored_len(message.subject, message.headers, message.payload);
-        let reserved = out.make_room(len, 0).and_then(|()| stream.log.reserve(len));
-        reserved.map_err(|error| disk_refusal(&Fault::new("take space for the message", &error)))?;
+        reserve_on_disk(stream, out, message)?;
         Ok(self.propose_message(stream, out, message, &Directives::default(), Origin::Client))
     }
 

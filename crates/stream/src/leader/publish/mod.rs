@@ -385,13 +385,19 @@ pub(super) fn reserve(
     in_flight: u64,
 ) -> Result<(), Refusal> {
     let Message { subject, headers, payload, .. } = message;
-    if let Some(refusal) = out.disk_trouble() {
-        return Err(refusal);
-    }
+    out.disk_trouble().map_or(Ok(()), Err)?;
     out.admit(
         charge(stream, in_flight + stream.log.counted_len(subject, headers, payload))
             - charge(stream, in_flight),
     )?;
+    reserve_on_disk(stream, out, message)
+}
+
+pub(super) fn reserve_on_disk(
+    stream: &mut Stream,
+    out: &mut impl Outlet,
+    Message { subject, headers, payload, .. }: Message<'_>,
+) -> Result<(), Refusal> {
     let len = record::stored_len(subject, headers, payload);
     let reserved = out
         .make_room(len, if headers.is_empty() { 0 } else { STATE_FOR_HEADERS })
