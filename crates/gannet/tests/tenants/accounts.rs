@@ -62,7 +62,7 @@ fn a_removed_accounts_streams_outlast_a_restart_and_come_back_with_it() {
     a.create("S", json!({}));
     a.put("s.a", "x");
     server.reload(&accounts(&[("B", ON)]));
-    server.restart();
+    server.restart_on_new_port();
     server.reload(&accounts(&[("A", ON), ("B", ON)]));
     assert_eq!(Session::login(&server, "a").put("s.a", "x"), 2);
 }
@@ -112,7 +112,7 @@ fn the_global_account_loses_jetstream_at_the_first_start_with_other_accounts() {
     Session::login(&server, "g").create("S", json!({}));
     server.reload(&(global.to_owned() + &accounts(&[("A", ON)])));
     assert_eq!(Session::login(&server, "g").put("s.a", "x"), 1);
-    server.restart();
+    server.restart_on_new_port();
     assert_refused(&Session::login(&server, "g").call("INFO", Value::Null), NOT_FOR_ACCOUNT, &[]);
     server.reload(&(global.to_owned() + &accounts(&[])));
     assert_eq!(Session::login(&server, "g").put("s.a", "x"), 2);

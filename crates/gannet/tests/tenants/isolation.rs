@@ -168,7 +168,7 @@ fn names_of_accounts_streams_and_consumers_are_never_used_as_paths() {
         assert_eq!(code(&js.try_consumer("escaped", name, json!({})).json()), 10127);
     }
     Session::login(&server, "sys").ok("ACCOUNT.PURGE./", Value::Null);
-    server.restart();
+    server.restart_on_new_port();
     assert_eq!(Session::login(&server, "a").messages_in("escaped"), 1);
     assert_no_file_is_named_escaped(folder.path());
 }

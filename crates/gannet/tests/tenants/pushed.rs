@@ -33,11 +33,11 @@ fn after_a_start_the_accounts_with_streams_are_loaded_unasked() {
     let mut js = site.session(&server);
     js.create("S", json!({}));
     js.put("s.a", "x");
-    server.restart();
+    server.restart_on_new_port();
     wait_until("the stream", || server.get("/jsz").json()["messages"] == 1);
     assert!(!server.log().contains("cannot serve"), "{}", server.log());
     for seq in 2..6 {
-        server.restart();
+        server.restart_on_new_port();
         assert_eq!(site.session(&server).put("s.a", "x"), seq);
     }
 }
@@ -52,7 +52,7 @@ fn streams_wait_for_an_account_that_the_resolver_lacks() {
     js.put("s.a", "x");
     servers[0].stop();
     fs::remove_dir_all(servers[0].dir().join("jwts")).unwrap();
-    servers[0].restart();
+    servers[0].restart_on_new_port();
     servers[0].wait_for_log("but cannot serve it: the resolver has not given the account's JWT");
 
     site.push(&servers, on_disk(-1, json!({})));

@@ -101,7 +101,7 @@ fn answers_are_kept_across_reloads_and_restarts() {
     let asked = responder.state().questions;
     server.reload(&config);
     assert_eq!(verdicts(&server), [true, false]);
-    server.restart();
+    server.restart_on_new_port();
     assert_eq!((verdicts(&server), responder.state().questions), ([true, false], asked));
 }
 

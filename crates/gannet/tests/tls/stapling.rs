@@ -119,7 +119,7 @@ fn a_saved_staple_lets_the_server_start_while_the_responder_is_down() {
     let mut server = server(&(tls(&leaf, "") + "store_dir: '{dir}/store'")).start();
     let first = staple(&server, &ca);
     responder.state().reply = Reply::Down;
-    server.restart();
+    server.restart_on_new_port();
     assert!(!first.is_empty() && staple(&server, &ca) == first);
 }
 
