@@ -1,6 +1,8 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 pub use gannet_testkit::mqtt::{Hello, MqttClient, message};
-pub use gannet_testkit::{Builder, Dial, RawClient, Server, is_overridden};
+pub use gannet_testkit::{
+    Builder, Dial, RawClient, Server, expect_closed_with, expect_log, is_overridden, next_line,
+};
 pub use nkeys::KeyPair;
 pub use serde_json::{Value, json};
 
@@ -58,24 +60,12 @@ pub fn device(server: &Server, hello: Hello, user: &str) -> MqttClient {
     MqttClient::connect(server.mqtt_addr(), &hello.login(user, user))
 }
 
-/// The next line that is neither a PING nor an INFO, or `None` if the connection closes.
-#[track_caller]
-pub fn next_line(client: &mut RawClient) -> Option<String> {
-    std::iter::from_fn(|| client.try_read_line()).find(|line| line != "PING" && !line.starts_with("INFO "))
-}
-
 /// The errors that have come, up to the answer to a PING or the end of the connection.
 #[track_caller]
 pub fn errors(client: &mut RawClient) -> Vec<String> {
     _ = client.try_send("PING\r\n");
     let lines = std::iter::from_fn(|| next_line(client)).take_while(|line| line != "PONG");
     lines.filter_map(|line| Some(line.strip_prefix("-ERR '")?.strip_suffix('\'')?.to_owned())).collect()
-}
-
-#[track_caller]
-pub fn expect_closed_with(client: &mut RawClient, text: &str) {
-    assert_eq!(next_line(client), Some(format!("-ERR '{text}'")));
-    assert_eq!(next_line(client), None);
 }
 
 /// Sends the CONNECT that `login` makes of the nonce. Gives the client, or the error that it is closed with.
@@ -139,15 +129,6 @@ pub fn publish_all(client: &mut RawClient, subjects: &[&str]) {
 #[track_caller]
 pub fn topics_until_end(client: &mut MqttClient) -> Vec<String> {
     std::iter::repeat_with(|| client.receive().topic).take_while(|topic| !topic.ends_with("end")).collect()
-}
-
-/// Waits for the log line with the first text, and checks that it has the others too.
-#[track_caller]
-pub fn expect_log(server: &Server, texts: &[&str]) {
-    if !is_overridden() {
-        let line = server.wait_for_log(texts[0]);
-        assert!(texts.iter().all(|text| line.contains(text)), "{line:?} lacks one of {texts:?}");
-    }
 }
 
 pub fn publish_violation(subject: &str) -> String {

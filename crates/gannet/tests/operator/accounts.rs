@@ -15,7 +15,7 @@ fn an_expired_account_closes_its_clients_until_it_is_renewed() {
     realm.push(&extended, ending.clone());
     realm.push(&extended, json!({}));
     realm.push(&account, ending);
-    assert_closed(&mut client, "Account Authentication Expired");
+    expect_closed_with(&mut client, "Account Authentication Expired");
     assert!(knock(realm.server.addr(), &account.user(json!({}))).is_err());
     bystander.flush();
     realm.push(&account, json!({}));
@@ -37,10 +37,10 @@ fn an_accounts_limits_hold_and_a_lower_one_closes_the_newest_clients() {
     first.send("SUB a 1\r\nSUB b 2\r\n");
     assert_eq!(next_line(&mut first).unwrap(), "-ERR 'maximum subscriptions exceeded'");
     realm.push(&account, nats(json!({"limits": {"conn": 1, "payload": 2}})));
-    assert_closed(&mut second, too_many);
+    expect_closed_with(&mut second, too_many);
     first.flush();
     first.publish("c", "123");
-    assert_closed(&mut first, "Maximum Payload Violation");
+    expect_closed_with(&mut first, "Maximum Payload Violation");
 
     let closed = realm.account(nats(json!({"limits": {"conn": null}})));
     assert!(knock(realm.server.addr(), &closed.user(json!({}))).is_err());

@@ -158,7 +158,7 @@ fn the_service_hears_what_a_client_offers_and_gives_it_account_name_and_rights()
             assert_eq!(device.join().unwrap(), is_admitted);
         });
     }
-    assert_closed(&mut client, "User Authentication Expired");
+    expect_closed_with(&mut client, "User Authentication Expired");
     // The request holds the password in base64, where no search of the log would find it.
     assert!(is_overridden() || !server.log().contains("hush-hush") && !server.log().contains("eyJ"));
 }
@@ -346,8 +346,8 @@ fn allowed_accounts_spare_the_others_and_a_reload_moves_the_line() {
     assert!(!may_publish(&mut service.client, REQUESTS));
 
     server.reload(&config(&issuer, ""));
-    assert_closed(&mut spared, "Authorization Violation");
-    assert_closed(&mut admitted, "Authorization Violation");
+    expect_closed_with(&mut spared, "Authorization Violation");
+    expect_closed_with(&mut admitted, "Authorization Violation");
     server.reload(
         &sparing.lines().filter(|line| !line.contains("auth_callout")).collect::<Vec<_>>().join("\n"),
     );
@@ -416,5 +416,5 @@ fn an_accounts_callout_places_users_in_the_accounts_that_it_may() {
         assert!(device.join().unwrap());
     });
     realm.push(&app, merged(app_claims, nats(json!({"revocations": {"*": now()}}))));
-    assert_closed(&mut ann, "User Authentication Revoked");
+    expect_closed_with(&mut ann, "User Authentication Revoked");
 }

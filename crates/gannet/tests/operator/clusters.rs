@@ -47,7 +47,7 @@ fn a_push_reaches_every_server_and_one_that_was_away_catches_up() {
     let revoking = operator.account(&account, nats(json!({"revocations": {&user.key.id: now()}})));
     push(&mut admins[0], &revoking);
     push(&mut admins[0], &operator.account(&missed, json!({})));
-    assert_closed(&mut there, "User Authentication Revoked");
+    expect_closed_with(&mut there, "User Authentication Revoked");
     cluster[2].restart();
     wait_until("the missed account", || has_file(&cluster[2], &missed));
     wait_until("the missed revocation", || knock(cluster[2].addr(), &user).is_err());
@@ -55,7 +55,7 @@ fn a_push_reaches_every_server_and_one_that_was_away_catches_up() {
 
     let mut client = login(cluster[2].addr(), &missed.user(json!({})));
     assert_eq!(delete(&mut admins[0], &operator.key, json!([missed.id]))["data"]["code"], 200);
-    assert_closed(&mut client, "Account Authentication Expired");
+    expect_closed_with(&mut client, "Account Authentication Expired");
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_cache_fetches_what_its_clients_need_and_follows_pushes_of_that() {
 
     clients[0].flush();
     push(&mut admins[0], &operator.account(&accounts[0], nats(json!({"revocations": {"*": now()}}))));
-    assert_closed(&mut clients[0], "User Authentication Revoked");
+    expect_closed_with(&mut clients[0], "User Authentication Revoked");
 }
 
 #[test]

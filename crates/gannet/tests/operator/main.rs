@@ -10,7 +10,7 @@ mod users;
 
 use gannet_testkit::jwt::{Key, Operator, User, merged};
 use gannet_testkit::mqtt::{Hello, MqttClient};
-use gannet_testkit::{Builder, Dial, RawClient, Server};
+use gannet_testkit::{Builder, Dial, RawClient, Server, expect_closed_with, next_line};
 use serde_json::{Value, json};
 
 const FULL: &str = "{ type: full, dir: jwt, allow_delete: true }";
@@ -69,18 +69,6 @@ fn knock_mqtt(dial: impl Into<Dial>, name: &str, password: &str) -> Option<MqttC
     (client.connack.code == 0).then_some(client)
 }
 
-/// Passes over `INFO` and `PING`.
-#[track_caller]
-fn next_line(client: &mut RawClient) -> Option<String> {
-    std::iter::from_fn(|| client.try_read_line()).find(|line| !line.starts_with("INFO") && line != "PING")
-}
-
-#[track_caller]
-fn assert_closed(client: &mut RawClient, why: &str) {
-    assert_eq!(next_line(client), Some(format!("-ERR '{why}'")));
-    assert_eq!(next_line(client), None);
-}
-
 /// Whether the server takes this operation without a permissions violation.
 #[track_caller]
 fn may(client: &mut RawClient, operation: &str) -> bool {
@@ -126,7 +114,7 @@ impl Realm {
 
     fn restart(&mut self) {
         self.server.kill();
-        self.server.restart();
+        self.server.restart_on_new_port();
         self.admin = self.login(&self.operator.system);
     }
 

@@ -137,7 +137,7 @@ fn only_the_operator_deletes_an_account_whose_streams_wait_for_its_return() {
         delete(&mut realm.admin, &operator, json!([account.id]))["data"]["message"],
         "deleted 1 accounts"
     );
-    assert_closed(&mut client, "Account Authentication Expired");
+    expect_closed_with(&mut client, "Account Authentication Expired");
     assert!(knock(realm.server.addr(), &account.user(json!({}))).is_err());
     assert!(
         file(&realm.server, &account, "jwt").is_none()
@@ -175,7 +175,7 @@ fn a_folder_is_read_as_people_save_it_and_again_at_a_reload() {
     fs::write(server.dir().join(name(&later)), operator.account(&later, json!({}))).unwrap();
     fs::remove_file(server.dir().join(name(&saved))).unwrap();
     server.reload(&config);
-    assert_closed(&mut client, "Account Authentication Expired");
+    expect_closed_with(&mut client, "Account Authentication Expired");
     login(server.addr(), &later.user(json!({})));
 }
 
@@ -187,7 +187,7 @@ fn a_preload_does_not_undo_a_newer_push() {
     let revoking = operator.account(&account, nats(json!({"revocations": {"*": now() + 600}})));
     push(&mut login(server.addr(), &operator.system.user(json!({}))), &revoking);
     server.stop();
-    server.restart();
+    server.restart_on_new_port();
     assert_refused(server.addr(), &account.user(json!({})));
 }
 
@@ -236,7 +236,7 @@ fn a_reload_follows_the_preload_and_keeps_the_operator() {
     assert_eq!(update(&Key::account(), json!({})), "jwt update skipped");
     stays.flush();
     assert_eq!(update(&kept, nats(json!({"revocations": {"*": now()}}))), "jwt updated");
-    assert_closed(&mut stays, "User Authentication Revoked");
+    expect_closed_with(&mut stays, "User Authentication Revoked");
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn an_account_is_fetched_once_with_those_it_imports_from_and_again_at_a_reload()
     assert!(!server.log().contains("hush"));
 
     server.stop();
-    server.restart();
+    server.restart_on_new_port();
     let mut clients = [(); 3].map(|()| login(server.addr(), &account.user(json!({}))));
     assert_eq!(clients[0].request("LOG", "").json()["seq"], 1);
     let [request] = &site.requests_for(&account)[..] else { panic!("not one request") };
@@ -131,7 +131,7 @@ fn an_account_is_fetched_once_with_those_it_imports_from_and_again_at_a_reload()
     }
     site.put(&account.id, Some(operator.account(&account, nats(json!({"revocations": {"*": now()}})))));
     server.reload(&config);
-    assert_closed(&mut clients[1], "User Authentication Revoked");
+    expect_closed_with(&mut clients[1], "User Authentication Revoked");
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn an_expired_account_is_fetched_anew_from_the_operators_own_url() {
     let jwt = operator.jwt(nats(json!({"account_server_url": format!("http://127.0.0.1:{}", site.port)})));
     let server = server(&format!("operator: {jwt}")).start();
     site.put(&account.id, Some(operator.account(&account, json!({"exp": now() + 4}))));
-    assert_closed(&mut login(server.addr(), &account.user(json!({}))), "Account Authentication Expired");
+    expect_closed_with(&mut login(server.addr(), &account.user(json!({}))), "Account Authentication Expired");
     site.put(&account.id, Some(operator.account(&account, json!({}))));
     login(server.addr(), &account.user(json!({})));
 }

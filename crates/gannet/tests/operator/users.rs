@@ -98,7 +98,7 @@ fn a_user_is_valid_only_between_its_times_and_is_closed_at_the_end() {
     let brief = account.user(json!({"exp": now() + 4, "nats": {"bearer_token": true}}));
     let mut clients = [login(addr, &brief), login(realm.server.websocket(), &brief)];
     let device = knock_mqtt(realm.server.mqtt_addr(), "any", &brief.jwt).unwrap();
-    clients.iter_mut().for_each(|client| assert_closed(client, "User Authentication Expired"));
+    clients.iter_mut().for_each(|client| expect_closed_with(client, "User Authentication Expired"));
     device.rest();
 }
 
@@ -114,7 +114,7 @@ fn a_revocation_closes_what_was_issued_until_then() {
     let revoking = |key: &str| merged(with_jetstream(), nats(json!({"revocations": {key: now() - 50}})));
 
     realm.push(&account, revoking(&revoked.key.id));
-    clients.iter_mut().for_each(|client| assert_closed(client, "User Authentication Revoked"));
+    clients.iter_mut().for_each(|client| expect_closed_with(client, "User Authentication Revoked"));
     device.rest();
     assert_refused(addr, &revoked);
     assert!(knock_mqtt(realm.server.mqtt_addr(), "any", &revoked.jwt).is_none());
@@ -122,7 +122,7 @@ fn a_revocation_closes_what_was_issued_until_then() {
     let mut renewed = login(addr, &User { jwt: account.sign_user(&revoked.key.id, json!({})), ..revoked });
 
     realm.push(&account, revoking("*"));
-    assert_closed(&mut bystander, "User Authentication Revoked");
+    expect_closed_with(&mut bystander, "User Authentication Revoked");
     renewed.flush();
 }
 
@@ -145,7 +145,7 @@ fn only_a_bearer_token_gets_in_unsigned_and_only_while_its_account_allows() {
 
     let mut client = login(realm.server.addr(), &bearer);
     realm.push(&account, merged(with_jetstream(), nats(json!({"limits": {"disallow_bearer": true}}))));
-    assert_closed(&mut client, "Authorization Violation");
+    expect_closed_with(&mut client, "Authorization Violation");
     assert_eq!(ways(&realm.server, &bearer), [false; 4]);
     login(realm.server.addr(), &plain);
 }
@@ -191,7 +191,7 @@ fn a_user_connects_only_in_its_hours_and_is_closed_when_they_end() {
     assert_refused(addr, &hours(600, 1200));
     assert_refused(addr, &hours(600, -600));
     login(addr, &hours(1200, 600));
-    assert_closed(&mut login(addr, &hours(-600, 4)), "User Authentication Expired");
+    expect_closed_with(&mut login(addr, &hours(-600, 4)), "User Authentication Expired");
 }
 
 /// nats-server advisory CVE-2022-29946, for permissions from a JWT.
@@ -233,7 +233,7 @@ fn a_users_own_limits_and_leave_to_respond_hold() {
     client.subscribe("more", "2");
     assert_eq!(next_line(&mut client).unwrap(), "-ERR 'maximum subscriptions exceeded'");
     client.publish("answer", "12345");
-    assert_closed(&mut client, "Maximum Payload Violation");
+    expect_closed_with(&mut client, "Maximum Payload Violation");
 }
 
 fn scoped(signer: &Key, account: &Key, claims: Value) -> User {
@@ -353,7 +353,7 @@ fn trusted_keys_pins_and_a_sentinel_decide_who_gets_in() {
     }
     let guest = pinned.user(nats(json!({"bearer_token": true, "pub": {"allow": ["lobby"]}})));
     server.reload(&format!("{base}resolver_pinned_accounts: {}\ndefault_sentinel: {}", pinned.id, guest.jwt));
-    assert_closed(&mut client, "Authorization Violation");
+    expect_closed_with(&mut client, "Authorization Violation");
     assert_refused(server.addr(), &loose.user(json!({})));
     let mut client = verdict(greet(server.addr(), |_| json!({}))).unwrap();
     assert!(may_publish(&mut client, "lobby") && !may_publish(&mut client, "office"));

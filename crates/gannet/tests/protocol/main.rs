@@ -11,7 +11,7 @@ mod login;
 mod mappings;
 mod path_traces;
 
-use gannet_testkit::{Builder, RawClient, Server, is_overridden};
+use gannet_testkit::{Builder, RawClient, Server, expect_log};
 
 fn builder(config: &str) -> Builder {
     Server::builder(env!("CARGO_BIN_EXE_gannet")).config(config)
@@ -36,13 +36,4 @@ fn expect_error(client: &mut RawClient, text: &str) {
 fn expect_closed_with(client: &mut RawClient, text: &str) {
     expect_error(client, text);
     assert_eq!(next_line(client), None);
-}
-
-/// Waits for the log line with the first text, and checks that gannet's has the others too.
-#[track_caller]
-fn expect_log(server: &Server, texts: &[&str]) {
-    if !is_overridden() {
-        let line = server.wait_for_log(texts[0]);
-        assert!(texts.iter().all(|text| line.contains(text)), "{line:?} lacks one of {texts:?}");
-    }
 }
