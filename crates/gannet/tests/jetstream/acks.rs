@@ -2,21 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use gannet_testkit::Server;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
-fn consuming(letters: &str, config: Value) -> (Server, Session) {
-    let (server, mut js) = start_with_stream(json!({}));
-    js.fill(letters);
-    js.consumer(config);
-    (server, js)
-}
-
 #[test]
 fn the_floor_rises_only_over_an_unbroken_run_of_acks() {
-    let (_server, mut js) = consuming("ababab", json!({"filter_subject": "s.b"}));
+    let (_server, mut js) = start_with_consumer("ababab", json!({"filter_subject": "s.b"}));
     let messages = js.take(3);
     let mut expected = Progress { delivered: (3, 6), unacked: 3, ..Default::default() };
     assert_eq!(js.progress(), expected);
@@ -31,7 +23,7 @@ fn the_floor_rises_only_over_an_unbroken_run_of_acks() {
 
 #[test]
 fn ack_all_covers_everything_before() {
-    let (_server, mut js) = consuming("abcd", json!({"ack_policy": "all"}));
+    let (_server, mut js) = start_with_consumer("abcd", json!({"ack_policy": "all"}));
     let messages = js.take(4);
     js.ack(&messages[2]);
     js.ack(&messages[0]);
@@ -43,7 +35,7 @@ fn ack_all_covers_everything_before() {
 
 #[test]
 fn without_acks_a_delivery_is_final() {
-    let (_server, mut js) = consuming("abc", json!({"ack_policy": "none"}));
+    let (_server, mut js) = start_with_consumer("abc", json!({"ack_policy": "none"}));
     js.take(2);
     assert_eq!(
         js.progress(),
@@ -53,7 +45,7 @@ fn without_acks_a_delivery_is_final() {
 
 #[test]
 fn an_ack_needs_no_reply_subject_and_may_come_from_another_connection() {
-    let (server, mut js) = consuming("a", json!({}));
+    let (server, mut js) = start_with_consumer("a", json!({}));
     let message = js.take(1).remove(0);
     let mut other = server.client();
     other.publish(&message.reply.unwrap(), "");
@@ -62,7 +54,7 @@ fn an_ack_needs_no_reply_subject_and_may_come_from_another_connection() {
 
 #[test]
 fn an_unknown_answer_is_confirmed_and_changes_nothing() {
-    let (_server, mut js) = consuming("a", json!({}));
+    let (_server, mut js) = start_with_consumer("a", json!({}));
     let message = js.take(1).remove(0);
     js.answer(&message, "+MAYBE");
     assert_eq!(js.progress().unacked, 1);
@@ -70,17 +62,18 @@ fn an_unknown_answer_is_confirmed_and_changes_nothing() {
 
 #[test]
 fn an_ack_for_what_was_never_delivered_skips_nothing() {
-    let (_server, mut js) = consuming("abc", json!({}));
+    let (_server, mut js) = start_with_consumer("abc", json!({}));
     for made_up in ["1.2.2.0.0", "1.99.99.0.0", "x.y.z.0.0", "1.99999999999999999999999.1.0.0"] {
         js.publish(&format!("$JS.ACK.S.C.{made_up}"), "+ACK");
     }
     js.consumer_info();
-    assert_eq!(delivery(&js.take(1)[0]).stream_seq, 1);
+    assert_eq!(sequences(&js.take(3)), [1, 2, 3]);
+    assert_eq!(js.progress(), Progress { delivered: (3, 3), unacked: 3, ..Default::default() });
 }
 
 #[test]
 fn an_unacknowledged_message_comes_again_after_the_ack_wait() {
-    let (_server, mut js) = consuming("a", json!({"ack_wait": 200 * MILLISECOND}));
+    let (_server, mut js) = start_with_consumer("a", json!({"ack_wait": 200 * MILLISECOND}));
     let asked = Instant::now();
     let first = js.take(1).remove(0);
     let second = js.take(1).remove(0);
@@ -96,7 +89,7 @@ fn an_unacknowledged_message_comes_again_after_the_ack_wait() {
 
 #[test]
 fn naks_come_again_in_their_order_and_before_new_messages() {
-    let (_server, mut js) = consuming("abcd", json!({}));
+    let (_server, mut js) = start_with_consumer("abcd", json!({}));
     let messages = js.take(3);
     for at in [2, 0, 2] {
         js.answer(&messages[at], "-NAK");
@@ -115,7 +108,7 @@ fn naks_come_again_in_their_order_and_before_new_messages() {
 
 #[test]
 fn an_ack_cancels_a_nak_and_a_nak_cannot_undo_an_ack() {
-    let (_server, mut js) = consuming("ab", json!({}));
+    let (_server, mut js) = start_with_consumer("ab", json!({}));
     let messages = js.take(2);
     for (at, body) in [(0, "-NAK"), (0, "+ACK"), (1, "+ACK"), (1, "-NAK")] {
         js.answer(&messages[at], body);
@@ -125,7 +118,7 @@ fn an_ack_cancels_a_nak_and_a_nak_cannot_undo_an_ack() {
 
 #[test]
 fn a_nak_may_set_a_delay_shorter_than_the_ack_wait() {
-    let (_server, mut js) = consuming("a", json!({"ack_wait": HOUR}));
+    let (_server, mut js) = start_with_consumer("a", json!({"ack_wait": HOUR}));
     let mut message = js.take(1).remove(0);
     for body in ["-NAK 150ms", r#"-NAK {"delay":150000000}"#] {
         let asked = Instant::now();
@@ -139,7 +132,7 @@ fn a_nak_may_set_a_delay_shorter_than_the_ack_wait() {
 
 #[test]
 fn a_nak_may_set_a_delay_longer_than_the_ack_wait() {
-    let (_server, mut js) = consuming("ab", json!({"ack_wait": SECOND}));
+    let (_server, mut js) = start_with_consumer("ab", json!({"ack_wait": SECOND}));
     let messages = js.take(2);
     js.answer(&messages[0], "-NAK 1h");
     assert_eq!(sequences(&js.take(1)), [2]);
@@ -147,7 +140,7 @@ fn a_nak_may_set_a_delay_longer_than_the_ack_wait() {
 
 #[test]
 fn progress_starts_the_ack_wait_again() {
-    let (_server, mut js) = consuming("ab", json!({"ack_wait": SECOND}));
+    let (_server, mut js) = start_with_consumer("ab", json!({"ack_wait": SECOND}));
     let messages = js.take(2);
     js.expect_idle();
     let asked = Instant::now();
@@ -161,7 +154,7 @@ fn progress_starts_the_ack_wait_again() {
 
 #[test]
 fn term_ends_a_message_like_an_ack() {
-    let (_server, mut js) = consuming("a", json!({}));
+    let (_server, mut js) = start_with_consumer("a", json!({}));
     let message = js.take(1).remove(0);
     js.answer(&message, "+TERM");
     assert_eq!(js.progress(), Progress { delivered: (1, 1), floor: (1, 1), ..Default::default() });
@@ -170,7 +163,7 @@ fn term_ends_a_message_like_an_ack() {
 
 #[test]
 fn next_acknowledges_and_pulls() {
-    let (_server, mut js) = consuming("abcd", json!({}));
+    let (_server, mut js) = start_with_consumer("abcd", json!({}));
     let first = js.take(1).remove(0);
     let second = js.request(first.reply.as_deref().unwrap(), "+NXT");
     let inbox = js.new_inbox();
@@ -181,7 +174,7 @@ fn next_acknowledges_and_pulls() {
 
 #[test]
 fn max_deliver_gives_up_on_a_message_and_frees_its_place() {
-    let (_server, mut js) = consuming("ab", json!({"max_deliver": 2, "max_ack_pending": 1}));
+    let (_server, mut js) = start_with_consumer("ab", json!({"max_deliver": 2, "max_ack_pending": 1}));
     for count in [1, 2] {
         let message = js.take(1).remove(0);
         assert_eq!((delivery(&message).stream_seq, delivery(&message).count), (1, count));
@@ -197,7 +190,7 @@ fn max_deliver_gives_up_on_a_message_and_frees_its_place() {
 
 #[test]
 fn max_deliver_ends_a_message_that_nobody_answers() {
-    let (_server, mut js) = consuming("a", json!({"max_deliver": 2, "ack_wait": 50 * MILLISECOND}));
+    let (_server, mut js) = start_with_consumer("a", json!({"max_deliver": 2, "ack_wait": 50 * MILLISECOND}));
     assert_eq!(sequences(&js.take(2)), [1, 1]);
     eventually(0, || {
         js.expect_idle();
@@ -207,7 +200,8 @@ fn max_deliver_ends_a_message_that_nobody_answers() {
 
 #[test]
 fn backoff_lengthens_the_waits_and_its_last_step_repeats() {
-    let (_server, mut js) = consuming("a", json!({"backoff": [20 * MILLISECOND, 200 * MILLISECOND]}));
+    let (_server, mut js) =
+        start_with_consumer("a", json!({"backoff": [20 * MILLISECOND, 200 * MILLISECOND]}));
     let asked = Instant::now();
     assert_eq!(delivery(&js.take(4)[3]).count, 4);
     assert!(asked.elapsed() >= Duration::from_millis(420));
@@ -215,7 +209,7 @@ fn backoff_lengthens_the_waits_and_its_last_step_repeats() {
 
 #[test]
 fn max_ack_pending_holds_back_new_messages_but_not_redeliveries() {
-    let (_server, mut js) = consuming("abcde", json!({"max_ack_pending": 2}));
+    let (_server, mut js) = start_with_consumer("abcde", json!({"max_ack_pending": 2}));
     let messages = js.take(2);
     js.expect_idle();
     js.answer(&messages[1], "-NAK");
@@ -230,7 +224,7 @@ fn max_ack_pending_holds_back_new_messages_but_not_redeliveries() {
 
 #[test]
 fn a_shorter_ack_wait_applies_to_what_is_already_out() {
-    let (_server, mut js) = consuming("a", json!({"ack_wait": HOUR}));
+    let (_server, mut js) = start_with_consumer("a", json!({"ack_wait": HOUR}));
     js.take(1);
     js.consumer(json!({"ack_wait": 50 * MILLISECOND}));
     assert_eq!(delivery(&js.take(1)[0]).count, 2);

@@ -51,6 +51,7 @@ fn it_never_reaches_the_disk_and_is_gone_after_a_restart() {
     js.create_stream(json!({"name": "T", "subjects": ["t"]}));
     js.put("t", "on disk");
     js = again(&mut server, Server::kill);
+    assert_ne!(copies(&server.store_dir(), "on disk"), []);
     assert_eq!(copies(&server.store_dir(), "only in memory"), []);
     assert_eq!(js.ok("STREAM.NAMES", Value::Null)["streams"], json!(["T"]));
     js.create_stream(json!({}));

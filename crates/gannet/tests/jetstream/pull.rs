@@ -1,16 +1,8 @@
 //! Pull requests, and the statuses that end them.
 
-use gannet_testkit::Server;
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-fn pulling(letters: &str, config: Value) -> (Server, Session) {
-    let (server, mut js) = start_with_stream(json!({}));
-    js.fill(letters);
-    js.consumer(config);
-    (server, js)
-}
 
 #[track_caller]
 fn expect_end(js: &mut Session, inbox: &str, status: &str, messages: usize, bytes: usize) {
@@ -32,7 +24,7 @@ const DELIVERY_BYTES: usize = "s.a$JS.ACK.S.C.1.1.1.1700000000000000000.0x".len(
 
 #[test]
 fn the_body_may_be_empty_a_number_or_json() {
-    let (_server, mut js) = pulling("aaaaaaaaaaaa", json!({}));
+    let (_server, mut js) = start_with_consumer("aaaaaaaaaaaa", json!({}));
     let mut delivered = 0;
     for (body, count) in
         [("", 1), (" 3 ", 3), (r#"{"Batch":2,"other":1}"#, 2), ("{}", 1), ("0", 1), ("some", 1)]
@@ -47,7 +39,7 @@ fn the_body_may_be_empty_a_number_or_json() {
 
 #[test]
 fn a_pull_waits_for_messages() {
-    let (_server, mut js) = pulling("a", json!({}));
+    let (_server, mut js) = start_with_consumer("a", json!({}));
     let inbox = js.pull(json!({"batch": 3}));
     js.receive(&inbox, 1);
     assert_eq!(js.consumer_info()["num_waiting"], 1);
@@ -58,7 +50,7 @@ fn a_pull_waits_for_messages() {
 
 #[test]
 fn waiting_pulls_take_turns() {
-    let (_server, mut js) = pulling("", json!({}));
+    let (_server, mut js) = start_with_consumer("", json!({}));
     let inboxes = [js.pull(json!({"batch": 2})), js.pull(json!({"batch": 2}))];
     eventually(json!(2), || js.consumer_info()["num_waiting"].take());
     js.fill("abcd");
@@ -67,7 +59,7 @@ fn waiting_pulls_take_turns() {
 
 #[test]
 fn no_wait_ends_with_404_once_nothing_is_left() {
-    let (_server, mut js) = pulling("ab", json!({}));
+    let (_server, mut js) = start_with_consumer("ab", json!({}));
     let inbox = js.pull(json!({"batch": 5, "no_wait": true}));
     assert_eq!(sequences(&js.receive(&inbox, 2)), [1, 2]);
     assert_eq!(plain_headers(&js.next_message_on(&inbox)), "NATS/1.0 404 No Messages\r\n\r\n");
@@ -76,7 +68,7 @@ fn no_wait_ends_with_404_once_nothing_is_left() {
 
 #[test]
 fn no_wait_does_not_queue_behind_pulls_that_want_everything() {
-    let (_server, mut js) = pulling("abc", json!({"max_ack_pending": 1}));
+    let (_server, mut js) = start_with_consumer("abc", json!({"max_ack_pending": 1}));
     js.take(1);
     js.pull(json!({"batch": 3}));
     expect_status(&mut js, json!({"batch": 1, "no_wait": true}), "408 Requests Pending");
@@ -84,7 +76,7 @@ fn no_wait_does_not_queue_behind_pulls_that_want_everything() {
 
 #[test]
 fn no_wait_with_an_expiry_waits_for_the_first_message() {
-    let (_server, mut js) = pulling("", json!({}));
+    let (_server, mut js) = start_with_consumer("", json!({}));
     let inbox = js.pull(json!({"batch": 5, "no_wait": true, "expires": HOUR}));
     eventually(json!(1), || js.consumer_info()["num_waiting"].take());
     js.fill("a");
@@ -94,7 +86,7 @@ fn no_wait_with_an_expiry_waits_for_the_first_message() {
 
 #[test]
 fn an_expired_pull_says_what_was_left_of_it() {
-    let (_server, mut js) = pulling("a", json!({}));
+    let (_server, mut js) = start_with_consumer("a", json!({}));
     let inbox = js.pull(json!({"batch": 3, "max_bytes": 1000, "expires": 500 * MILLISECOND}));
     js.receive(&inbox, 1);
     expect_end(&mut js, &inbox, "408 Request Timeout", 2, 1000 - DELIVERY_BYTES);
@@ -103,7 +95,7 @@ fn an_expired_pull_says_what_was_left_of_it() {
 
 #[test]
 fn max_bytes_ends_a_pull_before_the_message_that_does_not_fit() {
-    let (_server, mut js) = pulling("abcd", json!({}));
+    let (_server, mut js) = start_with_consumer("abcd", json!({}));
     let inbox = js.pull(json!({"batch": 9, "max_bytes": 2 * DELIVERY_BYTES - 1}));
     js.receive(&inbox, 1);
     expect_end(&mut js, &inbox, "409 Message Size Exceeds MaxBytes", 8, DELIVERY_BYTES - 1);
@@ -120,7 +112,7 @@ fn max_bytes_ends_a_pull_before_the_message_that_does_not_fit() {
 
 #[test]
 fn a_waiting_pull_gets_heartbeats() {
-    let (_server, mut js) = pulling("ab", json!({}));
+    let (_server, mut js) = start_with_consumer("ab", json!({}));
     let inbox = js.pull(json!({"batch": 3, "expires": HOUR, "idle_heartbeat": 100 * MILLISECOND}));
     js.receive(&inbox, 2);
     for heartbeat in js.receive(&inbox, 2) {
@@ -133,8 +125,10 @@ fn a_waiting_pull_gets_heartbeats() {
 
 #[test]
 fn a_pull_beyond_the_consumers_limits_is_refused() {
-    let (_server, mut js) =
-        pulling("", json!({"max_batch": 5, "max_expires": 90 * SECOND, "max_bytes": 100, "max_waiting": 1}));
+    let (_server, mut js) = start_with_consumer(
+        "",
+        json!({"max_batch": 5, "max_expires": 90 * SECOND, "max_bytes": 100, "max_waiting": 1}),
+    );
     for (body, status) in [
         (json!({"batch": 6}), "409 Exceeded MaxRequestBatch of 5"),
         (json!({"batch": 1, "expires": HOUR}), "409 Exceeded MaxRequestExpires of 1m30s"),
@@ -153,13 +147,13 @@ fn a_pull_beyond_the_consumers_limits_is_refused() {
 
 #[test]
 fn a_push_consumer_takes_no_pulls() {
-    let (_server, mut js) = pulling("", json!({"deliver_subject": "out"}));
+    let (_server, mut js) = start_with_consumer("", json!({"deliver_subject": "out"}));
     expect_status(&mut js, Value::Null, "409 Consumer is push based");
 }
 
 #[test]
 fn a_pull_whose_inbox_is_gone_gets_nothing() {
-    let (server, mut js) = pulling("", json!({}));
+    let (server, mut js) = start_with_consumer("", json!({}));
     let mut other = Session(server.client());
     let inbox = other.pull(json!({"batch": 5}));
     eventually(json!(1), || js.consumer_info()["num_waiting"].take());
@@ -172,7 +166,7 @@ fn a_pull_whose_inbox_is_gone_gets_nothing() {
 #[test]
 fn deleting_the_consumer_or_its_stream_ends_waiting_pulls() {
     for operation in ["CONSUMER.DELETE.S.C", "STREAM.DELETE.S"] {
-        let (_server, mut js) = pulling("", json!({}));
+        let (_server, mut js) = start_with_consumer("", json!({}));
         let inbox = js.pull(json!({"batch": 1}));
         eventually(json!(1), || js.consumer_info()["num_waiting"].take());
         js.ok(operation, Value::Null);
@@ -189,7 +183,7 @@ fn a_pull_from_no_consumer_has_no_responder() {
 
 #[test]
 fn a_clean_stop_ends_waiting_pulls() {
-    let (mut server, mut js) = pulling("", json!({}));
+    let (mut server, mut js) = start_with_consumer("", json!({}));
     let inbox = js.pull(json!({"batch": 1}));
     eventually(json!(1), || js.consumer_info()["num_waiting"].take());
     server.stop();

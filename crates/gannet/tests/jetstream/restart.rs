@@ -228,6 +228,7 @@ fn an_erased_message_is_gone_from_the_disk() {
     for payload in ["the one before", "a secret to forget", "the one after"] {
         js.put("s.a", payload);
     }
+    assert_ne!(copies(&server.store_dir(), "a secret to forget"), []);
     js.ok("STREAM.MSG.DELETE.S", json!({"seq": 2}));
     assert_eq!(copies(&server.store_dir(), "a secret to forget"), []);
     js = again(&mut server, Server::kill);

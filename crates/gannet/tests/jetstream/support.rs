@@ -34,6 +34,14 @@ pub fn start_with_stream(config: Value) -> (Server, Session) {
     (server, js)
 }
 
+/// A server with the stream `S`, [filled](Session::fill) with `letters`, and the consumer `C`.
+pub fn start_with_consumer(letters: &str, config: Value) -> (Server, Session) {
+    let (server, mut js) = start_with_stream(json!({}));
+    js.fill(letters);
+    js.consumer(config);
+    (server, js)
+}
+
 /// `base` with the fields of `changes` set, or removed where they are null.
 pub fn merged(mut base: Value, changes: Value) -> Value {
     let fields = base.as_object_mut().unwrap();
