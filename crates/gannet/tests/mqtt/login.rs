@@ -79,7 +79,8 @@ fn a_stop_tells_clients_why_and_monitoring_counts_them() {
     let mut client = subscriber(&server, Hello::kept(5, "c"), "t", 0);
     client.publish(message("t", "12345", 0));
     client.receive();
-    let varz = server.get("/varz").json();
+    let counted = || Some(server.get("/varz").json()).filter(|varz| varz["in_bytes"] != 0);
+    let varz = gannet_testkit::wait_for("the counters", counted);
     assert_eq!(
         [&varz["connections"], &varz["in_bytes"], &varz["mqtt"]["port"]],
         [1, 5, server.mqtt_addr().port()]

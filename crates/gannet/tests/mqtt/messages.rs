@@ -137,6 +137,8 @@ fn pipelined_publishes_are_acknowledged_and_delivered_in_order_past_the_last_pac
     let first = client.expect(PUBLISH);
     (1..49_152).for_each(|number| assert_eq!(client.receive().text(), number.to_string()));
     client.ping();
+    publisher.publish(message("t", "needs no id", 0));
+    assert_eq!(client.receive().text(), "needs no id");
     client.ack(PUBACK, first.id);
     (49_152..COUNT).for_each(|number| assert_eq!(client.receive().text(), number.to_string()));
     await_state(&server, "$MQTT_msgs", 0, 1);

@@ -55,17 +55,24 @@ fn a_subscriber_ends_with_the_latest_value_whenever_it_subscribes() {
     for qos in [0, 1] {
         let topic = format!("t/{qos}");
         let mut publisher = guest(&server);
-        std::thread::scope(|scope| {
+        let watchers: Vec<_> = std::thread::scope(|scope| {
             let watch = |pause| {
                 let mut client = MqttClient::connect(addr, &Hello::clean(4, ""));
                 (0..pause).for_each(|_| client.ping());
                 client.subscribe(&topic, qos);
                 while client.receive().text() != "200" {}
+                client
             };
-            (0..10).for_each(|number| _ = scope.spawn(move || watch(number * 10)));
+            let threads: Vec<_> = (0..10).map(|number| scope.spawn(move || watch(number * 10))).collect();
             (1..=200)
                 .for_each(|number| publisher.publish(message(&topic, number.to_string(), qos).retained()));
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         });
+        publisher.publish(message(&topic, "end", qos));
+        for mut watcher in watchers {
+            let later = until_end(&mut watcher);
+            assert!(later.last().is_none_or(|text| text == "200"), "{later:?} after the latest");
+        }
     }
 }
 

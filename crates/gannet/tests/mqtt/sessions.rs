@@ -1,5 +1,7 @@
 //! Sessions that outlive their connections.
 
+use std::time::{Duration, Instant};
+
 use crate::support::*;
 
 #[test]
@@ -83,10 +85,10 @@ fn of_many_connections_with_one_id_the_last_keeps_a_working_session() {
         rival.write(&Hello { clean: number % 2 == 0, ..Hello::kept(4, "d") }.encode());
         rival.write(&frame(0x82, &[&[0, 1], &field("t")[..], &[1]].concat()));
     }
-    let mut monitor = server.client();
-    wait_until("the rivals to have gone", || {
-        monitor.flush();
-        server.get("/varz").json()["connections"] == 1
+    // A rival that is accepted only later would take the session from the device.
+    wait_until("the rivals to have come and gone", || {
+        let varz = server.get("/varz").json();
+        varz["total_connections"] == 20 && varz["connections"] == 0
     });
     let mut device = subscriber(&server, Hello::kept(4, "d"), "t", 1);
     guest(&server).publish(message("t", "v", 1));
@@ -157,8 +159,12 @@ fn sessions_are_capped_only_by_a_limit_that_is_set() {
 #[test]
 fn a_silent_client_is_closed_after_one_and_a_half_keep_alives() {
     let server = start();
+    // The first client waits for the streams, which must not count as its silence.
+    guest(&server).disconnect();
+    let start = Instant::now();
     let mut client = connect(&server, Hello { keep_alive: 1, ..Hello::clean(5, "quiet") });
     assert_eq!(client.expect(DISCONNECT).code, 0x8d);
+    assert!(start.elapsed() >= Duration::from_millis(1500), "{:?}", start.elapsed());
 }
 
 #[test]
