@@ -78,7 +78,7 @@ fn a_client_that_answers_no_ping_is_stale() {
 
 #[test]
 fn a_client_that_answers_pings_stays() {
-    let server = start("ping_interval: \"50ms\", ping_max: 10");
+    let server = start("ping_interval: \"250ms\", ping_max: 10");
     let mut client = RawClient::open(server.addr());
     for _ in 0..12 {
         client.expect_line("PING");

@@ -150,6 +150,7 @@ fn topics_and_client_ids_carry_no_protocol_over_a_route() {
     victim.flush();
     let mut listener = Session::login(&servers[1], "a");
     listener.subscribe("in.>", "in");
+    listener.flush();
     let routes = |server: &Server| {
         let routez = server.get("/routez").json();
         routez["routes"]

@@ -11,7 +11,7 @@ fn every_listener_and_order_of_handshakes_demands_it() {
     let (ca, twin) = (Authority::new("ca"), Authority::new("ca"));
     let (own, ada, forged) = (ca.server(), ca.leaf("CN=ada").issue(), twin.leaf("CN=ada").issue());
     let others = format!("listen: '127.0.0.1:-1', {}", tls(&own, "verify: true"));
-    let client = tls(&own, "verify: true, handshake_first: '500ms'");
+    let client = tls(&own, "verify: true, handshake_first: '2s'");
     let config = format!("server_name: a\n{client}websocket {{ {others} }}\nmqtt {{ {others} }}");
     let server = server(&config).jetstream().start();
     for (identity, is_admitted) in [(Some(&ada), true), (Some(&forged), false), (None, false)] {

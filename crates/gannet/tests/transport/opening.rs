@@ -34,9 +34,12 @@ fn a_plain_client_is_closed_without_a_word_and_served_nothing() {
 #[test]
 fn the_log_names_a_client_without_tls_but_no_health_check() {
     let certificates = Certificates::new();
-    let server = gannet(certificates.block("")).start();
+    let mut server = gannet(certificates.block("")).start();
     exchange(server.addr(), "GET / HTTP/1.0\r\n\r\n");
+    // The line could follow the closing of the connection, but not the end of the server.
+    server.stop();
     assert!(!server.log().contains("TLS handshake error"));
+    server.restart_on_new_port();
     exchange(server.addr(), CONNECT);
     server.wait_for_log("does not look like a TLS handshake; switch TLS on in the client");
 }
