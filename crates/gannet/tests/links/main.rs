@@ -1,9 +1,10 @@
-//! What leaf nodes and gateways deliver, between real binaries.
+//! What leaf nodes and gateways deliver, and what they have in common with routes, between real binaries.
 //!
 //! `GANNET_REFERENCE_SERVER=/path/to/nats-server` adds both mixed pairings to each test.
 //! `GANNET_SEEDS=100..200` tries other seeds in `model`.
 
 mod accounts;
+mod backoff;
 mod borders;
 mod exchanges;
 mod loops;
@@ -14,6 +15,10 @@ mod outages;
 mod permissions;
 mod queues;
 mod replies;
+#[allow(dead_code, reason = "the TLS tests use the rest")]
+#[path = "../tls/responder.rs"]
+mod responder;
+mod stapling;
 mod support;
 mod topologies;
 mod traces;
