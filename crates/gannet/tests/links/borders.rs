@@ -50,8 +50,6 @@ fn a_leaf_reaches_no_forbidden_subject_by_a_trace_or_a_reply() {
         }
         leaf.send("LMSG open $JS.API.STREAM.DELETE.S 0\r\n\r\nLMSG $JS.API.STREAM.DELETE.S 0\r\n\r\n");
         lines(&mut leaf);
-        // Messages are written when the whole read has been handled.
-        lines(&mut leaf);
         let subjects: Vec<_> = watcher.drain().into_iter().map(|message| message.subject).collect();
         assert_eq!(subjects, ["open", "open", "reports"]);
     });

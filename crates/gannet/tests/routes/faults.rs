@@ -18,8 +18,13 @@ fn peer(server: &Server, id: &str) -> RawClient {
     peer
 }
 
-/// The lines up to the answer to a PING, but for the server's own PINGs.
+/// The lines that have come once all that was sent has taken effect, but for the server's own PINGs.
 fn lines(peer: &mut RawClient) -> Vec<String> {
+    // Messages are written when the whole read has been handled, which may be after its PONG.
+    [lines_before_pong(peer), lines_before_pong(peer)].concat()
+}
+
+fn lines_before_pong(peer: &mut RawClient) -> Vec<String> {
     peer.send("PING\r\n");
     std::iter::repeat_with(|| peer.read_line())
         .filter(|line| line != "PING")
