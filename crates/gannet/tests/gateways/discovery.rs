@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use gannet_testkit::links::{Cable, Plan};
-use gannet_testkit::{RawClient, wait_for, wait_until};
+use gannet_testkit::{PATIENCE, RawClient, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::{expect_link, gannet, last_words, pairings, pose_as, site};
@@ -121,6 +121,7 @@ fn the_login_for_one_cluster_goes_to_no_address_that_another_names() {
     listener.set_nonblocking(true).unwrap();
     let (mut socket, _) = wait_for("a call", || listener.accept().ok());
     socket.set_nonblocking(false).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     write!(socket, "INFO {}\r\n", json!({"server_id": "X", "gateway": "B", "gateway_iom": true})).unwrap();
     let line = BufReader::new(&socket).lines().next().unwrap().unwrap();
     let connect: Value = serde_json::from_str(line.strip_prefix("CONNECT ").unwrap()).unwrap();

@@ -72,7 +72,7 @@ fn two_servers_of_one_name_are_not_linked() {
 
 #[test]
 fn a_caller_that_breaks_the_rules_costs_only_itself() {
-    let a = Plan::new("A", gannet()).gateway("authorization { timeout: 0.5 }").start();
+    let a = Plan::new("A", gannet()).gateway("authorization { timeout: 60 }").start();
     let b = Plan::new("B", gannet()).gateway_to("A", a.plan.gateway_urls(), "").start();
     for (cluster, fields, reason) in [
         ("A", json!({}), "this cluster's own"),
@@ -91,6 +91,13 @@ fn a_caller_that_breaks_the_rules_costs_only_itself() {
         peer.send(format!("{line}\r\n"));
         assert!(last_words(&mut peer).contains(reason), "{line}");
     }
+    expect_link(&a[0], &b[0]);
+}
+
+#[test]
+fn a_caller_that_says_nothing_is_timed_out_and_costs_only_itself() {
+    let a = Plan::new("A", gannet()).gateway("authorization { timeout: 0.5 }").start();
+    let b = Plan::new("B", gannet()).gateway_to("A", a.plan.gateway_urls(), "").start();
     let mut silent = RawClient::open(a.plan.gateway_addr(0));
     assert_eq!(last_words(&mut silent), "-ERR 'Authentication Timeout'");
     expect_link(&a[0], &b[0]);

@@ -7,7 +7,7 @@ use super::*;
 /// Sends these bytes to a hub whose clients need no login, and expects nothing of them to count.
 fn assert_nothing_is_served(inputs: &[&[u8]]) {
     let config = "authorization { users: [{ user: guest }] }, no_auth_user: guest";
-    let hub = hub(gannet(config), "authorization { user: edge, password: edge }");
+    let hub = hub(gannet(config), "authorization { user: edge, password: edge, timeout: 60 }");
     let mut client = hub[0].client();
     client.subscribe(">", "1");
     client.flush();

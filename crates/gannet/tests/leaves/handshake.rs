@@ -53,8 +53,7 @@ fn a_leaf_introduces_itself() {
 fn a_caller_that_does_not_belong_is_told_why() {
     pairings(|kind, _| {
         let plan = Plan::new("H", kind.server("")).cluster("");
-        let hub = plan.hub("min_version: '2.10.2', authorization { timeout: 1 }").start();
-        let mut silent = RawClient::open(hub.plan.leaf_addr(0));
+        let hub = plan.hub("min_version: '2.10.2', authorization { timeout: 60 }").start();
         for (fields, text) in [
             (json!({"lang": "go"}), "attempted to connect to leaf node port"),
             (json!({"gateway": "G"}), r#"Rejecting connection from gateway "G" on the leafnode port"#),
@@ -70,7 +69,6 @@ fn a_caller_that_does_not_belong_is_told_why() {
             assert_eq!(last_words(&mut knock(&hub, |_| fields)), [format!("-ERR '{text}'")]);
         }
         assert_eq!(account_for(&hub, |_| json!({"version": "2.10.2-dev"})).unwrap(), "$G");
-        assert_eq!(last_words(&mut silent), ["-ERR 'Authentication Timeout'"]);
         if kind.is_gannet() {
             hub[0].wait_for_log(r#"and the leaf has "2.9.30"; upgrade it"#);
             // Routes would carry these in their lines.
@@ -78,6 +76,15 @@ fn a_caller_that_does_not_belong_is_told_why() {
                 assert!(account_for(&hub, |_| json!({"cluster": name})).is_err());
             }
         }
+    });
+}
+
+#[test]
+fn a_caller_that_says_nothing_is_timed_out() {
+    pairings(|kind, _| {
+        let hub = hub(kind.server(""), "authorization { timeout: 1 }");
+        let mut silent = RawClient::open(hub.plan.leaf_addr(0));
+        assert_eq!(last_words(&mut silent), ["-ERR 'Authentication Timeout'"]);
     });
 }
 
@@ -168,8 +175,6 @@ fn an_error_that_the_hub_survives_does_not_end_the_link() {
         end.send_info(json!({"connect_info": true, "remote_account": "$G"}));
         end.send("-ERR 'maximum subscriptions exceeded'");
         leaf[0].wait_for_log("maximum subscriptions exceeded");
-        end.send("PING");
-        let mut lines = std::iter::repeat_with(|| end.read_line());
-        assert_eq!(lines.find(|line| line == "PONG" || line.is_empty()).unwrap(), "PONG");
+        end.ping();
     });
 }

@@ -86,8 +86,7 @@ fn a_leaf_dials_what_it_has_been_told_of_unless_it_ignores_that() {
             let mut end = configured.greet().0;
             end.send_info(json!({"connect_info": true, "remote_account": "$G"}));
             end.send_info(json!({"leafnode_urls": [configured.addr(), discovered.addr()]}));
-            end.send("PING");
-            while end.read_line() != "PONG" {}
+            end.ping();
             drop(end);
             if ignores {
                 (0..3).for_each(|_| drop(configured.greet()));

@@ -164,6 +164,14 @@ impl MockEnd {
         self.send(&format!("INFO {}", merged(usual, changes)));
     }
 
+    /// Fails if the connection closes before the PONG.
+    #[track_caller]
+    fn ping(&mut self) {
+        self.send("PING");
+        let mut lines = std::iter::repeat_with(|| self.read_line());
+        assert_eq!(lines.find(|line| line == "PONG" || line.is_empty()).unwrap(), "PONG");
+    }
+
     /// Goes on as a TLS server with this certificate.
     fn secure(self, own: &Leaf) -> BufReader<StreamOwned<ServerConnection, TcpStream>> {
         let builder = ServerConfig::builder_with_provider(certs::provider().into());

@@ -54,7 +54,10 @@ fn another_cluster_and_a_second_server_of_one_name_are_refused() {
 
 #[test]
 fn the_route_port_tells_a_caller_what_is_wrong() {
-    let server = gannet(&block(&[], "name: C, authorization { user: u, password: p, timeout: 1 }")).start();
+    let [patient, hasty] = [60, 1].map(|timeout| {
+        let keys = format!("name: C, authorization {{ user: u, password: p, timeout: {timeout} }}");
+        gannet(&block(&[], &keys)).start()
+    });
     let login = r#"CONNECT {"user":"u","pass":"p","#;
     for (sent, error) in [
         (r#"CONNECT {"lang":"rust"}"#.to_owned(), "attempted to connect to route port"),
@@ -67,6 +70,7 @@ fn the_route_port_tells_a_caller_what_is_wrong() {
         ("RS+ $G >".into(), "Unknown Protocol Operation"),
         ("x".repeat(70_000), "Unknown Protocol Operation"),
     ] {
+        let server = if error == "Authentication Timeout" { &hasty } else { &patient };
         let mut caller = RawClient::open(server.route_addr());
         caller.send(format!("{sent}\r\n"));
         caller.expect_line(&format!("-ERR '{error}'"));
