@@ -52,7 +52,9 @@ fn info_names_the_leader_and_the_replicas() {
         assert!(group["leader_since"].is_string());
         assert_eq!(json!([group["system_account"], group["traffic_account"]]), json!([true, "$SYS"]));
         let others: Vec<_> = (0..3).filter(|&index| index != leader).collect();
-        for (peer, index) in group["replicas"].as_array().unwrap().iter().zip(others) {
+        let peers = group["replicas"].as_array().unwrap();
+        assert_eq!(peers.len(), others.len(), "{group}");
+        for (peer, index) in peers.iter().zip(others) {
             assert_eq!(json!([peer["name"], peer["current"]]), json!([format!("n{index}"), true]));
             assert!(
                 peer["active"].as_i64().unwrap() > 0 && peer["peer"].as_str().unwrap().len() == 8,
@@ -79,7 +81,9 @@ fn a_stream_whose_server_is_down_is_offline_and_missing_from_the_list() {
 fn a_deletion_reaches_a_server_that_was_down() {
     let (mut servers, _) = cluster_with_stream(json!({}));
     publish(&servers[0], 1..=3);
+    settled_leader(&servers[0], 3);
     servers[2].stop();
+    assert!(is_in_a_segment(&servers[2], 1));
     must(&servers[0], "STREAM.DELETE.S", Value::Null);
     // With the others restarted, their logs no longer hold the deletion.
     servers[0].restart();
@@ -88,12 +92,7 @@ fn a_deletion_reaches_a_server_that_was_down() {
     servers[2].restart();
     wait_until_healthy(&servers[2]);
     assert_eq!(must(&servers[2], "STREAM.NAMES", Value::Null)["streams"], json!(["T"]));
-    let has_segment = || {
-        copies(&servers[2], payload(1).as_bytes())
-            .iter()
-            .any(|(path, _)| path.to_string_lossy().contains("segment"))
-    };
-    wait_until("the files to go", || !has_segment());
+    wait_until("the files to go", || !is_in_a_segment(&servers[2], 1));
 }
 
 #[test]
@@ -128,12 +127,8 @@ fn the_consumers_of_a_stream_on_another_server_can_stop_an_update() {
     for index in 0..3 {
         make_leader(&servers[0], index);
         let update = stream_config(json!({"consumer_limits": {"max_ack_pending": 10}}));
-        assert!(
-            ask(&servers[0], "STREAM.UPDATE.S", update)["error"]["description"]
-                .as_str()
-                .unwrap()
-                .contains("C")
-        );
+        let refusal = ask(&servers[0], "STREAM.UPDATE.S", update);
+        assert_eq!(refusal["error"]["description"], "change to limits violates consumers: C");
     }
     must(&servers[0], "STREAM.UPDATE.S", stream_config(json!({"consumer_limits": {"max_ack_pending": 200}})));
 }
@@ -157,7 +152,7 @@ fn only_the_system_account_may_ask_about_servers_and_no_client_may_pose_as_one()
     let mut client = servers[0].client();
     let inbox = client.new_inbox();
     client.publish_with("$JS.API.SERVER.REMOVE", Some(&inbox), &[], r#"{"peer":"n1"}"#);
-    must(&servers[0], "INFO", Value::Null);
+    succeeded(persist(&mut client, "$JS.API.INFO", &[], b""));
     assert_eq!(
         (client.discard(&inbox), &servers[0].get("/jsz").json()["meta_cluster"]["cluster_size"]),
         (0, &json!(3))
@@ -222,6 +217,7 @@ fn an_erased_message_leaves_every_server() {
     settled_leader(&servers[0], 3);
     let absent = (leader + 1) % 3;
     servers[absent].stop();
+    assert!(!copies(&servers[absent], payload(3).as_bytes()).is_empty());
     must(&servers[leader], "STREAM.MSG.DELETE.S", json!({"seq": 3}));
     flood(&servers[leader], 50);
     servers[absent].restart();

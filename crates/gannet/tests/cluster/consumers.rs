@@ -83,7 +83,11 @@ fn timers_go_on_under_the_next_leader() {
     servers[leader].kill();
     let other = &servers[(leader + 1) % 3];
     // Monitoring asks the replica itself, so no client's request moves the log's time.
-    wait_until("the message to age out", || other.get("/jsz").json()["messages"] == 0);
+    wait_until("the message to come and age out", || {
+        let jsz = other.get("/jsz?streams=1").json();
+        let state = &jsz["account_details"][0]["stream_detail"][0]["state"];
+        state["last_seq"] == 1 && state["messages"] == 0
+    });
     assert_eq!(state(other)["last_seq"], 1);
 }
 

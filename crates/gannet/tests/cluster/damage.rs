@@ -102,9 +102,10 @@ fn missing_segments_and_a_missing_journal_come_back() {
         settled_leader(&servers[2], 3);
         servers[index].kill();
         let files = fs::read_dir(servers[index].store_dir().join("gannet")).unwrap().map(Result::unwrap);
-        files
-            .filter(|file| file.file_name().to_string_lossy().starts_with(kind))
-            .for_each(|file| fs::remove_file(file.path()).unwrap());
+        let lost: Vec<_> =
+            files.filter(|file| file.file_name().to_string_lossy().starts_with(kind)).collect();
+        assert!(!lost.is_empty(), "no file is named {kind}*");
+        lost.iter().for_each(|file| fs::remove_file(file.path()).unwrap());
         servers[index].restart();
         make_leader(&servers[2], index);
         assert_holds(&servers[index], 1..=60 + 10 * index as u64);

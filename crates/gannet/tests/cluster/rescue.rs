@@ -119,6 +119,7 @@ fn a_server_that_has_missed_a_deletion_acknowledges_nothing_for_that_stream() {
 #[test]
 fn a_deletion_reaches_a_server_that_was_given_up() {
     let (mut servers, holder, other) = cluster_without_the_holder_of_a_lone_replica();
+    assert!(is_in_a_segment(&servers[holder], 1));
     must(&servers[other], "STREAM.PEER.REMOVE.S", json!({"peer": format!("n{holder}")}));
     assert_ne!(settled_leader(&servers[other], 1), holder);
     must(&servers[other], "STREAM.DELETE.S", Value::Null);
@@ -127,11 +128,7 @@ fn a_deletion_reaches_a_server_that_was_given_up() {
         servers[index].restart();
     }
     servers[holder].restart();
-    wait_until("its files to go", || {
-        copies(&servers[holder], payload(1).as_bytes())
-            .iter()
-            .all(|(path, _)| !path.to_string_lossy().contains("segment-"))
-    });
+    wait_until("its files to go", || !is_in_a_segment(&servers[holder], 1));
     wait_until_healthy(&servers[holder]);
     assert_eq!(code(&ask(&servers[holder], "STREAM.INFO.S", Value::Null)), 10059);
 }

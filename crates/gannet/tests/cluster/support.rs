@@ -233,6 +233,12 @@ pub fn copies(server: &Server, bytes: &[u8]) -> Vec<(PathBuf, usize)> {
     paths.filter_map(find).collect()
 }
 
+/// Whether a segment file of the store has what [`publish`] sends with this number.
+pub fn is_in_a_segment(server: &Server, number: u64) -> bool {
+    let found = copies(server, payload(number).as_bytes());
+    found.iter().any(|(path, _)| path.to_string_lossy().contains("segment-"))
+}
+
 /// Flips a byte in every stored copy of a message, so far from the start of its payload.
 #[track_caller]
 pub fn damage(server: &Server, number: u64, distance: isize) {
