@@ -282,11 +282,8 @@ fn no_reply_or_setting_reaches_jetstream_under_an_imported_name() {
                 &mut b,
                 json!({"name": "OWN", "subjects": ["own"], "republish": {"src": "own", "dest": PURGE}}),
             );
-            api(
-                &mut b,
-                "$JS.API.CONSUMER.CREATE.OWN",
-                json!({"stream_name": "OWN", "config": {"deliver_subject": PURGE}}),
-            );
+            let consumer = json!({"stream_name": "OWN", "config": {"deliver_subject": PURGE}});
+            assert_eq!(api(&mut b, "$JS.API.CONSUMER.CREATE.OWN", consumer)["error"], Value::Null);
             c.subscribe("echo", "1");
             world.settle([&mut c]);
             b.request("own", "");

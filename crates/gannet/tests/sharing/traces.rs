@@ -87,6 +87,7 @@ fn a_trace_shows_an_importers_subscriber_only_if_the_import_allows_it() {
             a.publish_with("news", None, headers, text);
             assert_eq!(events(&mut a), ["eg B news", "in A news", "se B true.news", "se C false.news"]);
         }
+        world.settle([&mut a]);
         assert_eq!([seen(&mut b), seen(&mut c)], [["1 true.news real"], ["1 false.news real"]]);
     });
 }
