@@ -263,6 +263,7 @@ impl Group {
         }
         if !was_busy {
             messages.rest();
+            self.replica.rest();
         }
         was_busy || compacted || !messages.is_at_rest()
     }

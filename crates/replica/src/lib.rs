@@ -354,10 +354,10 @@ impl Replica {
             (saved.term, saved.vote) = (term, vote);
             items.push(Item { group: self.group, commit: 0, body: Body::Vote { term, vote } });
         }
-        let mut places = Vec::new();
+        let all_but_last = entries.iter().take(entries.len().saturating_sub(1));
+        let places: Vec<_> = all_but_last.map(|entry| (entry.index, entry.term)).collect();
         for entry in entries.into_iter().map(from_raft) {
             if !self.is_in_memory {
-                places.push((entry.index, entry.term));
                 items.push(self.item(&entry));
             }
             self.node.mut_store().append(entry);
@@ -366,7 +366,7 @@ impl Replica {
             return self.syncing.back().map_or(self.vote_ticket, |batch| batch.ticket);
         }
         let last = journal.append(&mut items, waker);
-        for (from_end, &(index, term)) in (1..places.len() as u64).rev().zip(&places) {
+        for (from_end, &(index, term)) in (1..=places.len() as u64).rev().zip(&places) {
             self.unsynced.push_back(Unsynced { ticket: last.earlier_by(from_end), index, term });
         }
         self.last_ticket = last;
@@ -407,6 +407,13 @@ impl Replica {
     /// Whether it has work once the journal has written, or has entries to apply.
     pub fn is_busy(&self) -> bool {
         !self.syncing.is_empty() || self.peek().is_some()
+    }
+
+    /// Gives back the buffers that it does not need while it is idle.
+    pub fn rest(&mut self) {
+        self.node.raft.maybe_free_inflight_buffers();
+        self.syncing.shrink_to_fit();
+        self.unsynced.shrink_to_fit();
     }
 
     /// Whether every entry has been synced and applied.

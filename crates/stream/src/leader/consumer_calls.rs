@@ -292,7 +292,7 @@ impl Leader {
 
     fn update_consumer(&mut self, stream: &mut Stream, definition: ConsumerDefinition) -> Change {
         let (id, name) = (definition.id, definition.config.name.clone());
-        match stream.consumers.by_id.get_mut(&id) {
+        match stream.consumers.by_id.get_mut(&id).map(Box::as_mut) {
             Some(existing) if *existing.config() == definition.config => {}
             Some(Consumer { logged: None, view, .. }) => {
                 let progress = view.take().map(|view| view.progress);
@@ -343,10 +343,9 @@ impl Leader {
     pub(super) fn open_consumer(&mut self, stream: &mut Stream, out: &mut impl Outlet, id: ConsumerId) {
         let Some(consumer) = stream.consumers.by_id.get(&id) else { return };
         out.open_consumer(id, consumer.config());
-        let sender = self
-            .senders
-            .entry(id)
-            .or_insert_with(|| Sender::new(stream, consumer.config(), &self.settings.ack_scope, out.now()));
+        let sender = self.senders.entry(id).or_insert_with(|| {
+            Sender::new(stream, consumer.config(), &self.settings.ack_scope, out.now()).into()
+        });
         sender.follow(&stream.config().name, consumer.config(), out);
         stream.wake(id);
     }
@@ -427,7 +426,7 @@ impl Leader {
         let id = stream.consumers.by_name.get(name).copied();
         let consumer = id.and_then(|id| stream.consumers.by_id.get_mut(&id));
         let (Some(Consumer { definition, filter, view: Some(view), .. }), Some(sender)) =
-            (consumer, id.and_then(|id| self.senders.get_mut(&id)))
+            (consumer.map(Box::as_mut), id.and_then(|id| self.senders.get_mut(&id)))
         else {
             return Err(not_found(stream, name));
         };

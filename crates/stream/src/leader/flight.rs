@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use gannet_reason::Refusal;
 use gannet_store::record::{self, Record};
-use gannet_store::{GroupId, encode, encode_onto};
+use gannet_store::{GroupId, encode_onto};
 use gannet_wire::Message;
 
 use super::{Kept, Waiter};
@@ -14,6 +14,8 @@ use crate::op::Op;
 /// An entry is ended at about this size, which fits the smallest journal file.
 const ENTRY_BULK: usize = 192 << 10;
 const ENTRY_OPS: usize = 4096;
+/// Room for a time and an operation or two.
+const SMALL_CONTROL: usize = 24;
 
 /// An entry for the log.
 pub struct Proposal {
@@ -66,6 +68,15 @@ impl Owed {
             .map(move |(end, receipt)| (&self.subjects[std::mem::replace(&mut start, *end)..*end], receipt))
     }
 
+    /// Room for this many receipts, and bytes of their subjects.
+    fn with_room((receipts, bytes): (usize, usize)) -> Self {
+        Self {
+            receipts: Vec::with_capacity(receipts),
+            subjects: Vec::with_capacity(bytes),
+            ..Self::default()
+        }
+    }
+
     fn len(&self) -> usize {
         self.receipts.len() + self.waiters.len()
     }
@@ -86,7 +97,9 @@ pub(super) struct Flight {
     bulk: Vec<u8>,
     /// It is one atomic batch, however large.
     is_atomic: bool,
+    /// An entry is likely to be as large as the last, and growing by steps is slow.
     last_bulk_len: usize,
+    last_receipts: (usize, usize),
     /// The time of that entry. It never falls.
     pub time: i64,
     pub proposals: Vec<Proposal>,
@@ -129,7 +142,7 @@ impl Flight {
         }
         if self.ops.is_none() {
             self.ops = Some(Vec::new());
-            self.owed.push_back(Owed::default());
+            self.owed.push_back(Owed::with_room(self.last_receipts));
         }
         if len > 0 && self.bulk.is_empty() {
             self.bulk.reserve(len.max(self.last_bulk_len.min(ENTRY_BULK)));
@@ -186,11 +199,13 @@ impl Flight {
     /// Ends the entry being written.
     pub fn seal(&mut self) {
         let Some(ops) = self.ops.take() else { return };
-        let control = ops.iter().fold(encode(&self.time), |control, op| encode_onto(op, control));
+        let control = encode_onto(&self.time, Vec::with_capacity(SMALL_CONTROL));
+        let control = ops.iter().fold(control, |control, op| encode_onto(op, control));
         let bulk = std::mem::take(&mut self.bulk);
         self.last_bulk_len = bulk.len();
         if let Some(owed) = self.owed.back_mut() {
             owed.bulk_len = bulk.len() as u64;
+            self.last_receipts = (owed.receipts.len(), owed.subjects.len());
         }
         self.proposals.push(Proposal { control: control.into(), bulk: bulk.into() });
     }

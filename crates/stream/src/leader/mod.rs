@@ -138,7 +138,7 @@ pub struct Leader {
     held_bytes: u64,
     gate: Gate,
     mending: mending::Readers,
-    senders: BTreeMap<ConsumerId, Sender>,
+    senders: BTreeMap<ConsumerId, Box<Sender>>,
     timers: Timers<ConsumerId>,
     /// The names of the consumers that an entry in flight creates, changes or deletes.
     consumers_in_flight: BTreeSet<String>,

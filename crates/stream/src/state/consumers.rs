@@ -54,7 +54,8 @@ impl Consumer {
 
 #[derive(Default)]
 pub(crate) struct Consumers {
-    pub by_id: BTreeMap<ConsumerId, Consumer>,
+    /// Boxed, since a map takes room for eleven values at once.
+    pub by_id: BTreeMap<ConsumerId, Box<Consumer>>,
     pub by_name: BTreeMap<String, ConsumerId>,
     by_filter: Trie<BTreeSet<ConsumerId>>,
     /// The highest id that the log has given out.
@@ -63,7 +64,7 @@ pub(crate) struct Consumers {
 
 impl Consumers {
     pub fn named(&self, name: &str) -> Option<&Consumer> {
-        self.by_id.get(self.by_name.get(name)?)
+        self.by_id.get(self.by_name.get(name)?).map(Box::as_ref)
     }
 
     /// Adds a consumer, in place of any with its id.
@@ -84,10 +85,10 @@ impl Consumers {
             self.by_filter.update(filter, |ids| ids.get_or_insert_default().insert(id));
         }
         self.by_name.insert(consumer.config().name.clone(), id);
-        self.by_id.insert(id, consumer);
+        self.by_id.insert(id, Box::new(consumer));
     }
 
-    pub fn remove(&mut self, id: ConsumerId) -> Option<Consumer> {
+    pub fn remove(&mut self, id: ConsumerId) -> Option<Box<Consumer>> {
         let consumer = self.by_id.remove(&id)?;
         self.by_name.remove(&consumer.config().name);
         for filter in consumer.filters() {

@@ -176,7 +176,7 @@ impl Stream {
 
     /// Its consumers' configurations.
     pub fn consumer_configs(&self) -> impl ExactSizeIterator<Item = &ConsumerConfig> {
-        self.consumers.by_id.values().map(Consumer::config)
+        self.consumers.by_id.values().map(|consumer| consumer.config())
     }
 
     /// The oldest message's sequence, or else the next one's. 0 in a stream that was never used.

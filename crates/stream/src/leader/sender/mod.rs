@@ -187,7 +187,7 @@ impl Leader {
     ) -> Option<Serving<'a, O>> {
         self.stamp(out);
         let epoch = stream.epoch();
-        let Consumer { definition, filter, logged, view, .. } = stream.consumers.by_id.get_mut(&id)?;
+        let Consumer { definition, filter, logged, view, .. } = &mut **stream.consumers.by_id.get_mut(&id)?;
         Some(Serving {
             id,
             epoch,

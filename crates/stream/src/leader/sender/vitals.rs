@@ -44,7 +44,8 @@ impl Leader {
         let (now, mut all) = (out.now(), Vec::new());
         let span = |nanos: i64| Duration::from_nanos(nanos.max(0) as u64);
         let since = |time: i64| span(now.saturating_sub(time));
-        for (id, Consumer { definition, filter, view, .. }) in &mut stream.consumers.by_id {
+        for (id, consumer) in &mut stream.consumers.by_id {
+            let Consumer { definition, filter, view, .. } = &mut **consumer;
             let config = &definition.config;
             let Some((view, sender)) = view.as_mut().zip(self.senders.get_mut(id)).filter(|_| !config.direct)
             else {
