@@ -79,8 +79,8 @@ fn the_cipher_can_be_changed_through_a_crash_anywhere() {
     stop_each_start(&killed(keys("key", None, Cipher::ChaCha)).0, &new, |mut world| {
         finish_change(&mut world, new.clone());
         let files = world.folder.files();
-        let mut headers = files.values().filter(|bytes| bytes.starts_with(b"gannet"));
-        assert!(headers.all(|header| header[9] == Cipher::Aes as u8));
+        let headers: Vec<_> = files.values().filter(|bytes| bytes.starts_with(b"gannet")).collect();
+        assert!(!headers.is_empty() && headers.iter().all(|header| header[9] == Cipher::Aes as u8));
     });
 }
 
