@@ -130,7 +130,5 @@ fn run(seed: u64, kinds: [&Kind; 2]) {
 
 #[test]
 fn each_subscriber_and_each_group_gets_each_message_exactly_once() {
-    let seeds = std::env::var("GANNET_SEEDS").unwrap_or_else(|_| "0..4".to_owned());
-    let (first, end) = seeds.split_once("..").expect("GANNET_SEEDS is FIRST..END");
-    pairings(|a, b| (first.parse().unwrap()..end.parse().unwrap()).for_each(|seed| run(seed, [a, b])));
+    pairings(|a, b| gannet_testkit::seeds(4).for_each(|seed| run(seed, [a, b])));
 }

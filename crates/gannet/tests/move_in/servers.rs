@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use gannet_testkit::{RawClient, Server, wait_until};
+use gannet_testkit::{RawClient, Server, seeds, wait_until};
 use serde_json::{Value, json};
 
 use crate::scenario::{self, add_consumer, add_stream, await_last_seq, minor_version};
@@ -110,12 +110,6 @@ fn churn(client: &mut RawClient, rng: &mut Rng) {
     }
 }
 
-fn seeds() -> std::ops::Range<u64> {
-    let given = env::var("GANNET_SEEDS").unwrap_or_else(|_| "0..2".to_owned());
-    let (from, to) = given.split_once("..").expect("GANNET_SEEDS is FROM..TO");
-    from.parse().unwrap()..to.parse().unwrap()
-}
-
 fn survey_by(binary: &Path, store: &Store, config: &str) -> Survey {
     survey(&mut store.served_by(binary, config).start().client())
 }
@@ -141,7 +135,7 @@ fn three_views(binary: &Path, seed: u64, end: fn(&mut Server)) -> [Survey; 3] {
 
 #[test]
 fn a_store_that_was_stopped_moves_in_as_its_own_server_shows_it() {
-    for (binary, seed) in servers().iter().flat_map(|binary| seeds().map(move |seed| (binary, seed))) {
+    for (binary, seed) in servers().iter().flat_map(|binary| seeds(2).map(move |seed| (binary, seed))) {
         let [mut expected, restarted, imported] = three_views(binary, seed, |old| _ = old.stop());
         // Where nats-server disagrees with itself, either view is right.
         expected.retain(|name, _| imported.get(name) != restarted.get(name));
@@ -154,7 +148,7 @@ fn a_store_that_was_killed_keeps_each_message_and_invents_none() {
     let message = |name: &str| {
         name.split_once(" #").map(|(stream, seq)| (stream.to_owned(), seq.parse::<u64>().unwrap()))
     };
-    for (binary, seed) in servers().iter().flat_map(|binary| seeds().map(move |seed| (binary, seed))) {
+    for (binary, seed) in servers().iter().flat_map(|binary| seeds(2).map(move |seed| (binary, seed))) {
         let ([mut expected, restarted, imported], context) =
             (three_views(binary, seed, Server::kill), format!("{binary:?}, seed {seed}"));
         // A kill undoes the removals that were not on disk yet. What comes back may push older messages over a limit.

@@ -23,18 +23,12 @@ mod wire;
 mod worker;
 mod world;
 
-use std::ops::Range;
 use std::panic::catch_unwind;
 
+use gannet_testkit::seeds;
 use plan::Plan;
 use sabotage::Sabotage;
 use world::World;
-
-fn seeds(usual: u64) -> Range<u64> {
-    let Ok(text) = std::env::var("GANNET_SEEDS") else { return 0..usual };
-    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    first.parse().unwrap()..end.parse().unwrap()
-}
 
 /// What the run has panicked with.
 fn failure_of(seed: u64, run: fn(u64)) -> Option<String> {

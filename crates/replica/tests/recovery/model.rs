@@ -2,23 +2,17 @@
 //!
 //! `GANNET_SEEDS=5000` runs that many seeds, and `GANNET_SEEDS=17..18` runs those.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use gannet_store::fs::Folder;
 use gannet_store::fs::sim::Crash;
 use gannet_store::{Cipher, GroupId, Keys};
+use gannet_testkit::seeds;
 
 use crate::server::Command;
 use crate::world::{ALL, MIB, World, keys};
 
 const STEPS: usize = 600;
-
-fn seeds(usual: u64) -> Range<u64> {
-    let Ok(text) = std::env::var("GANNET_SEEDS") else { return 0..usual };
-    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    first.parse().unwrap()..end.parse().unwrap()
-}
 
 pub fn for_each_seed(usual: u64, run: impl Fn(u64)) {
     let fails = |&seed: &u64| catch_unwind(AssertUnwindSafe(|| run(seed))).is_err();

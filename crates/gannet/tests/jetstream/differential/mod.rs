@@ -47,11 +47,9 @@ fn compare(play: fn(&mut Run) -> Agreed) {
         eprintln!("skipped: GANNET_REFERENCE_SERVER is not set");
         return;
     };
-    let seeds = std::env::var("GANNET_SEEDS").unwrap_or_else(|_| "0..20".to_owned());
-    let (first, end) = seeds.split_once("..").expect("GANNET_SEEDS is FIRST..END");
     let servers = [builder().start(), Builder::exactly(reference).jetstream().start()];
     let mut failures = Vec::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in gannet_testkit::seeds(20) {
         let sessions = servers.each_ref().map(|server| Session(server.client()));
         let mut run = Run {
             sessions,
