@@ -52,7 +52,21 @@ impl Backoff {
 
     /// Pauses for a random time, so that servers do not keep dialling all at once.
     pub async fn wait(&mut self, longest: Duration) {
-        sleep(self.0.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
-        self.0 = self.0.saturating_mul(2).min(longest);
+        sleep(self.next(longest).mul_f32(0.5 + fastrand::f32() / 2.0)).await;
     }
+
+    /// A reload may have lowered `longest` since the last pause.
+    fn next(&mut self, longest: Duration) -> Duration {
+        let pause = self.0.min(longest);
+        self.0 = pause.saturating_mul(2);
+        pause
+    }
+}
+
+#[test]
+fn pauses_double_up_to_the_longest_which_holds_at_once() {
+    let mut backoff = Backoff::new(Duration::from_secs(4));
+    let pauses =
+        [30, 30, 30, 30, 30, 1, 30].map(|longest| backoff.next(Duration::from_secs(longest)).as_secs());
+    assert_eq!(pauses, [4, 8, 16, 30, 30, 1, 2]);
 }
