@@ -79,30 +79,32 @@ impl<M> Mailbox<M> {
         self.await_turn(state, shift)
     }
 
+    /// Says when the next turn is due without news. Only the thread that has the turn may.
+    pub fn set_due(&self, due: Option<Instant>) {
+        self.state.lock().due = due;
+    }
+
     /// Ends a turn, and begins the next.
-    pub fn next_turn(&self, shift: Shift, due: Option<Instant>) -> Option<Vec<M>> {
+    pub fn next_turn(&self, shift: Shift) -> Option<Vec<M>> {
         let mut state = self.state.lock();
-        (state.is_in_turn, state.due) = (false, due);
+        state.is_in_turn = false;
         self.await_turn(state, shift)
     }
 
     /// Whether the next turn is needed at once.
-    pub fn has_news(&self, due: Option<Instant>) -> bool {
-        let mut state = self.state.lock();
-        state.due = due;
-        state.needs_a_turn()
+    pub fn has_news(&self) -> bool {
+        self.state.lock().needs_a_turn()
     }
 
     /// Ends a turn for a write to the journal, unless the next is needed at once.
-    pub fn step_out(&self, due: Option<Instant>) -> bool {
+    pub fn step_out(&self) -> bool {
         let mut state = self.state.lock();
-        state.due = due;
         if state.needs_a_turn() {
             return false;
         }
         (state.is_in_turn, state.is_expected_back) = (false, true);
         // The write may never end.
-        if due.is_some_and(|due| state.alarms.iter().flatten().all(|&alarm| alarm > due)) {
+        if state.due.is_some_and(|due| state.alarms.iter().flatten().all(|&alarm| alarm > due)) {
             self.call(state);
         }
         true
@@ -159,7 +161,7 @@ mod tests {
     fn mail_is_taken_while_a_thread_is_out() {
         let mailbox = in_a_turn();
         let colleague = colleague(&mailbox);
-        assert!(mailbox.step_out(None));
+        assert!(mailbox.step_out());
         mailbox.post(7);
         assert_eq!(colleague.join().unwrap(), Some(vec![7]));
     }
@@ -168,7 +170,12 @@ mod tests {
     fn a_timer_fires_while_a_thread_is_out() {
         let mailbox = in_a_turn();
         let colleague = colleague(&mailbox);
-        while !mailbox.step_out(Some(Instant::now() + Duration::from_millis(5))) {}
+        loop {
+            mailbox.set_due(Some(Instant::now() + Duration::from_millis(5)));
+            if mailbox.step_out() {
+                break;
+            }
+        }
         assert_eq!(colleague.join().unwrap(), Some(vec![]));
     }
 
@@ -177,8 +184,8 @@ mod tests {
         let mailbox = in_a_turn();
         let colleague = colleague(&mailbox);
         mailbox.post(7);
-        assert!(!mailbox.step_out(None));
-        assert_eq!(mailbox.next_turn(Shift::First, None), Some(vec![7]));
+        assert!(!mailbox.step_out());
+        assert_eq!(mailbox.next_turn(Shift::First), Some(vec![7]));
         mailbox.close();
         assert_eq!(colleague.join().unwrap(), None);
     }

@@ -16,6 +16,7 @@ mod description;
 mod fault;
 mod inbox;
 mod laggards;
+mod lingering;
 mod link;
 mod logins;
 mod mappings;
@@ -44,6 +45,7 @@ pub use client::Profile;
 pub use description::Description;
 pub use gannet_wire::Message;
 pub use inbox::{Batch, Inbox, InboxHandle, Receipt};
+pub use lingering::{Lingering, linger_for_an_answer};
 pub use link::{
     Backlog, Conduit, Control, GatewayTerms, InboundGateway, LeafLink, LeafTerms, Link, LinkEnd, LinkError,
     LinkGauge, LinkPeer, LinkStats, OutboundGateway,

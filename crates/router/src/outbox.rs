@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use crate::lingering::note_write;
 use crate::socket::{Socket, must_retry};
 
 /// Small pieces are gathered in chunks of up to this size.
@@ -228,7 +229,7 @@ impl Outbox {
     }
 
     /// Writes submitted pieces once, and leaves the rest to the connection's task.
-    pub fn write_through<'a>(&self, socket: &Socket, pieces: impl Iterator<Item = Piece<'a>> + Clone) {
+    pub fn write_through<'a>(&self, socket: &Arc<Socket>, pieces: impl Iterator<Item = Piece<'a>> + Clone) {
         let slices: SmallVec<[_; 4]> = pieces.clone().map(|piece| IoSlice::new(piece.bytes())).collect();
         let result = if socket.compresses() { Ok(0) } else { socket.write(&slices) };
         let written = match result {
@@ -237,6 +238,7 @@ impl Outbox {
             // The connection ends when its reads fail too, so what the client sent before is still handled.
             Err(_) => return self.discard(),
         };
+        note_write(socket);
         let mut unwritten = Queue::default();
         unwritten.extend(pieces, written);
         let mut state = self.state.lock();

@@ -78,6 +78,11 @@ impl Socket {
         }
     }
 
+    /// Whether the system has bytes or an end for it, which tokio may not have heard of yet.
+    pub(crate) fn has_arrivals(&self) -> bool {
+        self.tcp.has_arrivals()
+    }
+
     /// Reads what has arrived, without waiting. A peer that breaks the rules of a layer gives `InvalidData`.
     pub(crate) fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
         match &self.layers {

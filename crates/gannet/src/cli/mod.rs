@@ -116,7 +116,11 @@ fn serve(line: &CommandLine, options: Options) -> Result<ExitCode, Error> {
     let logger = Logger::install(Sink::open(&options.log)?)?;
     raise_open_files_limit();
     keep_freed_memory();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("gannet-net").build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_name("gannet-net")
+        .on_thread_park(gannet_router::linger_for_an_answer)
+        .build();
     let runtime = runtime.map_err(|error| Error::new(format!("cannot start threads: {error}")))?;
     let outcome = runtime.block_on(async {
         // First, so that no signal finds a server that is ready but would die of it.

@@ -196,7 +196,9 @@ impl Catalog {
 
     pub fn run(mut self) {
         let mailbox = self.context.catalog.clone();
-        while let Some(mail) = mailbox.next_turn(Shift::First, self.finish_turn().and_then(instant_of)) {
+        loop {
+            mailbox.set_due(self.finish_turn().and_then(instant_of));
+            let Some(mail) = mailbox.next_turn(Shift::First) else { return };
             self.now = steady();
             self.advance();
             for mail in mail {

@@ -5,12 +5,14 @@ mod assigning;
 mod catching_up;
 mod hosted;
 mod inbox;
+mod mail;
 mod messages;
 mod migrating;
 mod outlet;
 mod queries;
 mod scrub;
 mod shifts;
+mod upkeep;
 mod vitals;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -20,27 +22,21 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use gannet_group::Turn;
-use gannet_replica::{Letter, Moment, Peers};
-use gannet_router::Batch;
-use gannet_schema::{ConsumerInfo, MILLISECOND, SECOND, StreamInfo};
-use gannet_store::{FileChanges, GroupId, Journal, Ticket};
-use gannet_stream::{Request, Timers};
+use gannet_replica::{Moment, Peers};
+use gannet_store::{FileChanges, GroupId, Journal};
+use gannet_stream::Timers;
 
-use crate::catalog::{self, Asker, Listing};
-use crate::cluster::network::Unhandled;
-use crate::cluster::{Asking, Question};
+use crate::catalog::{self, Listing};
 use crate::context::Context;
-use crate::keeper::Share;
 use crate::mailbox::Mailbox;
-use crate::{HAND_OVER_PATIENCE, steady};
+use crate::steady;
 pub(crate) use assigning::Order;
 use hosted::Hosted;
-use inbox::{Door, Tag, load_of};
+use inbox::Door;
+pub(crate) use mail::Mail;
 use outlet::Desk;
 pub(crate) use queries::{Query, Task};
 
-const UPKEEP_EVERY: i64 = SECOND;
-const TRIM_EVERY: i64 = 20 * MILLISECOND;
 /// The entries that a server keeps for replicas that lag. Beyond this, each group keeps few.
 const KEPT_BYTES: usize = 128 << 20;
 /// Taking in so many messages costs about as much as writing to one socket.
@@ -48,45 +44,6 @@ const MESSAGES_PER_SEND: usize = 8;
 const FEW_RECEIVERS: usize = 2;
 /// So many answers leave before the next stream is applied, and their clients work meanwhile.
 const EARLY_FLUSH_BYTES: usize = 16 << 10;
-
-pub(crate) enum Mail {
-    Batch(Batch),
-    Interest(u64),
-    Letters(Vec<(GroupId, Letter)>, Unhandled),
-    Peers(Arc<Peers>),
-    Order(GroupId, Order),
-    Query(Query),
-    /// The server's own.
-    Request(GroupId, Request),
-    Ask(GroupId, Question, Asking),
-    Describe(GroupId, Box<dyn FnOnce(StreamInfo) + Send>),
-    /// Only the leader answers.
-    DescribeConsumers(GroupId, Box<dyn FnOnce(Vec<ConsumerInfo>) + Send>),
-    /// With the groups that are still to be added, unless that is all.
-    Checkup(Arc<crate::checkup::Gathering>, Option<Vec<GroupId>>),
-    /// An answer that must follow what this thread has been told before.
-    Answer(Asker, Vec<u8>),
-    /// Is dropped once this thread has acted on what it was told before.
-    AfterTurn(Arc<dyn Send + Sync>),
-    /// Is dropped once the streams of the account with this index have applied what they were given before.
-    AfterPublishes(usize, Arc<dyn Send + Sync>),
-    /// Hands this tenant's leads to any of these servers.
-    Migrate(usize, Vec<gannet_replica::Node>),
-    /// A start from the checkpoint passes over the items through the ticket.
-    Checkpoint(Ticket, mpsc::Sender<Share>),
-    CheckpointIsOnDisk,
-    /// The caches are over their budget.
-    Trim,
-    /// Take nothing more, finish what was taken, then drop the sender.
-    Drain(mpsc::Sender<()>),
-    Exit,
-}
-
-impl Mail {
-    fn messages(&self) -> usize {
-        if let Self::Batch(batch) = self { batch.len() } else { 1 }
-    }
-}
 
 enum Phase {
     Serving,
@@ -268,77 +225,6 @@ impl Worker {
         });
     }
 
-    fn handle(&mut self, mail: Mail) {
-        match mail {
-            Mail::Batch(mut batch) => {
-                if matches!(self.phase, Phase::Serving) {
-                    self.handle_batch(&mut batch);
-                } else if self.desk.context.cluster.is_clustered() {
-                    batch.iter().for_each(|(tag, message)| self.turn_away(Tag(tag), message));
-                }
-                self.door.queued.correct(load_of(&batch), (0, 0));
-            }
-            Mail::Interest(tag) => self.handle_interest(Tag(tag)),
-            Mail::Letters(letters, _unhandled) => {
-                for (id, letter) in letters {
-                    if letter.is_a_piece() {
-                        self.desk.catch_ups.note_piece(id);
-                    }
-                    if let Some(hosted) = touch(&mut self.groups, &mut self.touched, id) {
-                        hosted.group.receive(letter, &self.around.turn());
-                        self.unsettled.insert(id);
-                    }
-                }
-            }
-            Mail::Peers(peers) => {
-                self.around.peers = peers;
-                self.touch_all(|_| true);
-            }
-            Mail::Query(query) => self.queries.push_back(query),
-            Mail::Order(group, order) => self.obey(group, order),
-            Mail::Request(group, request) => {
-                if let Some(hosted) = touch(&mut self.groups, &mut self.touched, group) {
-                    hosted.handle_request(&mut self.desk, request);
-                }
-            }
-            Mail::Ask(group, question, asking) => self.answer_question(group, question, asking),
-            Mail::Describe(group, show) => {
-                if let Some(hosted) = touch(&mut self.groups, &mut self.touched, group) {
-                    hosted.describe(&mut self.desk, show);
-                }
-            }
-            Mail::DescribeConsumers(group, show) => {
-                let infos = self.groups.get_mut(&group).and_then(|hosted| {
-                    hosted.serve(&mut self.desk, |group, out| {
-                        group.lead(out, |leader, stream, out| leader.consumer_infos(stream, out))
-                    })?
-                });
-                if let Some(infos) = infos {
-                    show(infos);
-                }
-            }
-            Mail::Checkup(gathering, left) => self.add_to_checkup(gathering, left),
-            Mail::Answer(asker, payload) => asker.answer(&mut self.desk.publisher, Ok(payload)),
-            Mail::AfterTurn(waiter) => self.after_turn.push(waiter),
-            Mail::AfterPublishes(tenant, waiter) => self.keep_behind_publishes(tenant, &waiter),
-            Mail::Migrate(tenant, heirs) => self.migrate(tenant, &heirs),
-            Mail::Checkpoint(covered, keeper) => _ = keeper.send(self.save(covered)),
-            Mail::CheckpointIsOnDisk => {
-                self.touch_all(|hosted| hosted.group.finish_checkpoint());
-                for (id, listing) in std::mem::take(&mut self.postponed) {
-                    self.obey(id, Order::Hold(listing));
-                }
-            }
-            Mail::Trim => self.trim_caches(),
-            Mail::Drain(sender) => {
-                let hands_over_until = self.around.now + HAND_OVER_PATIENCE;
-                self.phase = Phase::Draining { hands_over_until, _until_drained: sender };
-                self.touch_all(|hosted| hosted.group.reign().is_some());
-            }
-            Mail::Exit => self.phase = Phase::Exiting,
-        }
-    }
-
     fn finish_turn(&mut self) {
         let (is_draining, mut kept_bytes) =
             (matches!(self.phase, Phase::Draining { .. }), self.around.kept_bytes);
@@ -389,66 +275,5 @@ impl Worker {
         let is_late =
             |hosted: &Hosted| self.around.now >= hands_over_until && !hosted.group.replica().is_sole_voter();
         self.queries.is_empty() && self.groups.values().all(|hosted| is_done(hosted) || is_late(hosted))
-    }
-
-    /// The journal's head was read before this mail was sent, so all that lies before it is applied here.
-    fn save(&mut self, covered: Ticket) -> Share {
-        self.finish_turn();
-        self.apply_committed();
-        let mut share = Share { deleted: std::mem::take(&mut self.deleted), ..Share::default() };
-        // The catalog's share may be from before the release. A start from that would found the group again,
-        // under an id whose promises are gone.
-        share.is_incomplete = std::mem::take(&mut self.has_released);
-        let turn = self.around.turn();
-        for group in self.groups.values_mut().map(|hosted| &mut hosted.group) {
-            match group.save(&turn, covered) {
-                Ok(None) => {}
-                Ok(Some((checkpoint, ticket))) => {
-                    share.groups.push(checkpoint);
-                    share.ticket = share.ticket.max(ticket);
-                }
-                Err(error) => {
-                    log::debug!("JetStream stream '{}' holds up a checkpoint: {error}", group.stream.label());
-                    share.is_incomplete = true;
-                }
-            }
-        }
-        self.desk.context.journal.wake();
-        share
-    }
-
-    fn keep_up(&mut self) {
-        let (now, context) = (self.around.now, &self.desk.context);
-        let is_due = |time: &mut i64, every| (*time <= now).then(|| *time = now + every).is_some();
-        if context.disk.cache_excess() > 0 && is_due(&mut self.trim_at, TRIM_EVERY) {
-            context.workers.iter().for_each(|worker| worker.post(Mail::Trim));
-        }
-        if is_due(&mut self.upkeep_at, UPKEEP_EVERY) {
-            self.awake.retain(|&id| {
-                let Some(hosted) = self.groups.get_mut(&id) else { return false };
-                let has_more = hosted.group.keep_up(std::mem::take(&mut hosted.is_busy));
-                if hosted.group.stream.is_damaged() {
-                    self.timers.set_by(id, now);
-                }
-                has_more
-            });
-        }
-        if context.cluster.is_clustered() {
-            self.scrub_some();
-        }
-    }
-
-    /// Drops the older quarter of this thread's cached tables. Every thread does, until the budget holds.
-    fn trim_caches(&mut self) {
-        let mut tables: Vec<_> =
-            self.groups.values().flat_map(|hosted| hosted.group.stream.messages().cached()).collect();
-        tables.sort_unstable();
-        if let Some(&(stamp, _)) =
-            tables.get(tables.len() / 4).filter(|_| self.desk.context.disk.cache_excess() > 0)
-        {
-            self.groups
-                .values_mut()
-                .for_each(|hosted| hosted.group.stream.messages_mut().evict_through(stamp));
-        }
     }
 }

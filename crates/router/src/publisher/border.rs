@@ -64,7 +64,8 @@ fn rewritten(block: &[u8], is_dropped: impl Fn(&[u8]) -> bool, added: &[(&str, O
 }
 
 pub(super) fn has_lap_mark(block: &[u8], mark: u64) -> bool {
-    values(block, LAP_MARK).any(|value| value == mark.to_string().as_bytes())
+    let mut digits = itoa::Buffer::new();
+    values(block, LAP_MARK).any(|value| value == digits.format(mark).as_bytes())
 }
 
 /// The marks of other imports stay.
