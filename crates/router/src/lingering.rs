@@ -25,11 +25,12 @@ impl Lingering {
         }
         let start = Instant::now();
         while !has_news() {
+            // Another program may keep the core for milliseconds now. That is a miss even if news has come.
+            std::thread::yield_now();
             if start.elapsed() >= LONGEST_LINGERING {
                 (self.to_skip, self.penalty) = (self.penalty, self.penalty.saturating_mul(2) | 1);
                 return;
             }
-            std::thread::yield_now();
         }
         self.penalty /= 2;
     }
@@ -49,7 +50,9 @@ thread_local! {
 }
 
 pub(crate) fn note_write(socket: &Arc<Socket>) {
-    THREAD.with_borrow_mut(|(written, _)| {
+    // A program that embeds the server may stop it while the thread ends.
+    _ = THREAD.try_with(|thread| {
+        let (written, _) = &mut *thread.borrow_mut();
         let is_first = matches!(written, Written::None);
         *written = if is_first { Written::Once(Arc::downgrade(socket)) } else { Written::Often };
     });
@@ -85,4 +88,14 @@ fn lingering_in_vain_becomes_rare_and_comes_back_with_success() {
     assert_eq!(tries(255, false), 8);
     assert_eq!(tries(512, false), 2);
     assert_eq!(tries(100, true), 100);
+}
+
+#[test]
+fn news_that_comes_too_late_is_a_miss() {
+    let (mut lingering, looks) = (Lingering::default(), std::cell::Cell::new(0));
+    lingering.until(|| {
+        std::thread::sleep(LONGEST_LINGERING);
+        looks.replace(looks.get() + 1) > 0
+    });
+    assert_eq!((looks.get(), lingering.penalty), (1, 1));
 }

@@ -38,6 +38,18 @@ async fn exchange(socket: &mut Socket, bytes: &[u8]) {
 }
 
 #[tokio::test]
+async fn arrivals_show_until_they_are_read_and_so_does_the_end() {
+    let (near, far) = pair().await;
+    assert!(!far.has_arrivals());
+    near.send(b"x").await.unwrap();
+    gannet_testkit::wait_until("the byte", || far.has_arrivals());
+    assert_eq!(far.receive(&mut [0; 2]).await.unwrap(), 1);
+    assert!(!far.has_arrivals());
+    drop(near);
+    gannet_testkit::wait_until("the end", || far.has_arrivals());
+}
+
+#[tokio::test]
 async fn bytes_pass_both_ways_through_every_stack_of_layers() {
     let authority = Authority::new("ca");
     let own = authority.server();
