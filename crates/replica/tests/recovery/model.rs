@@ -197,7 +197,7 @@ impl Run {
         if let Ok(Some(record)) = log.read(message.seq, 3) {
             assert!(record == message.record());
         }
-        assert_eq!(log.take_lost(), []);
+        assert_eq!(log.take_lost(), [0; 0]);
     }
 
     fn rare_step(&mut self) {

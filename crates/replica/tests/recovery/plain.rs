@@ -99,7 +99,7 @@ impl Plain {
         for (&seq, message) in &self.messages {
             assert!(log.read(seq, ahead).unwrap() == Some(message.record()), "message {seq} differs");
         }
-        assert_eq!(log.take_lost(), []);
+        assert_eq!(log.take_lost(), [0; 0]);
     }
 
     fn compare_searches(&self, log: &mut MessageLog, rng: &mut Rng) {
