@@ -64,10 +64,15 @@ fn the_clients_of_a_server_that_has_died_or_leaves_no_longer_count() {
 fn a_server_that_joins_learns_the_counts() {
     let mut servers = linked(2, &limited());
     let _clients = fill(&servers);
+    // A client that got in before the count has come would cost the first server one of its own.
+    servers[0].signal(Signal::STOP);
     servers[1].kill();
     servers[1].restart();
     let mut admin = log_in(&servers[1], "admin");
-    wait_for_route(&mut log_in(&servers[0], "admin"), &mut admin);
+    admin.subscribe("$SYS.SERVER.ACCOUNT.A.CONNS", "1");
+    admin.flush();
+    servers[0].signal(Signal::CONT);
+    assert_eq!(admin.next_message_on("1").json()["conns"], 2);
     wait_until("a refusal", || try_log_in(&servers[1]).is_none());
 }
 
