@@ -32,6 +32,11 @@ impl Group {
         self.lead.as_ref().filter(|lead| lead.ends_at.is_none()).map(|lead| lead.reign)
     }
 
+    /// Whether another server may have led for a while. One that hands over is the leader until that is done.
+    pub fn may_have_a_successor(&self) -> bool {
+        !self.replica.is_sole_voter() && self.replica.leader() != Some(self.replica.id().node())
+    }
+
     pub fn leader_since(&self) -> Option<i64> {
         self.lead.as_ref().map(|lead| lead.gate.leader_since)
     }

@@ -91,6 +91,35 @@ fn a_paused_leader_is_replaced_and_follows_when_it_wakes() {
     assert_eq!(assert_replicas_agree(&servers, state)["messages"], 30);
 }
 
+/// Clients repeat a publish that had no responders.
+#[test]
+fn a_leader_that_wakes_says_no_responders_to_nothing_that_its_successor_stores() {
+    let (mut servers, leader) = cluster_with_stream(json!({}));
+    publish(&servers[0], 1..=1);
+    let mut clients = [(); 16].map(|()| servers[leader].client());
+    for (index, client) in clients.iter_mut().enumerate() {
+        client.subscribe(&format!("answer.s.{index}.*"), "answers");
+        client.flush();
+    }
+    servers[leader].signal(Signal::STOP);
+    publish(&servers[(leader + 1) % 3], 2..=2);
+    // It is still routing these when it hears of its successor.
+    for (index, client) in clients.iter_mut().enumerate() {
+        let frame = |number| format!("PUB s.{index}.{number} answer.s.{index}.{number} 0\r\n\r\n");
+        client.send((0..300).map(frame).collect::<String>());
+    }
+    servers[leader].signal(Signal::CONT);
+
+    clients.iter_mut().for_each(|client| _ = succeeded(persist(client, "s.last", &[], b"")));
+    let stored =
+        &must(&servers[leader], "STREAM.INFO.S", json!({"subjects_filter": ">"}))["state"]["subjects"];
+    assert!(stored["s.last"].is_number(), "{stored}");
+    for answer in clients.iter_mut().flat_map(|client| client.drain_on("answers")) {
+        let is_stored = stored[&answer.subject["answer.".len()..]].is_number();
+        assert!(!(is_stored && answer.headers.starts_with("NATS/1.0 503")), "{answer:?}");
+    }
+}
+
 #[test]
 fn without_a_majority_clients_are_told_and_nothing_is_acknowledged() {
     let (mut servers, leader) = cluster_with_stream(json!({}));

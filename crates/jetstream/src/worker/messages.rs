@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use gannet_group::no_leader;
 use gannet_reason::{Code, Refusal};
 use gannet_router::{Batch, Message, Receipt};
-use gannet_schema::PathTrace;
+use gannet_schema::{PathTrace, PublishAck};
 use gannet_stream::{Call, Request};
 
 use super::inbox::{Purpose, Tag};
@@ -107,12 +108,22 @@ impl Worker {
 
     /// Answers a message whose stream or consumer went while it was under way, as if it had come later.
     pub(super) fn turn_away(&mut self, tag: Tag, message: Message<'_>) {
-        let refusal = Refusal::new(Code::StreamNotFound)
-            .cause("the stream or consumer has just been deleted, or its leader is changing");
-        if matches!(tag.purpose(), Purpose::Publish | Purpose::DirectGet | Purpose::Pull) {
-            let (tenant, status) =
-                (self.desk.context.tenants.at(tag.tenant()), refusal.status_block(503, "No Responders"));
-            tenant.reply(&mut self.desk.publisher, message.reply, &status, b"");
-        }
+        let hosted = self.desk.routes.get(&tag.route()).and_then(|route| self.groups.get(&route.group));
+        let deposed = hosted.map(|hosted| &hosted.group).filter(|group| group.may_have_a_successor());
+        let (headers, payload) = match (tag.purpose(), deposed) {
+            // The message may have gone to the successor too, and clients repeat a publish after a 503.
+            (Purpose::Publish, Some(group)) => {
+                let name = &group.stream.definition().config.name;
+                (no_leader().header_block(), PublishAck::new(name, "").error(&no_leader()))
+            }
+            (Purpose::Publish | Purpose::DirectGet | Purpose::Pull, _) => {
+                let refusal = Refusal::new(Code::StreamNotFound)
+                    .cause("the stream or consumer has just been deleted, or its leader is changing");
+                (refusal.status_block(503, "No Responders"), Vec::new())
+            }
+            (Purpose::Ack | Purpose::FlowControl | Purpose::Link, _) => return,
+        };
+        let tenant = self.desk.context.tenants.at(tag.tenant());
+        tenant.reply(&mut self.desk.publisher, message.reply, &headers, &payload);
     }
 }
