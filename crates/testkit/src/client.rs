@@ -290,6 +290,19 @@ impl RawClient {
         }
     }
 
+    /// The lines that have come once all that was sent has taken effect, but for the server's own PINGs.
+    #[track_caller]
+    pub fn drain_lines(&mut self) -> Vec<String> {
+        let mut lines = Vec::new();
+        // On a link, messages are written when the whole read has been handled, which may be after its PONG.
+        for _ in 0..2 {
+            self.send("PING\r\n");
+            lines.extend(std::iter::repeat_with(|| self.read_line()).take_while(|line| line != "PONG"));
+        }
+        lines.retain(|line| line != "PING");
+        lines
+    }
+
     /// Flushes, and gives every message that has come and not been taken.
     #[track_caller]
     pub fn drain(&mut self) -> Vec<Message> {

@@ -22,6 +22,7 @@ mod http;
 pub mod jwt;
 pub mod links;
 pub mod mqtt;
+pub mod ocsp;
 mod reload;
 mod seeds;
 mod server;

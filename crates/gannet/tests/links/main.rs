@@ -15,9 +15,6 @@ mod outages;
 mod permissions;
 mod queues;
 mod replies;
-#[allow(dead_code, reason = "the TLS tests use the rest")]
-#[path = "../tls/responder.rs"]
-mod responder;
 mod stapling;
 mod support;
 mod topologies;

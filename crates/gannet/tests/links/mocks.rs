@@ -31,20 +31,8 @@ fn mock_gateway(site: &Site, name: &str) -> RawClient {
 /// The lines that have come once all that was sent has taken effect, but for the server's own business.
 #[track_caller]
 pub fn lines(mock: &mut RawClient) -> Vec<String> {
-    // Messages are written when the whole read has been handled, which may be after its PONG.
-    [lines_before_pong(mock), lines_before_pong(mock)].concat()
-}
-
-#[track_caller]
-fn lines_before_pong(mock: &mut RawClient) -> Vec<String> {
-    mock.send("PING\r\n");
-    let is_own = |line: &str| {
-        line == "PING" || line.starts_with("INFO ") || line.contains(" $SYS.") || line.contains(" $LDS.")
-    };
-    std::iter::repeat_with(|| mock.read_line())
-        .take_while(|line| line != "PONG")
-        .filter(|line| !is_own(line))
-        .collect()
+    let is_own = |line: &str| line.starts_with("INFO ") || line.contains(" $SYS.") || line.contains(" $LDS.");
+    mock.drain_lines().into_iter().filter(|line| !is_own(line)).collect()
 }
 
 #[test]

@@ -7,9 +7,8 @@ use gannet_testkit::certs::rustls::version::TLS12;
 use gannet_testkit::certs::rustls::{ClientConfig, ClientConnection};
 use gannet_testkit::certs::{Authority, Leaf, provider};
 use gannet_testkit::links::{Plan, wait_for_link};
+use gannet_testkit::ocsp::Staplers;
 use gannet_testkit::{Builder, PATIENCE};
-
-use crate::responder::{Reply, Responder, must_staple};
 
 /// `id-pkix-ocsp-basic` in DER, which a responder's answer has and a certificate has not.
 const BASIC_ANSWER: &[u8] = b"\x06\x09\x2b\x06\x01\x05\x05\x07\x30\x01\x01";
@@ -41,9 +40,8 @@ fn staples(port: SocketAddr, ca: &Authority, own: &Leaf) -> bool {
 #[test]
 fn the_route_gateway_and_leaf_ports_staple_a_certificate_that_asks_for_it() {
     let ca = Authority::new("ca");
-    let responder = Responder::start(&ca.own);
-    let request = || responder.name_in(ca.leaf("CN=node").loopback());
-    for (own, expected) in [(request().issue(), false), (must_staple(request()).issue(), true)] {
+    let Staplers { good, bare, .. } = Staplers::issue(&ca);
+    for (own, expected) in [(bare, false), (good, true)] {
         let plan = plan("A").each(|_, server| server.config("accounts { SYS {} }, system_account: SYS"));
         let plan = plan.cluster(&tls(&own, "")).gateway(&tls(&own, ""));
         let site = plan.hub(&tls(&own, "handshake_first: true")).start();
@@ -54,18 +52,14 @@ fn the_route_gateway_and_leaf_ports_staple_a_certificate_that_asks_for_it() {
 
 #[test]
 fn a_gateway_that_staples_takes_no_peer_that_is_revoked_or_has_no_staple() {
-    let ca = Authority::new("ca");
-    let responder = Responder::start(&ca.own);
-    let request = || responder.name_in(ca.leaf("CN=node").loopback());
-    let [good, revoked] = [(); 2].map(|()| must_staple(request()).issue());
-    responder.set(&revoked, Reply::Revoked);
+    let Staplers { good, revoked, bare, .. } = Staplers::issue(&Authority::new("ca"));
     let pair = |listens: &Leaf, dials: &Leaf| {
         let seed = plan("A").gateway(&tls(listens, "")).start();
         let caller = plan("B").gateway(&tls(dials, "")).gateway_to("A", seed.plan.gateway_urls(), "").start();
         [seed, caller]
     };
     for (listens, dials, judge, reason) in [
-        (&request().issue(), &good, 1, "peer missing OCSP Staple"),
+        (&bare, &good, 1, "peer missing OCSP Staple"),
         (&revoked, &good, 1, "its status is revoked"),
         (&good, &revoked, 0, "its status is revoked"),
     ] {

@@ -18,20 +18,6 @@ fn peer(server: &Server, id: &str) -> RawClient {
     peer
 }
 
-/// The lines that have come once all that was sent has taken effect, but for the server's own PINGs.
-fn lines(peer: &mut RawClient) -> Vec<String> {
-    // Messages are written when the whole read has been handled, which may be after its PONG.
-    [lines_before_pong(peer), lines_before_pong(peer)].concat()
-}
-
-fn lines_before_pong(peer: &mut RawClient) -> Vec<String> {
-    peer.send("PING\r\n");
-    std::iter::repeat_with(|| peer.read_line())
-        .filter(|line| line != "PING")
-        .take_while(|line| line != "PONG")
-        .collect()
-}
-
 #[test]
 fn interest_is_sent_once_for_each_filter_and_with_each_weight() {
     let server = server("", "");
@@ -39,10 +25,13 @@ fn interest_is_sent_once_for_each_filter_and_with_each_weight() {
     client.send("SUB a 1\r\nSUB a 2\r\n");
     client.flush();
     let mut peer = peer(&server, "P");
-    assert_eq!(lines(&mut peer), ["RS+ $G a"]);
+    assert_eq!(peer.drain_lines(), ["RS+ $G a"]);
     client.send("SUB b q 3\r\nSUB b q 4\r\nUNSUB 1\r\nUNSUB 3\r\nUNSUB 4\r\nUNSUB 2 1\r\nPUB a 0\r\n\r\n");
     client.flush();
-    assert_eq!(lines(&mut peer), ["RS+ $G b q 1", "RS+ $G b q 2", "RS+ $G b q 1", "RS- $G b q", "RS- $G a"]);
+    assert_eq!(
+        peer.drain_lines(),
+        ["RS+ $G b q 1", "RS+ $G b q 2", "RS+ $G b q 1", "RS- $G b q", "RS- $G a"]
+    );
 }
 
 #[test]
@@ -50,10 +39,10 @@ fn neither_a_peers_messages_nor_its_interest_are_passed_on() {
     let server = server("", "");
     let (mut first, mut second) = (peer(&server, "P"), peer(&server, "Q"));
     second.send("RS+ $G a\r\nRS+ $G a q 5\r\n");
-    lines(&mut second);
+    second.drain_lines();
     first.send("RMSG $G a 1\r\nx\r\nRMSG $G a | q 1\r\nx\r\n");
     for peer in [&mut first, &mut second] {
-        let lines = lines(peer);
+        let lines = peer.drain_lines();
         assert!(lines.iter().all(|line| line.starts_with("INFO ")), "{lines:?}");
     }
 }
@@ -80,7 +69,7 @@ fn a_peer_that_reads_nothing_is_dropped_at_max_pending_or_the_write_deadline() {
         let server = server(top, in_block);
         let (mut publisher, mut peer) = (server.client(), peer(&server, "P"));
         peer.send("RS+ $G flood\r\n");
-        lines(&mut peer);
+        peer.drain_lines();
         (0..400).for_each(|_| publisher.publish("flood", [0; 64 << 10]));
         server.wait_for_log(cause);
         wait_until("its interest to go", || server.get("/varz").json()["subscriptions"] == 0);
@@ -104,7 +93,7 @@ fn a_peer_that_has_started_again_takes_its_old_place() {
     let join = |id: &str| {
         let mut peer = RawClient::open(server.route_addr());
         peer.send(format!("CONNECT {{\"cluster\":\"C\"}}\r\nINFO {{\"server_id\":\"{id}\",\"server_name\":\"n\",\"proto\":3}}\r\n"));
-        lines(&mut peer);
+        peer.drain_lines();
         peer
     };
     let (mut old, _new) = (join("OLD"), join("NEW"));

@@ -9,7 +9,6 @@ mod listeners;
 mod names;
 mod peer_checks;
 mod replication;
-mod responder;
 mod routes;
 mod stapling;
 

@@ -2,10 +2,10 @@
 
 use gannet_testkit::certs::rcgen::ExtendedKeyUsagePurpose::OcspSigning;
 use gannet_testkit::certs::{Authority, Leaf};
+use gannet_testkit::ocsp::{Reply, Responder};
 use gannet_testkit::{Dial, RawClient, Server, wait_until};
 use serde_json::json;
 
-use crate::responder::{Reply, Responder};
 use crate::{admits, server, tls};
 
 fn checking(ca: &Authority, rules: &str, cache: &str) -> Server {

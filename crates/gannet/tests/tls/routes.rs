@@ -1,9 +1,9 @@
 //! TLS between servers.
 
 use gannet_testkit::certs::{Authority, Leaf};
+use gannet_testkit::ocsp::{Reply, Responder, Staplers};
 use gannet_testkit::{Builder, Dial, RawClient, Server, wait_for_route, wait_until};
 
-use crate::responder::{Reply, Responder, must_staple};
 use crate::{gannet, tls};
 
 type Kind = fn(&str) -> Builder;
@@ -138,11 +138,8 @@ fn a_reload_keeps_a_route_until_it_is_plain_or_unpinned() {
 #[test]
 fn a_server_that_staples_takes_no_peer_that_is_revoked_or_has_no_staple() {
     let ca = Authority::new("ca");
-    let responder = Responder::start(&ca.own);
-    let request = || responder.name_in(ca.leaf("CN=node").loopback());
-    let [good, revoked] = [(); 2].map(|()| must_staple(request()).issue());
-    responder.set(&revoked, Reply::Revoked);
-    let (good, revoked, bare) = (tls(&good, ""), tls(&revoked, ""), tls(&request().issue(), ""));
+    let Staplers { responder, good, revoked, bare } = Staplers::issue(&ca);
+    let [good, revoked, bare] = [good, revoked, bare].map(|own| tls(&own, ""));
     for (listens, dials, judge, reason) in [
         (&bare, &good, 1, "peer missing OCSP Staple"),
         (&revoked, &good, 1, "its status is revoked"),

@@ -9,9 +9,9 @@ use gannet_testkit::certs::rustls::client::danger::{
 use gannet_testkit::certs::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use gannet_testkit::certs::rustls::{DigitallySignedStruct, Error, SignatureScheme};
 use gannet_testkit::certs::{Authority, provider};
+use gannet_testkit::ocsp::{Reply, Responder, must_staple};
 use gannet_testkit::{Server, wait_until};
 
-use crate::responder::{Reply, Responder, must_staple};
 use crate::{admits, assert_has, enter, gannet, refusal, server, tls};
 
 /// Verifies as usual, and keeps the staple.

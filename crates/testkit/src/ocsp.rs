@@ -6,9 +6,10 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gannet_testkit::certs::rcgen::{CustomExtension, KeyPair, SigningKey};
-use gannet_testkit::certs::{Leaf, Request};
 use jiff::{SignedDuration, Timestamp};
+use rcgen::{CustomExtension, KeyPair, SigningKey};
+
+use crate::certs::{Authority, Leaf, Request};
 
 const SEQUENCE: u8 = 0x30;
 const OID_OCSP: &[u8] = b"\x06\x08\x2b\x06\x01\x05\x05\x07\x30\x01";
@@ -91,6 +92,25 @@ impl Responder {
             .custom_extensions
             .push(CustomExtension::from_oid_content(&[1, 3, 6, 1, 5, 5, 7, 1, 1], access));
         request
+    }
+}
+
+/// Certificates for servers on loopback, and the responder that they name.
+pub struct Staplers {
+    pub responder: Responder,
+    pub good: Leaf,
+    pub revoked: Leaf,
+    /// It does not ask for a staple, as the other two do.
+    pub bare: Leaf,
+}
+
+impl Staplers {
+    pub fn issue(ca: &Authority) -> Self {
+        let responder = Responder::start(&ca.own);
+        let request = || responder.name_in(ca.leaf("CN=node").loopback());
+        let [good, revoked] = [(); 2].map(|()| must_staple(request()).issue());
+        responder.set(&revoked, Reply::Revoked);
+        Self { good, revoked, bare: request().issue(), responder }
     }
 }
 
