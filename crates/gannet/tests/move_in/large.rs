@@ -47,19 +47,31 @@ fn segment_bytes(store: &Store) -> u64 {
     segments.filter_map(|entry| entry.metadata().ok()).map(|facts| facts.len()).sum()
 }
 
-fn kill_import_at(store: &Store, bytes: u64) {
+/// False if it had ended by itself.
+fn is_killed_at(store: &Store, bytes: u64) -> bool {
     let (mut command, _config) = store.import_command("", &[]);
     let mut import = command.stderr(Stdio::null()).spawn().unwrap();
     wait_until("the import to get that far", || segment_bytes(store) >= bytes);
     import.kill().unwrap();
-    import.wait().unwrap();
+    import.wait().unwrap().code().is_none()
+}
+
+/// On a busy machine an import may outrun its kill, and is then begun anew.
+fn kill_import_at(store: &Store, marks: &[u64]) {
+    for _ in 0..10 {
+        if marks.iter().all(|&bytes| is_killed_at(store, bytes)) {
+            return;
+        }
+        fs::remove_dir_all(store.ours()).unwrap();
+    }
+    panic!("each import has ended before its kill");
 }
 
 #[test]
 fn an_import_goes_on_after_each_kill() {
     let store = Store::empty();
     forge(&store);
-    [1, 40 * MIB, 68 * MIB].into_iter().for_each(|bytes| kill_import_at(&store, bytes));
+    kill_import_at(&store, &[1, 40 * MIB, 68 * MIB]);
     assert_whole(&store, &[]);
 }
 
@@ -85,7 +97,7 @@ fn a_power_cut_during_an_import_or_right_after_it_loses_nothing() {
     let store = Store::within(&disk.path());
     forge(&store);
     rustix::fs::syncfs(fs::File::open(store.path()).unwrap()).unwrap();
-    kill_import_at(&store, 50 * MIB);
+    kill_import_at(&store, &[50 * MIB]);
     disk.lose_power();
     assert_eq!(store.import("", &[]).0, 0);
     disk.lose_power();

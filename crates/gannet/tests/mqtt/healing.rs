@@ -149,8 +149,11 @@ fn a_session_that_is_resumed_while_its_record_is_purged_works_if_it_is_said_to_b
     let (mut operator, mut publisher) = (server.client(), guest(&server));
     for _ in 0..3 {
         hellos.iter().for_each(|hello| subscriber(&server, hello.clone(), "t", 1).disconnect());
-        let mut devices: Vec<_> = hellos.iter().map(|_| MqttClient::open(server.mqtt_addr(), 4)).collect();
-        for (place, (device, hello)) in devices.iter_mut().zip(&hellos).enumerate() {
+        let mut devices: Vec<_> =
+            hellos[1..].iter().map(|_| MqttClient::open(server.mqtt_addr(), 4)).collect();
+        // Whichever way the others' race goes, this one is present.
+        let first = connect(&server, hellos[0].clone());
+        for (place, (device, hello)) in devices.iter_mut().zip(&hellos[1..]).enumerate() {
             device.write(&hello.encode());
             if place == hellos.len() / 2 {
                 operator.publish("$JS.API.STREAM.PURGE.$MQTT_sess", "");
@@ -159,7 +162,7 @@ fn a_session_that_is_resumed_while_its_record_is_purged_works_if_it_is_said_to_b
         devices.retain_mut(|device| device.expect(CONNACK).session_present);
         try_api(&mut operator, "STREAM.INFO.$MQTT_sess", Value::Null);
         publisher.publish(message("t", "works", 1));
-        for mut device in devices {
+        for mut device in devices.into_iter().chain([first]) {
             assert_eq!(device.receive().text(), "works");
             device.disconnect();
         }
