@@ -4,6 +4,7 @@
 mod disk;
 mod mqtt;
 mod snapshots;
+mod stalls;
 
 use base64::prelude::*;
 use disk::{Disk, MIB};
@@ -14,9 +15,9 @@ fn start(disk: &Disk) -> (Server, RawClient) {
     start_with(disk, "")
 }
 
-fn start_with(disk: &Disk, settings: &str) -> (Server, RawClient) {
+fn start_with(disk: &Disk, config: &str) -> (Server, RawClient) {
     let server = Server::builder(env!("CARGO_BIN_EXE_gannet"))
-        .config(format!("jetstream {{ {settings} }}"))
+        .config(config)
         .jetstream_in(disk.path().join("store"))
         .monitoring()
         .start();
@@ -191,59 +192,6 @@ fn a_full_disk_lets_the_server_restart_and_a_purge_make_room() {
         });
     }
     assert_stored(&mut client, last + 1..=last + 10, LEN);
-}
-
-#[test]
-fn a_stalled_disk_holds_back_acknowledgements_and_nothing_else() {
-    let Some(under) = Disk::new(128 * MIB) else { return };
-    let Some(disk) = Disk::inside(&under.path(), 64 * MIB) else { return };
-    let (server, mut client) = start(&disk);
-    client.subscribe("acks", "acks");
-    client.subscribe("echo", "echo");
-    under.frozen(|| {
-        client.send("PUB log.a acks 1\r\nx\r\n");
-        // A server that did not wait for the disk would have answered long before these are done.
-        for round in 0..500 {
-            client.publish("echo", round.to_string());
-            let echo = client.next_message();
-            assert_eq!((echo.subject.as_str(), echo.text()), ("echo", round.to_string().as_str()));
-        }
-        assert_eq!(server.get("/varz").status, 200);
-    });
-    assert_eq!(client.next_message_on("acks").json()["seq"], 1);
-}
-
-#[test]
-fn reads_that_wait_for_a_stalled_disk_are_bounded() {
-    const READS: usize = 30;
-    let Some(under) = Disk::new(128 * MIB) else { return };
-    let Some(disk) = Disk::inside(&under.path(), 64 * MIB) else { return };
-    let (_server, mut client) = start_with(&disk, "max_buffered_size: 100000");
-    api(
-        &mut client,
-        "STREAM.UPDATE.LOG",
-        json!({"name": "LOG", "subjects": ["log.>"], "allow_direct": true}),
-    );
-    // Otherwise the stream's thread would itself stall, making its first segment.
-    client.request("log.a", "x");
-    let filter = format!("log.{}", "x".repeat(10_000));
-    for (operation, body) in [
-        ("DIRECT.GET", json!({"last_by_subj": filter})),
-        ("STREAM.MSG.GET", json!({"last_by_subj": filter})),
-        ("STREAM.INFO", json!({"subjects_filter": filter})),
-    ] {
-        let (inbox, subject) = (client.new_inbox(), format!("$JS.API.{operation}.LOG"));
-        let is_refused = |client: &mut RawClient| {
-            let answer = client.next_message_on(&inbox);
-            answer.header("Gannet-Reason").is_some_and(|reason| reason.contains("max_buffered_size=100000"))
-        };
-        under.frozen(|| {
-            client.publish("log.a", "x");
-            (0..READS).for_each(|_| client.publish_with(&subject, Some(&inbox), &[], body.to_string()));
-            assert!((0..READS - 10).all(|_| is_refused(&mut client)), "{operation}");
-        });
-        assert!((0..10).filter(|_| !is_refused(&mut client)).count() >= 9, "{operation}");
-    }
 }
 
 #[test]

@@ -112,14 +112,20 @@ impl Inbox for Door {
             true => ("info_queue_limit", options.info_queue_limit),
             false => ("request_queue_limit", options.request_queue_limit),
         };
-        if waiting < most && self.load.bytes.load(Relaxed) < MOST_BYTES {
+        let bytes = self.load.bytes.load(Relaxed);
+        if waiting < most && bytes < MOST_BYTES {
             let waiting = self.admit(batch.len(), batch.bytes());
             return self.context.catalog.post(Mail::Batch(batch, waiting));
         }
-        let refusal = Refusal::new(Code::StreamTooManyRequests)
-            .cause("too many API requests are waiting")
-            .limit(key, most as u64, waiting as u64)
-            .fix(format_args!("try again shortly, or raise {key} in the jetstream block"));
+        let refusal = Refusal::new(Code::StreamTooManyRequests).cause("too many API requests are waiting");
+        let refusal = match bytes < MOST_BYTES {
+            true => refusal
+                .limit(key, most as u64, waiting as u64)
+                .fix(format_args!("try again shortly, or raise {key} in the jetstream block")),
+            false => refusal
+                .limit("bytes waiting", MOST_BYTES as u64, bytes as u64)
+                .fix("wait for answers before sending more, and check the disk"),
+        };
         for (tenant, message) in batch.iter() {
             let tenant = self.context.tenants.at(tenant as usize);
             if let Some(request) = Forwarded::decode(&self.context, &tenant, &batch, message) {
