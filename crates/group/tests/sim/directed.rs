@@ -13,7 +13,7 @@ use gannet_store::{Disk, GroupId, Journal, MessageLog, Recovery, Ticket, decode,
 use gannet_stream::errand::{Edit, Edits, Wish};
 use gannet_stream::{Definition, Request, Stream};
 use gannet_wire::Message;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::host::{Desk, Lines, SimHost};
 use crate::server::CAPACITY;
@@ -54,8 +54,11 @@ impl Member {
 
 impl Replicas {
     fn new(count: u64, retention: &str) -> Self {
-        let config = json!({"name": "S", "subjects": ["s"], "retention": retention}).to_string();
-        let request = StreamRequest::parse_create("S", config.as_bytes(), true).unwrap();
+        Self::with_config(count, json!({"name": "S", "subjects": ["s"], "retention": retention}))
+    }
+
+    fn with_config(count: u64, config: Value) -> Self {
+        let request = StreamRequest::parse_create("S", config.to_string().as_bytes(), true).unwrap();
         let config = request.config.checked(&StreamContext::default()).unwrap();
         let definition = Definition { account: "A".into(), created: 1, revision: 1, config };
         let ids: Vec<_> = (1..=count).map(|server| MemberId::of_store(server << 32 | 1)).collect();
@@ -70,7 +73,7 @@ impl Replicas {
             group.follow(&definition, &assignment, id, &turn(0, &peers, &journal));
             let desk =
                 Desk { wall_clock: 0, rng: fastrand::Rng::with_seed(1), disk, journal, answers: Vec::new() };
-            Member { folder, desk, lines: Lines { is_in_memory: false, consumer: None }, group, appends: 0 }
+            Member { folder, desk, lines: Lines::default(), group, appends: 0 }
         };
         let members = ids.into_iter().map(member).collect();
         let mut replicas = Self { members, peers, now: 0 };
@@ -107,6 +110,29 @@ impl Replicas {
         let host = &mut SimHost { desk, lines };
         group.lead(host, |leader, stream, out| leader.handle_publish(stream, out, message)).unwrap();
         self.run_for(10 * TURN_TIME);
+    }
+
+    /// A delivery from a mirror's origin, or with neither an ack subject nor a payload its heartbeat.
+    fn hear_origin(&mut self, reply: &str, payload: &[u8]) {
+        let Member { desk, lines, group, .. } = &mut self.members[0];
+        let message = Message { subject: b"s", reply: reply.as_bytes(), headers: b"", payload };
+        let (link, host) = (lines.link.unwrap(), &mut SimHost { desk, lines });
+        group.lead(host, |leader, stream, out| leader.handle_link(stream, out, link, message)).unwrap();
+    }
+
+    /// The seconds for which a mirror bears its origin's silence. It has a new link afterwards.
+    fn patience(&mut self) -> i64 {
+        let (link, since) = (self.members[0].lines.link, self.now);
+        let mut run_until = |is_done: &dyn Fn(&Lines) -> bool| {
+            while !is_done(&self.members[0].lines) {
+                assert!(self.now < since + 300 * SECOND, "the mirror is stuck");
+                self.run_for(TURN_TIME);
+            }
+            (self.now - since + SECOND / 2) / SECOND
+        };
+        let seconds = run_until(&|lines| lines.link != link);
+        run_until(&|lines| lines.link.is_some());
+        seconds
     }
 
     fn edit(&mut self, steps: &[Edit]) {
@@ -170,4 +196,20 @@ fn a_message_that_is_ensured_behind_its_removal_is_stored_again() {
     assert!(replicas.members[0].messages().seqs().eq([1]));
     replicas.edit(&[Edit::Clear, Edit::Ensure]);
     assert!(replicas.members[0].messages().seqs().eq([2]));
+}
+
+#[test]
+fn a_mirror_waits_ever_longer_for_a_far_origin_until_it_has_caught_up() {
+    let origin = json!({"name": "O", "external": {"api": "$JS.far.API"}});
+    let mut mirror = Replicas::with_config(1, json!({"name": "S", "mirror": origin}));
+    // The last three numbers of an ack subject are the delivery's, its time, and how many more wait.
+    let mut patience_after = |words: &[(&str, &[u8])]| {
+        words.iter().for_each(|(reply, payload)| mirror.hear_origin(reply, payload));
+        mirror.patience()
+    };
+    assert_eq!(patience_after(&[("$JS.ACK.O.C.1.1.1.1.9", b"x")]), 10);
+    assert_eq!(patience_after(&[("$JS.ACK.O.C.1.2.1.2.8", b"x")]), 30);
+    assert_eq!(patience_after(&[("$JS.ACK.O.C.1.3.1.3.0", b"x"), ("$JS.ACK.O.C.1.4.2.4.0", b"x")]), 10);
+    assert_eq!(patience_after(&[("", b"")]), 3);
+    assert_eq!(mirror.members[0].messages().count(), 4);
 }

@@ -36,9 +36,12 @@ pub struct Desk {
 }
 
 /// What one stream that is served has subscribed to.
+#[derive(Default)]
 pub struct Lines {
     pub is_in_memory: bool,
     pub consumer: Option<ConsumerId>,
+    /// A mirror's, to its origin.
+    pub link: Option<LinkId>,
 }
 
 pub struct SimHost<'a> {
@@ -138,6 +141,14 @@ impl Outlet for SimHost<'_> {
         self.lines.consumer = None;
     }
 
+    fn open_link(&mut self, id: LinkId, _: [&str; 2]) {
+        self.lines.link = Some(id);
+    }
+
+    fn close_link(&mut self, _: LinkId) {
+        self.lines.link = None;
+    }
+
     fn listener(&mut self, _: &[u8]) -> Listener {
         Listener::Ready
     }
@@ -159,7 +170,5 @@ impl Outlet for SimHost<'_> {
     fn report_full_disk(&mut self) {}
     fn report_loss(&mut self, _: Loss) {}
     fn open_stream(&mut self, _: &StreamConfig) {}
-    fn open_link(&mut self, _: LinkId, _: [&str; 2]) {}
-    fn close_link(&mut self, _: LinkId) {}
     fn share_direct_gets(&mut self, _: Option<&str>) {}
 }

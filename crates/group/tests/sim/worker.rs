@@ -293,7 +293,7 @@ impl Worker {
                 Stream::new(log),
             ))
         });
-        hosted.lines.get_or_insert(Lines { is_in_memory: listing.is_in_memory(), consumer: None });
+        hosted.lines.get_or_insert(Lines { is_in_memory: listing.is_in_memory(), ..Lines::default() });
         hosted.group.follow(definition, assignment, own, &turn);
         (hosted.is_moving, hosted.era, hosted.report_at) = (assignment.is_moving(), assignment.era(), 0);
     }
