@@ -113,8 +113,8 @@ impl Worker {
         let (headers, payload) = match (tag.purpose(), deposed) {
             // The message may have gone to the successor too, and clients repeat a publish after a 503.
             (Purpose::Publish, Some(group)) => {
-                let name = &group.stream.definition().config.name;
-                (no_leader().header_block(), PublishAck::new(name, "").error(&no_leader()))
+                let (name, refusal) = (&group.stream.definition().config.name, no_leader());
+                (refusal.header_block(), PublishAck::new(name, "").error(&refusal))
             }
             (Purpose::Publish | Purpose::DirectGet | Purpose::Pull, _) => {
                 let refusal = Refusal::new(Code::StreamNotFound)
