@@ -59,9 +59,12 @@ impl Worker {
 
     /// Drops the older quarter of this thread's cached tables. Every thread does, until the budget holds.
     pub(super) fn trim_caches(&mut self) {
+        if self.desk.context.disk.cache_excess() == 0 {
+            return;
+        }
         let mut tables: Vec<_> =
             self.groups.values().flat_map(|hosted| hosted.group.stream.messages().cached()).collect();
-        if !tables.is_empty() && self.desk.context.disk.cache_excess() > 0 {
+        if !tables.is_empty() {
             let quarter = tables.len() / 4;
             let (stamp, _) = *tables.select_nth_unstable(quarter).1;
             self.groups
