@@ -1,7 +1,7 @@
 //! Taking the lead of a stream, and ending it.
 
 use gannet_replica::Node;
-use gannet_schema::SECOND;
+use gannet_schema::{MILLISECOND, SECOND};
 use gannet_stream::{Leader, Proposal, Stream};
 
 use crate::gate::{Gate, Gated, Proof};
@@ -11,6 +11,11 @@ use crate::{Group, Host, Turn, no_leader};
 const FAREWELL: i64 = SECOND;
 /// A leader whose followers are up and take nothing, as on full disks, tells its clients after this.
 const PATIENCE: i64 = 4 * SECOND;
+/// Behind so many entries that await their majority, the next one gathers work. Each entry costs every
+/// replica a letter and a wake-up, and would wait for the syncs before it anyway.
+const BACKLOG: u64 = 2;
+/// Between servers that are far apart, entries go on leaving at this pace.
+const LONGEST_GATHERING: i64 = 2 * MILLISECOND;
 
 pub(crate) struct Lead {
     pub leader: Leader,
@@ -20,6 +25,7 @@ pub(crate) struct Lead {
     /// The latest revision of the stream that the leader has been given.
     pub configured: u64,
     proposed_through: u64,
+    gathers_until: Option<i64>,
     /// Since when something has waited, and a number that rises when anything goes on.
     waiting: Option<(i64, u64)>,
     /// It takes no more work, and ends by this time.
@@ -108,8 +114,16 @@ impl Group {
         self.stream.messages_mut().cancel_reservations();
         let leader = Leader::new(&mut self.stream, settings, &mut Gated::new(out, &mut gate, &self.replica));
         let (reign, proposed_through) = (self.replica.reign(), self.replica.applied());
-        let lead =
-            Lead { leader, gate, reign, configured: 0, proposed_through, waiting: None, ends_at: None };
+        let lead = Lead {
+            leader,
+            gate,
+            reign,
+            configured: 0,
+            proposed_through,
+            gathers_until: None,
+            waiting: None,
+            ends_at: None,
+        };
         self.lead = Some(Box::new(lead));
         self.configure(out);
         for request in std::mem::take(&mut self.early) {
@@ -127,6 +141,18 @@ impl Group {
         lead.gate.refuse_all(out, &self.stream.definition().config.name, &no_leader());
         lead.leader.resign(&mut self.stream, out, &no_leader());
         out.close_stream();
+    }
+
+    /// The time until which the leader's turn may go on, if it should not propose yet.
+    pub(crate) fn gather(&mut self, now: i64) -> Option<i64> {
+        let (lead, replica) = (self.lead.as_mut()?, &self.replica);
+        // A change of members may hand the lead over in any turn, and what was gathered would be refused.
+        let gathers = lead.proposed_through >= replica.committed() + BACKLOG
+            && !replica.is_sole_voter()
+            && replica.settled_revision().is_some();
+        let until = lead.gathers_until.unwrap_or(now + LONGEST_GATHERING);
+        lead.gathers_until = (gathers && now < until).then_some(until);
+        lead.gathers_until
     }
 
     /// Gives the time at which the leader has more to do.

@@ -105,11 +105,23 @@ impl Replicas {
     }
 
     fn publish(&mut self, len: usize) {
+        self.take_publish(len);
+        self.run_for(10 * TURN_TIME);
+    }
+
+    fn take_publish(&mut self, len: usize) {
         let Member { desk, lines, group, .. } = &mut self.members[0];
         let message = Message { subject: b"s", payload: &vec![1; len], ..Message::default() };
         let host = &mut SimHost { desk, lines };
         group.lead(host, |leader, stream, out| leader.handle_publish(stream, out, message)).unwrap();
-        self.run_for(10 * TURN_TIME);
+    }
+
+    /// A turn of the leader alone, which its followers hear nothing of yet. Gives its last entry's index.
+    fn lone_turn(&mut self) -> u64 {
+        let Member { desk, lines, group, .. } = &mut self.members[0];
+        let journal = desk.journal.clone();
+        group.finish_turn(&turn(self.now, &self.peers, &journal), Some(&mut SimHost { desk, lines }));
+        group.replica().last_index()
     }
 
     /// A delivery from a mirror's origin, or with neither an ack subject nor a payload its heartbeat.
@@ -212,4 +224,19 @@ fn a_mirror_waits_ever_longer_for_a_far_origin_until_it_has_caught_up() {
     assert_eq!(patience_after(&[("$JS.ACK.O.C.1.3.1.3.0", b"x"), ("$JS.ACK.O.C.1.4.2.4.0", b"x")]), 10);
     assert_eq!(patience_after(&[("", b"")]), 3);
     assert_eq!(mirror.members[0].messages().count(), 4);
+}
+
+#[test]
+fn publishes_behind_two_uncommitted_entries_share_the_next_which_leaves_in_time() {
+    let mut replicas = Replicas::new(3, "limits");
+    let before = replicas.lone_turn();
+    let entries = [(); 5].map(|()| {
+        replicas.take_publish(10);
+        replicas.lone_turn() - before
+    });
+    assert_eq!(entries, [1, 2, 2, 2, 2]);
+    replicas.now += 2 * MILLISECOND;
+    assert_eq!(replicas.lone_turn() - before, 3);
+    replicas.run_for(SECOND);
+    assert!(replicas.members.iter().all(|member| member.messages().count() == 5));
 }
