@@ -143,11 +143,23 @@ impl Group {
         out.close_stream();
     }
 
-    /// The time until which the leader's turn may go on, if it should not propose yet.
-    pub(crate) fn gather(&mut self, now: i64) -> Option<i64> {
+    /// Gives the time at which the leader has more to do.
+    pub(crate) fn finish_leading<H: Host>(&mut self, turn: &Turn<'_>, out: &mut H) -> Option<i64> {
+        let due = self.lead(out, |leader, stream, out| leader.finish_turn(stream, out))?;
+        let due = due.map(|due| turn.at.now.saturating_add(due.saturating_sub(out.now())));
+        let gathers_until = self.gather(turn.at.now);
+        if gathers_until.is_none() {
+            self.propose();
+        }
+        due.into_iter().chain(gathers_until).min()
+    }
+
+    /// The time until which the next entry may grow, if it should not leave yet.
+    fn gather(&mut self, now: i64) -> Option<i64> {
         let (lead, replica) = (self.lead.as_mut()?, &self.replica);
         // A change of members may hand the lead over in any turn, and what was gathered would be refused.
         let gathers = lead.proposed_through >= replica.committed() + BACKLOG
+            && !lead.leader.has_a_complete_entry()
             && !replica.is_sole_voter()
             && replica.settled_revision().is_some();
         let until = lead.gathers_until.unwrap_or(now + LONGEST_GATHERING);
@@ -155,12 +167,9 @@ impl Group {
         lead.gathers_until
     }
 
-    /// Gives the time at which the leader has more to do.
-    pub(crate) fn propose<H: Host>(&mut self, turn: &Turn<'_>, out: &mut H) -> Option<i64> {
-        let lead = self.lead.as_mut().filter(|lead| lead.ends_at.is_none())?;
-        let mut proposals = Vec::new();
-        let gated = &mut Gated::new(out, &mut lead.gate, &self.replica);
-        let due = lead.leader.finish_turn(&mut self.stream, gated, |proposal| proposals.push(proposal));
+    fn propose(&mut self) {
+        let Some(lead) = self.lead.as_mut().filter(|lead| lead.ends_at.is_none()) else { return };
+        let proposals = lead.leader.take_entries();
         let has_proposed = !proposals.is_empty();
         for Proposal { control, bulk } in proposals {
             self.replica.propose(control, bulk).expect("the lead has just been minded");
@@ -171,7 +180,6 @@ impl Group {
             true => Proof::Entry(self.replica.last_index()),
             false => Proof::Round(self.replica.confirm_lead()),
         });
-        due.map(|due| turn.at.now.saturating_add(due.saturating_sub(out.now())))
     }
 
     /// Hands the lead to one of the servers that `may_lead`. False if none can take it.
@@ -182,7 +190,8 @@ impl Group {
         may_lead: impl Fn(Node) -> bool,
     ) -> bool {
         self.mind_lead(turn, Some(out));
-        self.propose(turn, out);
+        self.finish_leading(turn, out);
+        self.propose();
         let is_handing_over = self.replica.hand_over(&turn.at, may_lead);
         self.mind_lead(turn, Some(out));
         is_handing_over
