@@ -47,13 +47,14 @@ fn segment_bytes(store: &Store) -> u64 {
     segments.filter_map(|entry| entry.metadata().ok()).map(|facts| facts.len()).sum()
 }
 
-/// False if it had ended by itself.
+/// False if it had finished.
 fn is_killed_at(store: &Store, bytes: u64) -> bool {
     let (mut command, _config) = store.import_command("", &[]);
     let mut import = command.stderr(Stdio::null()).spawn().unwrap();
     wait_until("the import to get that far", || segment_bytes(store) >= bytes);
     import.kill().unwrap();
-    import.wait().unwrap().code().is_none()
+    assert!(matches!(import.wait().unwrap().code(), None | Some(0)), "the import has failed");
+    store.ours().join("importing").exists()
 }
 
 /// On a busy machine an import may outrun its kill, and is then begun anew.
