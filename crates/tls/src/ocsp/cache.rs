@@ -16,8 +16,9 @@ use super::answer::{Answer, Status};
 
 /// Room for some 30,000 answers. When it is full, all but the revocations are forgotten.
 const MAX_BYTES: usize = 64 << 20;
-/// A line for each certificate: its SHA-256, its status, and the answer in base 64.
-const FILE_NAME: &str = "answers.txt";
+/// A line for each certificate: its SHA-256, its status, and the answer in base 64. The name has the format's
+/// version, so a file of another is neither read nor replaced.
+const FILE_NAME: &str = "answers.v1.txt";
 
 /// The cache in figures, for monitoring.
 #[derive(Clone, Copy, Debug)]
