@@ -63,7 +63,7 @@ impl Context {
         unhandled: Unhandled,
     ) {
         let context = self.clone();
-        let asking = Asking::new(move |answer| context.cluster.send(node, &Frame::Told { number, answer }));
+        let asking = Asking::new(move |answer| context.cluster.tell(node, number, answer));
         if self.cluster.is_up(node) {
             self.worker_of(group).post(worker::Mail::Ask(group, question, asking));
             self.worker_of(group).post(worker::Mail::Letters(Vec::new(), unhandled));
@@ -79,6 +79,13 @@ impl Cluster {
         let (number, version) = (state.questions.last_number, state.view.version());
         state.questions.open.insert(number, (node, version, asking));
         number
+    }
+
+    /// Answers even a server that counts as down. The news that it is up may be behind its question, and it
+    /// would wait in vain, since in its own view nothing has changed.
+    pub(super) fn tell(&self, to: Node, number: u64, answer: Option<Answer>) {
+        let link = self.state.lock().peers.get(&to).map(|peer| peer.link.clone());
+        link.inspect(|link| link.send(Frame::Told { number, answer }.to_bytes()));
     }
 
     pub(super) fn take_answer(&self, from: Node, number: u64, answer: Option<Answer>) {

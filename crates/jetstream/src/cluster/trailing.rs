@@ -13,7 +13,6 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::Asking;
-use super::frame::Frame;
 use crate::context::Context;
 use crate::worker;
 
@@ -102,6 +101,6 @@ struct Arrived(Arc<Context>, Node, u64);
 
 impl Drop for Arrived {
     fn drop(&mut self) {
-        self.0.cluster.send(self.1, &Frame::Told { number: self.2, answer: None });
+        self.0.cluster.tell(self.1, self.2, None);
     }
 }
