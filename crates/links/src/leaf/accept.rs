@@ -91,6 +91,8 @@ impl Call<'_> {
             return Err(Fault::Shutdown);
         }
         let (options, own) = (station.router.options(), terms::of_user(&identity));
+        // Before the welcome is made, so that no change falls between the two.
+        let bulletin = Some(station.bulletin.subscribe());
         let welcome = Info {
             client_id: self.id,
             connect_info: true,
@@ -139,6 +141,7 @@ impl Call<'_> {
             proto: connect.protocol,
             is_gannet: !connect.gannet_version.is_empty(),
             remote: None,
+            bulletin,
         })
     }
 

@@ -11,6 +11,7 @@ use gannet_router::{Control, LeafLink, LeafPass, LeafRole, LeafTerms, LinkEnd, L
 use gannet_tls::Role;
 use gannet_transport::s2::Accord;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::fault::Fault;
 use super::lines::Info;
@@ -35,12 +36,15 @@ pub(super) struct Handshake {
     pub is_gannet: bool,
     /// If this server has dialled.
     pub remote: Option<Arc<Remote>>,
+    /// If the peer has.
+    pub bulletin: Option<watch::Receiver<Vec<u8>>>,
 }
 
 pub(super) struct Link<'a> {
     carrier: Traffic<'a>,
     rules: Rules<'a>,
     seat: Seat<'a>,
+    bulletin: Option<watch::Receiver<Vec<u8>>>,
 }
 
 /// Takes the link off the list however its task ends.
@@ -64,7 +68,7 @@ impl fmt::Display for LeafFacts {
 
 impl<'a> Link<'a> {
     pub fn new(station: &'a Station, stream: Stream, handshake: Handshake) -> Self {
-        let Handshake { facts, pass, permissions, accord, compression, remote, .. } = handshake;
+        let Handshake { facts, pass, permissions, accord, compression, remote, bulletin, .. } = handshake;
         let (facts, options, limits) = (Arc::new(facts), station.router.options(), limits(&pass));
         let [max_payload, max_subscriptions] = limits;
         let peer = LinkPeer {
@@ -111,6 +115,7 @@ impl<'a> Link<'a> {
                 remote,
             },
             seat: Seat { station, member },
+            bulletin,
         }
     }
 
@@ -120,7 +125,7 @@ impl<'a> Link<'a> {
 
     /// Carries the link until it ends, and says why it has.
     pub async fn serve(self) -> Fault {
-        let Self { mut carrier, mut rules, seat } = self;
+        let Self { mut carrier, mut rules, seat, bulletin } = self;
         let (station, member) = (seat.station, seat.member.clone());
         let (facts, pulse) = (&member.facts, Pulse::new(member.vitals.clone(), rules.accord.clone(), 0));
         announce(&rules.options, facts);
@@ -129,6 +134,7 @@ impl<'a> Link<'a> {
         let fault = tokio::select! {
             biased;
             Err(fault) = rules.enforce() => fault,
+            Some(never) = pass_on(bulletin, &member) => match never {},
             fault = pump(&mut carrier, pulse, max_pending) => fault,
         };
         let fault = match fault {
@@ -148,6 +154,15 @@ impl<'a> Link<'a> {
         station.emit(LeafEvent::Disconnected(member.report(), fault.reason()));
         conduit.close().await;
         fault
+    }
+}
+
+/// Sends the leaf each new bulletin.
+async fn pass_on(bulletin: Option<watch::Receiver<Vec<u8>>>, member: &Member) -> Option<Infallible> {
+    let mut bulletin = bulletin?;
+    loop {
+        bulletin.changed().await.ok()?;
+        member.gauge.send(&bulletin.borrow_and_update());
     }
 }
 

@@ -214,8 +214,7 @@ async fn spread_news(station: &Station) {
             dialled.iter().for_each(|member| member.expel(Fault::Outdated("the cluster's name")));
         }
         if info != told {
-            let line = info.to_line();
-            station.members_where(|it| !it.has_dialled()).iter().for_each(|member| member.gauge.send(&line));
+            station.bulletin.send_replace(info.to_line());
         }
         told = info;
     }

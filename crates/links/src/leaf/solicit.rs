@@ -185,6 +185,7 @@ impl Call<'_> {
             proto: info.proto,
             is_gannet: !info.gannet_version.is_empty(),
             remote: Some(self.remote.clone()),
+            bulletin: None,
         })
     }
 

@@ -59,6 +59,8 @@ pub(super) struct Station {
     pub phase: watch::Sender<Phase>,
     /// Touched when the options or the cluster have changed.
     pub news: watch::Sender<()>,
+    /// The latest `INFO` for the leaves that have called.
+    pub bulletin: watch::Sender<Vec<u8>>,
     pub view: watch::Sender<LeavesView>,
     pub events: OnceLock<mpsc::Sender<LeafEvent>>,
     pub complaints: Complaints,
@@ -78,6 +80,7 @@ impl Station {
             admission: Mutex::default(),
             phase: watch::Sender::new(Phase::Open),
             news: watch::Sender::default(),
+            bulletin: watch::Sender::default(),
             view: watch::Sender::default(),
             events: OnceLock::new(),
             slow_links: 0.into(),
