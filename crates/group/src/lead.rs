@@ -1,7 +1,7 @@
 //! Taking the lead of a stream, and ending it.
 
 use gannet_replica::Node;
-use gannet_schema::{MILLISECOND, SECOND};
+use gannet_schema::SECOND;
 use gannet_stream::{Leader, Proposal, Stream};
 
 use crate::gate::{Gate, Gated, Proof};
@@ -11,11 +11,6 @@ use crate::{Group, Host, Turn, no_leader};
 const FAREWELL: i64 = SECOND;
 /// A leader whose followers are up and take nothing, as on full disks, tells its clients after this.
 const PATIENCE: i64 = 4 * SECOND;
-/// Behind so many entries that await their majority, the next one gathers work. Each entry costs every
-/// replica a letter and a wake-up, and would wait for the syncs before it anyway.
-const BACKLOG: u64 = 2;
-/// Between servers that are far apart, entries go on leaving at this pace.
-const LONGEST_GATHERING: i64 = 2 * MILLISECOND;
 
 pub(crate) struct Lead {
     pub leader: Leader,
@@ -25,7 +20,6 @@ pub(crate) struct Lead {
     /// The latest revision of the stream that the leader has been given.
     pub configured: u64,
     proposed_through: u64,
-    gathers_until: Option<i64>,
     /// Since when something has waited, and a number that rises when anything goes on.
     waiting: Option<(i64, u64)>,
     /// It takes no more work, and ends by this time.
@@ -114,16 +108,8 @@ impl Group {
         self.stream.messages_mut().cancel_reservations();
         let leader = Leader::new(&mut self.stream, settings, &mut Gated::new(out, &mut gate, &self.replica));
         let (reign, proposed_through) = (self.replica.reign(), self.replica.applied());
-        let lead = Lead {
-            leader,
-            gate,
-            reign,
-            configured: 0,
-            proposed_through,
-            gathers_until: None,
-            waiting: None,
-            ends_at: None,
-        };
+        let lead =
+            Lead { leader, gate, reign, configured: 0, proposed_through, waiting: None, ends_at: None };
         self.lead = Some(Box::new(lead));
         self.configure(out);
         for request in std::mem::take(&mut self.early) {
@@ -144,32 +130,11 @@ impl Group {
     }
 
     /// Gives the time at which the leader has more to do.
-    pub(crate) fn finish_leading<H: Host>(&mut self, turn: &Turn<'_>, out: &mut H) -> Option<i64> {
-        let due = self.lead(out, |leader, stream, out| leader.finish_turn(stream, out))?;
-        let due = due.map(|due| turn.at.now.saturating_add(due.saturating_sub(out.now())));
-        let gathers_until = self.gather(turn.at.now);
-        if gathers_until.is_none() {
-            self.propose();
-        }
-        due.into_iter().chain(gathers_until).min()
-    }
-
-    /// The time until which the next entry may grow, if it should not leave yet.
-    fn gather(&mut self, now: i64) -> Option<i64> {
-        let (lead, replica) = (self.lead.as_mut()?, &self.replica);
-        // A change of members may hand the lead over in any turn, and what was gathered would be refused.
-        let gathers = lead.proposed_through >= replica.committed() + BACKLOG
-            && !lead.leader.has_a_complete_entry()
-            && !replica.is_sole_voter()
-            && replica.settled_revision().is_some();
-        let until = lead.gathers_until.unwrap_or(now + LONGEST_GATHERING);
-        lead.gathers_until = (gathers && now < until).then_some(until);
-        lead.gathers_until
-    }
-
-    fn propose(&mut self) {
-        let Some(lead) = self.lead.as_mut().filter(|lead| lead.ends_at.is_none()) else { return };
-        let proposals = lead.leader.take_entries();
+    pub(crate) fn propose<H: Host>(&mut self, turn: &Turn<'_>, out: &mut H) -> Option<i64> {
+        let lead = self.lead.as_mut().filter(|lead| lead.ends_at.is_none())?;
+        let mut proposals = Vec::new();
+        let gated = &mut Gated::new(out, &mut lead.gate, &self.replica);
+        let due = lead.leader.finish_turn(&mut self.stream, gated, |proposal| proposals.push(proposal));
         let has_proposed = !proposals.is_empty();
         for Proposal { control, bulk } in proposals {
             self.replica.propose(control, bulk).expect("the lead has just been minded");
@@ -180,6 +145,7 @@ impl Group {
             true => Proof::Entry(self.replica.last_index()),
             false => Proof::Round(self.replica.confirm_lead()),
         });
+        due.map(|due| turn.at.now.saturating_add(due.saturating_sub(out.now())))
     }
 
     /// Hands the lead to one of the servers that `may_lead`. False if none can take it.
@@ -190,8 +156,7 @@ impl Group {
         may_lead: impl Fn(Node) -> bool,
     ) -> bool {
         self.mind_lead(turn, Some(out));
-        self.finish_leading(turn, out);
-        self.propose();
+        self.propose(turn, out);
         let is_handing_over = self.replica.hand_over(&turn.at, may_lead);
         self.mind_lead(turn, Some(out));
         is_handing_over

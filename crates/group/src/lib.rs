@@ -191,11 +191,11 @@ impl Group {
         false
     }
 
-    /// Gives the journal the entries that are ready. Returns when the next turn is due at the latest.
+    /// Gives the turn's entries to the journal. Returns when the next turn is due at the latest.
     pub fn finish_turn<H: Host>(&mut self, turn: &Turn<'_>, mut out: Option<&mut H>) -> Option<i64> {
         self.mind_company();
         self.mind_lead(turn, out.as_deref_mut());
-        let led = out.as_deref_mut().and_then(|out| self.finish_leading(turn, out));
+        let led = out.as_deref_mut().and_then(|out| self.propose(turn, out));
         let tended = self.replica.tend(&turn.at, &mut StreamMachine::new(&mut self.stream, turn.journal));
         self.replica.advance(turn.journal, turn.waker);
         self.mind_lead(turn, out);

@@ -84,50 +84,32 @@ impl Replicas {
     fn run_for(&mut self, duration: i64) {
         for _ in 0..duration / TURN_TIME {
             self.now += TURN_TIME;
-            self.exchange();
-        }
-    }
-
-    /// Each takes a turn, and then gets its letters.
-    fn exchange(&mut self) {
-        let mut letters = Vec::new();
-        for Member { desk, lines, group, .. } in &mut self.members {
-            desk.wall_clock = self.now;
-            let (journal, mut host) = (desk.journal.clone(), SimHost { desk, lines });
-            let turn = turn(self.now, &self.peers, &journal);
-            group.apply_committed(&turn, Some(&mut host));
-            group.finish_turn(&turn, Some(&mut host));
-            letters.extend(group.take_letters());
-            journal.write_gathered().unwrap();
-        }
-        for letter in letters {
-            let is_for = |member: &&mut Member| member.group.replica().id().node() == letter.receiver();
-            let member = self.members.iter_mut().find(is_for).unwrap();
-            let OpenLetter { note, .. } = decode(&encode(&letter)).unwrap();
-            member.appends += usize::from(matches!(note, Note::Raft(note) if !note.entries.is_empty()));
-            member.group.receive(letter, &turn(self.now, &self.peers, &member.desk.journal));
+            let mut letters = Vec::new();
+            for Member { desk, lines, group, .. } in &mut self.members {
+                desk.wall_clock = self.now;
+                let (journal, mut host) = (desk.journal.clone(), SimHost { desk, lines });
+                let turn = turn(self.now, &self.peers, &journal);
+                group.apply_committed(&turn, Some(&mut host));
+                group.finish_turn(&turn, Some(&mut host));
+                letters.extend(group.take_letters());
+                journal.write_gathered().unwrap();
+            }
+            for letter in letters {
+                let is_for = |member: &&mut Member| member.group.replica().id().node() == letter.receiver();
+                let member = self.members.iter_mut().find(is_for).unwrap();
+                let OpenLetter { note, .. } = decode(&encode(&letter)).unwrap();
+                member.appends += usize::from(matches!(note, Note::Raft(note) if !note.entries.is_empty()));
+                member.group.receive(letter, &turn(self.now, &self.peers, &member.desk.journal));
+            }
         }
     }
 
     fn publish(&mut self, len: usize) {
-        self.take_publish(len);
-        self.run_for(10 * TURN_TIME);
-    }
-
-    fn take_publish(&mut self, len: usize) {
         let Member { desk, lines, group, .. } = &mut self.members[0];
         let message = Message { subject: b"s", payload: &vec![1; len], ..Message::default() };
         let host = &mut SimHost { desk, lines };
         group.lead(host, |leader, stream, out| leader.handle_publish(stream, out, message)).unwrap();
-    }
-
-    /// A turn of the leader alone. Gives its last entry's index, and how soon it wants the next turn.
-    fn lone_turn(&mut self) -> (u64, i64) {
-        let Member { desk, lines, group, .. } = &mut self.members[0];
-        let journal = desk.journal.clone();
-        let due =
-            group.finish_turn(&turn(self.now, &self.peers, &journal), Some(&mut SimHost { desk, lines }));
-        (group.replica().last_index(), due.map_or(i64::MAX, |due| due - self.now))
+        self.run_for(10 * TURN_TIME);
     }
 
     /// A delivery from a mirror's origin, or with neither an ack subject nor a payload its heartbeat.
@@ -230,27 +212,4 @@ fn a_mirror_waits_ever_longer_for_a_far_origin_until_it_has_caught_up() {
     assert_eq!(patience_after(&[("$JS.ACK.O.C.1.3.1.3.0", b"x"), ("$JS.ACK.O.C.1.4.2.4.0", b"x")]), 10);
     assert_eq!(patience_after(&[("", b"")]), 3);
     assert_eq!(mirror.members[0].messages().count(), 4);
-}
-
-#[test]
-fn publishes_behind_two_uncommitted_entries_share_the_next_until_a_commit_a_deadline_or_its_size_ends_it() {
-    let endings: [fn(&mut Replicas); 3] = [
-        |replicas| (0..4).for_each(|_| replicas.exchange()),
-        |replicas| replicas.now += 2 * MILLISECOND,
-        |replicas| (0..2).for_each(|_| replicas.take_publish(500_000)),
-    ];
-    for (case, end) in endings.into_iter().enumerate() {
-        let mut replicas = Replicas::new(3, "limits");
-        let (before, _) = replicas.lone_turn();
-        let turns = [(); 5].map(|()| {
-            replicas.take_publish(10);
-            replicas.lone_turn()
-        });
-        assert_eq!(turns.map(|(last, _)| last - before), [1, 2, 2, 2, 2]);
-        assert_eq!(turns[4].1, 2 * MILLISECOND);
-        end(&mut replicas);
-        assert!(replicas.lone_turn().0 > before + 2, "case {case}");
-        replicas.run_for(SECOND);
-        assert!(replicas.members.iter().all(|member| member.messages().count() >= 5), "case {case}");
-    }
 }

@@ -1,5 +1,5 @@
 //! A worker runs streams. In each turn it answers what is committed, takes in all that has come, and
-//! gives the journal and the other replicas an entry for each stream that has changed, unless that gathers.
+//! gives the journal and the other replicas one entry for each stream that has changed.
 
 mod assigning;
 mod catching_up;

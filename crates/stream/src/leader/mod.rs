@@ -1,8 +1,7 @@
 //! The leader's side of a stream: it decides, proposes, and answers once the log has applied.
 //!
 //! In each turn its owner calls the `handle_*` methods for what has come in, [`Leader::handle_applied`]
-//! after applying each entry that this leader proposed, and last [`Leader::finish_turn`]. Then, or
-//! after more turns, it proposes what [`Leader::take_entries`] gives.
+//! after applying each entry that this leader proposed, and last [`Leader::finish_turn`].
 
 mod acks;
 mod calls;
@@ -411,8 +410,14 @@ impl Leader {
         None
     }
 
-    /// Lets held changes go on and consumers deliver. Returns when the next turn is due at the latest.
-    pub fn finish_turn(&mut self, stream: &mut Stream, out: &mut impl Outlet) -> Option<i64> {
+    /// Lets held changes go on and consumers deliver, and gives the turn's entries to `propose`.
+    /// Returns when the next turn is due at the latest.
+    pub fn finish_turn(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        propose: impl FnMut(Proposal),
+    ) -> Option<i64> {
         let is_open = stream.definition.revision > 0 && !stream.is_restoring;
         // Before the held changes, which under load would never leave the stream's own messages a turn.
         let timed = is_open.then(|| self.make_timed(stream, out)).flatten();
@@ -430,19 +435,11 @@ impl Leader {
             ]
         });
         stream.mind_losses();
+        self.flight.seal();
+        self.flight.proposals.drain(..).for_each(propose);
         let has_news = stream.news.as_ref().is_some_and(|news| !news.woken.is_empty());
         let consumers = self.timers.next();
         chores.into_iter().flatten().chain([consumers, has_news.then(|| out.now())]).flatten().min()
-    }
-
-    /// Whether an entry waits to be taken that nothing more can join.
-    pub fn has_a_complete_entry(&self) -> bool {
-        !self.flight.proposals.is_empty()
-    }
-
-    pub fn take_entries(&mut self) -> Vec<Proposal> {
-        self.flight.seal();
-        std::mem::take(&mut self.flight.proposals)
     }
 
     fn serve_consumers(&mut self, stream: &mut Stream, out: &mut impl Outlet) {
