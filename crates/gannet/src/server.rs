@@ -50,7 +50,15 @@ pub struct Server {
 
 impl Server {
     /// Starts a server on the current tokio runtime, and returns once clients can use it.
-    pub async fn start(Config(mut options): Config) -> Result<Self, Error> {
+    pub async fn start(Config(options): Config) -> Result<Self, Error> {
+        Self::start_with(options, None).await
+    }
+
+    /// `reloads` gets the system account's requests for one.
+    pub(crate) async fn start_with(
+        mut options: Options,
+        reloads: Option<mpsc::Sender<ReloadRequest>>,
+    ) -> Result<Self, Error> {
         // Ports come first: a second server started by mistake fails before it touches any file.
         let (open, ports) = ports::open(&mut options)?;
         let router = Router::new(&options);
@@ -69,6 +77,9 @@ impl Server {
             listeners,
             ports_file: None,
         };
+        if let Some(reloads) = reloads {
+            server.monitor.pass_reloads_to(reloads);
+        }
         server.start_monitor(&options, open.monitor);
         options.pid_file.as_deref().map(write_pid_file).transpose()?;
         server.start_clusters(&options, open.routes, open.gateways);
@@ -128,11 +139,6 @@ impl Server {
     /// Returns when a certificate is revoked, and the OCSP mode says to stop then.
     pub(crate) async fn revoked(&self) {
         self.router.keyring().revoked().await
-    }
-
-    /// Those that come from the system account.
-    pub(crate) fn take_reload_requests(&self) -> mpsc::Receiver<ReloadRequest> {
-        self.monitor.take_reload_requests()
     }
 
     /// Sends the clients away gradually. The future ends when none is left.

@@ -78,7 +78,7 @@ pub struct Monitor {
     /// How often each route was asked for.
     requests: Mutex<BTreeMap<&'static str, u64>>,
     long_reports: Arc<Semaphore>,
-    reloads: Mutex<Option<mpsc::Sender<ReloadRequest>>>,
+    reloads: OnceLock<mpsc::Sender<ReloadRequest>>,
 }
 
 impl Monitor {
@@ -102,7 +102,7 @@ impl Monitor {
             cpu: Mutex::new(CpuMeter::new()),
             requests: Mutex::default(),
             long_reports: Semaphore::new(reports::LONG_REPORTS_AT_ONCE).into(),
-            reloads: Mutex::default(),
+            reloads: OnceLock::new(),
         })
     }
 

@@ -15,7 +15,7 @@ use gannet_config::{Draft, Options};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::process_files::program_name;
-use crate::{Config, Error, Server};
+use crate::{Error, Server};
 use flags::CommandLine;
 use logger::{Logger, Sink};
 use signals::Signals;
@@ -125,8 +125,10 @@ fn serve(line: &CommandLine, options: Options) -> Result<ExitCode, Error> {
     let outcome = runtime.block_on(async {
         // First, so that no signal finds a server that is ready but would die of it.
         let mut signals = Signals::listen()?;
-        if let Some(server) = signals.unless_stopped(Server::start(Config(options)), logger).await {
-            signals.run(server?, logger, async |server| reload(line, server, logger).await).await;
+        let (reloads, requests) = tokio::sync::mpsc::channel(1);
+        if let Some(server) = signals.unless_stopped(Server::start_with(options, Some(reloads)), logger).await
+        {
+            signals.run(server?, requests, logger, async |server| reload(line, server, logger).await).await;
         }
         Ok(())
     });

@@ -3,8 +3,10 @@
 use std::process::Command;
 use std::time::Duration;
 
+use gannet_monitor::ReloadRequest;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{self, SignalKind};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::logger::Logger;
@@ -58,10 +60,11 @@ impl Signals {
         }
     }
 
-    /// Answers signals until one ends the server, and shuts it down.
+    /// Answers signals and requests until a signal ends the server, and shuts it down.
     pub async fn run(
         mut self,
         mut server: Server,
+        mut requests: mpsc::Receiver<ReloadRequest>,
         logger: &Logger,
         reload: impl AsyncFn(&mut Server) -> Result<(), Error>,
     ) {
@@ -73,7 +76,7 @@ impl Signals {
         if self.owes_reload {
             _ = reload(&mut server).await;
         }
-        let (mut lame_duck, mut requests) = (JoinSet::new(), server.take_reload_requests());
+        let mut lame_duck = JoinSet::new();
         loop {
             let order = tokio::select! {
                 order = self.next(logger) => order,

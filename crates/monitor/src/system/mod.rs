@@ -29,10 +29,8 @@ impl ReloadRequest {
 
 impl Monitor {
     /// Until this is called, such requests are refused.
-    pub fn take_reload_requests(&self) -> mpsc::Receiver<ReloadRequest> {
-        let (sender, requests) = mpsc::channel(1);
-        *self.reloads.lock() = Some(sender);
-        requests
+    pub fn pass_reloads_to(&self, taker: mpsc::Sender<ReloadRequest>) {
+        _ = self.reloads.set(taker);
     }
 
     /// Subscribes at once, and answers until the future is dropped. `None` without a system account.

@@ -123,9 +123,9 @@ impl Monitor {
     }
 
     async fn ask_for_reload(&self) -> Result<(), Refusal> {
-        let refusal = || failure("this server is embedded, starting or stopping, and reloads nothing");
-        let ((answer, outcome), reloads) = (oneshot::channel(), self.reloads.lock().clone());
-        _ = reloads.ok_or_else(refusal)?.send(ReloadRequest(answer)).await;
+        let refusal = || failure("this server is embedded or stopping, and reloads nothing");
+        let (answer, outcome) = oneshot::channel();
+        _ = self.reloads.get().ok_or_else(refusal)?.send(ReloadRequest(answer)).await;
         outcome.await.map_err(|_| refusal())?.map_err(failure)
     }
 
