@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::fault::{Fault, check_cluster_name};
 use super::lines::{Connect, Info};
-use super::link::{Handshake, Link};
+use super::link::{Handshake, Link, Origin};
 use super::report::{LeafEvent, LeafFacts};
 use super::station::{Phase, Station};
 use super::terms;
@@ -92,7 +92,7 @@ impl Call<'_> {
         }
         let (options, own) = (station.router.options(), terms::of_user(&identity));
         // Before the welcome is made, so that no change falls between the two.
-        let bulletin = Some(station.bulletin.subscribe());
+        let origin = Origin::Accepted(station.bulletin.subscribe());
         let welcome = Info {
             client_id: self.id,
             connect_info: true,
@@ -140,8 +140,7 @@ impl Call<'_> {
             takes_headers: connect.headers,
             proto: connect.protocol,
             is_gannet: !connect.gannet_version.is_empty(),
-            remote: None,
-            bulletin,
+            origin,
         })
     }
 

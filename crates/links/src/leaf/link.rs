@@ -34,17 +34,21 @@ pub(super) struct Handshake {
     pub takes_headers: bool,
     pub proto: u8,
     pub is_gannet: bool,
-    /// If this server has dialled.
-    pub remote: Option<Arc<Remote>>,
-    /// If the peer has.
-    pub bulletin: Option<watch::Receiver<Vec<u8>>>,
+    pub origin: Origin,
+}
+
+/// Which side has made the connection.
+pub(super) enum Origin {
+    Dialled(Arc<Remote>),
+    /// With the station's bulletins since the welcome.
+    Accepted(watch::Receiver<Vec<u8>>),
 }
 
 pub(super) struct Link<'a> {
     carrier: Traffic<'a>,
     rules: Rules<'a>,
     seat: Seat<'a>,
-    bulletin: Option<watch::Receiver<Vec<u8>>>,
+    origin: Origin,
 }
 
 /// Takes the link off the list however its task ends.
@@ -68,7 +72,11 @@ impl fmt::Display for LeafFacts {
 
 impl<'a> Link<'a> {
     pub fn new(station: &'a Station, stream: Stream, handshake: Handshake) -> Self {
-        let Handshake { facts, pass, permissions, accord, compression, remote, bulletin, .. } = handshake;
+        let Handshake { facts, pass, permissions, accord, compression, origin, .. } = handshake;
+        let remote = match &origin {
+            Origin::Dialled(remote) => Some(remote.clone()),
+            Origin::Accepted(_) => None,
+        };
         let (facts, options, limits) = (Arc::new(facts), station.router.options(), limits(&pass));
         let [max_payload, max_subscriptions] = limits;
         let peer = LinkPeer {
@@ -115,7 +123,7 @@ impl<'a> Link<'a> {
                 remote,
             },
             seat: Seat { station, member },
-            bulletin,
+            origin,
         }
     }
 
@@ -125,7 +133,7 @@ impl<'a> Link<'a> {
 
     /// Carries the link until it ends, and says why it has.
     pub async fn serve(self) -> Fault {
-        let Self { mut carrier, mut rules, seat, bulletin } = self;
+        let Self { mut carrier, mut rules, seat, origin } = self;
         let (station, member) = (seat.station, seat.member.clone());
         let (facts, pulse) = (&member.facts, Pulse::new(member.vitals.clone(), rules.accord.clone(), 0));
         announce(&rules.options, facts);
@@ -134,7 +142,7 @@ impl<'a> Link<'a> {
         let fault = tokio::select! {
             biased;
             Err(fault) = rules.enforce() => fault,
-            Some(never) = pass_on(bulletin, &member) => match never {},
+            Some(never) = pass_on(origin, &member) => match never {},
             fault = pump(&mut carrier, pulse, max_pending) => fault,
         };
         let fault = match fault {
@@ -157,9 +165,9 @@ impl<'a> Link<'a> {
     }
 }
 
-/// Sends the leaf each new bulletin.
-async fn pass_on(bulletin: Option<watch::Receiver<Vec<u8>>>, member: &Member) -> Option<Infallible> {
-    let mut bulletin = bulletin?;
+/// Sends a leaf that has called each new bulletin.
+async fn pass_on(origin: Origin, member: &Member) -> Option<Infallible> {
+    let Origin::Accepted(mut bulletin) = origin else { return None };
     loop {
         bulletin.changed().await.ok()?;
         member.gauge.send(&bulletin.borrow_and_update());

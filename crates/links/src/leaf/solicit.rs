@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::fault::{Fault, check_cluster_name};
 use super::lines::{Connect, Info};
-use super::link::{Handshake, Link};
+use super::link::{Handshake, Link, Origin};
 use super::remote::{Remote, Settings};
 use super::report::LeafFacts;
 use super::station::Station;
@@ -184,8 +184,7 @@ impl Call<'_> {
             takes_headers: info.headers,
             proto: info.proto,
             is_gannet: !info.gannet_version.is_empty(),
-            remote: Some(self.remote.clone()),
-            bulletin: None,
+            origin: Origin::Dialled(self.remote.clone()),
         })
     }
 
