@@ -26,8 +26,15 @@ impl Disk {
         Self::inside(&std::env::temp_dir(), size)
     }
 
+    /// A disk, and one inside it that stalls while the first is frozen.
+    pub fn nested() -> Option<(Self, Self)> {
+        let outer = Self::new(128 * MIB)?;
+        let inner = Self::inside(&outer.path(), 64 * MIB)?;
+        Some((outer, inner))
+    }
+
     /// A disk whose image lies in `parent`.
-    pub fn inside(parent: &Path, size: u64) -> Option<Self> {
+    fn inside(parent: &Path, size: u64) -> Option<Self> {
         if !rustix::process::geteuid().is_root() {
             assert!(std::env::var_os("CI").is_none(), "the disk tests need root");
             eprintln!("skipped: the disk tests need root");

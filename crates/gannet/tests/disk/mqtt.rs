@@ -72,8 +72,7 @@ fn on_a_full_disk_publishes_are_refused_and_a_device_can_empty_its_queue() {
 
 #[test]
 fn a_stalled_disk_acknowledges_nothing_and_leaves_qos_0_running() {
-    let Some(outer) = Disk::new(128 * MIB) else { return };
-    let disk = Disk::inside(&outer.path(), 64 * MIB).unwrap();
+    let Some((outer, disk)) = Disk::nested() else { return };
     let server = start(&disk, r#"js_api_timeout: "2s""#);
     let (mut device, mut publisher) = (connect(&server, "device"), connect(&server, "publisher"));
     device.subscribe("t", 1);

@@ -8,8 +8,7 @@ use crate::{api, start, start_with};
 
 #[test]
 fn a_stalled_disk_holds_back_acknowledgements_and_nothing_else() {
-    let Some(under) = Disk::new(128 * MIB) else { return };
-    let Some(disk) = Disk::inside(&under.path(), 64 * MIB) else { return };
+    let Some((under, disk)) = Disk::nested() else { return };
     let (server, mut client) = start(&disk);
     client.subscribe("acks", "acks");
     client.subscribe("echo", "echo");
@@ -29,8 +28,7 @@ fn a_stalled_disk_holds_back_acknowledgements_and_nothing_else() {
 #[test]
 fn reads_that_wait_for_a_stalled_disk_are_bounded() {
     const READS: usize = 30;
-    let Some(under) = Disk::new(128 * MIB) else { return };
-    let Some(disk) = Disk::inside(&under.path(), 64 * MIB) else { return };
+    let Some((under, disk)) = Disk::nested() else { return };
     let (_server, mut client) = start_with(&disk, "jetstream { max_buffered_size: 100000 }");
     api(
         &mut client,
@@ -66,8 +64,7 @@ fn api_requests_that_wait_for_a_stalled_disk_are_bounded_in_number_and_in_bytes(
         ("jetstream { request_queue_limit: 10 }", 0, "request_queue_limit=10"),
         ("max_payload: 9MB", 8 * MIB, "bytes waiting=134217728"),
     ] {
-        let Some(under) = Disk::new(128 * MIB) else { return };
-        let Some(disk) = Disk::inside(&under.path(), 64 * MIB) else { return };
+        let Some((under, disk)) = Disk::nested() else { return };
         let (_server, mut client) = start_with(&disk, config);
         let inbox = client.new_inbox();
         let refusal = under.frozen(|| {

@@ -26,8 +26,7 @@ fn a_disk_about_to_fill_is_reported_until_there_is_room() {
 
 #[test]
 fn a_stalled_disk_is_reported_while_it_stalls_and_for_a_while_after() {
-    let Some(under) = Disk::new(128 * MIB) else { return };
-    let Some(disk) = Disk::inside(&under.path(), 64 * MIB) else { return };
+    let Some((under, disk)) = Disk::nested() else { return };
     let server = start(&disk);
     under.frozen(|| {
         let mut client = server.client();

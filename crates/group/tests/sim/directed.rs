@@ -202,11 +202,11 @@ fn a_message_that_is_ensured_behind_its_removal_is_stored_again() {
 fn a_mirror_waits_ever_longer_for_a_far_origin_until_it_has_caught_up() {
     let origin = json!({"name": "O", "external": {"api": "$JS.far.API"}});
     let mut mirror = Replicas::with_config(1, json!({"name": "S", "mirror": origin}));
-    // The last three numbers of an ack subject are the delivery's, its time, and how many more wait.
     let mut patience_after = |words: &[(&str, &[u8])]| {
         words.iter().for_each(|(reply, payload)| mirror.hear_origin(reply, payload));
         mirror.patience()
     };
+    // The last three numbers of an ack subject are the delivery's, its time, and how many more wait.
     assert_eq!(patience_after(&[("$JS.ACK.O.C.1.1.1.1.9", b"x")]), 10);
     assert_eq!(patience_after(&[("$JS.ACK.O.C.1.2.1.2.8", b"x")]), 30);
     assert_eq!(patience_after(&[("$JS.ACK.O.C.1.3.1.3.0", b"x"), ("$JS.ACK.O.C.1.4.2.4.0", b"x")]), 10);
