@@ -1,4 +1,4 @@
-//! Who is in a group. These types are a stored format: add variants at the end, and change none.
+//! Who is in a group. These types are a stored format. See "Changing a format" in `docs/storage.md`.
 
 use std::fmt;
 

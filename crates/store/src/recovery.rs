@@ -87,6 +87,7 @@ impl Recovery {
         if log.as_ref().is_some_and(|log| log.commit.is_converting || !disk.is_current(log.mark())) {
             check_segment_keys(disk, &names)?;
         }
+        check_segment_versions(disk, &segments)?;
 
         // Every version and key has been checked, so from here on files may change. After a kill, the names
         // that were listed may not be on disk yet, and the removals below rely on them.
@@ -240,6 +241,20 @@ fn check_segment_keys(disk: &Disk, names: &[Name]) -> Result<(), OpenError> {
     for &name in names.iter().filter(|name| matches!(name, Name::Segment { .. })) {
         let header = Header::decode(&disk.open(name, Mode::Existing)?.read(0, HEADER_LEN)?, name)?;
         disk.key_for(header.and_then(|header| header.layout.mark), name)?;
+    }
+    Ok(())
+}
+
+/// File numbers rise, so a later release's segments are a group's last. The others are left unread, which keeps
+/// the start's time apart from the store's size.
+fn check_segment_versions(disk: &Disk, segments: &BTreeMap<GroupId, Vec<u64>>) -> Result<(), OpenError> {
+    for name in
+        segments.iter().filter_map(|(&group, files)| Some(Name::Segment { group, file: *files.last()? }))
+    {
+        // One that cannot be read is its stream's trouble, not the server's.
+        if let Ok(header) = disk.open(name, Mode::Existing).and_then(|file| file.read(0, HEADER_LEN)) {
+            Header::decode(&header, name)?;
+        }
     }
     Ok(())
 }

@@ -92,7 +92,7 @@ fn a_store_of_a_newer_format_is_not_called_damaged() {
     publish(&server, 4..=4);
     server.kill();
     let store = server.store_dir();
-    for kind in ["journal-", "checkpoints-"] {
+    for kind in ["journal-", "checkpoints-", "segment-"] {
         let of_kind = || files(&store).into_keys().filter(|path| path.to_string_lossy().contains(kind));
         let set_version = |version: u16| {
             for path in of_kind().map(|path| store.join(path)) {

@@ -307,8 +307,8 @@ fn files_that_hold_nothing_of_use_cost_nothing() {
 #[test]
 fn a_newer_format_is_refused_with_every_file_untouched() {
     let store = Stopped::new(false);
-    let newest_journal = store.names("journal").pop();
-    for name in store.names("checkpoints").into_iter().chain(newest_journal) {
+    let newest = ["journal", "segment"].map(|kind| store.names(kind).pop().unwrap());
+    for name in store.names("checkpoints").into_iter().chain(newest) {
         let folder = store.folder.fork(1);
         let mut bytes = folder.files().remove(&name).unwrap();
         bytes[6..8].copy_from_slice(&(gannet_store::FORMAT_VERSION + 1).to_le_bytes());
