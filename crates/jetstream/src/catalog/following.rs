@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use gannet_replica::{Machine, Node};
 use gannet_schema::{Event, SECOND};
-use gannet_store::{GroupId, encode};
+use gannet_store::{Entry, GroupId, decode, encode};
 
 use super::deciding::{Busy, Then};
-use super::listings::Affected;
+use super::listings::{Affected, Change};
 use super::{Asker, CATALOG, Catalog, Listings, Mail, Report, Waiting, lost_the_lead};
 use crate::cluster::{Answer, Asking, Question};
 use crate::worker::{self, Order};
@@ -36,6 +36,10 @@ impl Machine for Replicated<'_> {
     fn adopt(&mut self, summary: &[u8]) -> io::Result<bool> {
         (*self.listings, self.was_replaced) = (Listings::decode(summary)?, true);
         Ok(true)
+    }
+
+    fn understands(&self, entry: &Entry) -> bool {
+        entry.control.is_empty() || decode::<Change>(&entry.control).is_ok()
     }
 
     /// The copy replaces everything, and until then the old state serves.
