@@ -1,6 +1,6 @@
 //! What a stream's log holds. An entry is a time and a list of operations; its bulk is message records.
 //!
-//! These types are a stored format: add variants at the end, and change none.
+//! These types are a stored format. See "Changing a format" in `docs/storage.md`.
 
 use gannet_schema::{ConsumerConfig, StreamConfig};
 use serde::{Deserialize, Serialize};

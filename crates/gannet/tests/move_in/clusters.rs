@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsStr;
 
-use gannet_testkit::{Cluster, RawClient, Server, wait_for, wait_until};
+use gannet_testkit::{Cluster, wait_for};
 use serde_json::{Value, json};
 
 use crate::forge::Forged;
@@ -13,33 +13,6 @@ const SYSTEM: &str = "accounts { $SYS { users: [{ user: sys, password: pw }] } }
 
 fn start(binary: impl AsRef<OsStr>, stores: &[Store]) -> Cluster {
     Cluster::start(stores.len(), |index| stores[index].served_by(binary.as_ref(), SYSTEM).monitoring())
-}
-
-/// The first answer that is no error.
-#[track_caller]
-fn call_until_it_works(client: &mut RawClient, operation: &str, body: Value) -> Value {
-    let body = if body.is_null() { String::new() } else { body.to_string() };
-    wait_for(operation, || {
-        let reply = client.try_request(&format!("$JS.API.{operation}"), &[], &body)?;
-        Some(reply)
-            .filter(|reply| reply.status().is_none())?
-            .json()
-            .as_object()
-            .and_then(|reply| (!reply.contains_key("error")).then(|| json!(reply)))
-    })
-}
-
-#[track_caller]
-fn wait_for_three_replicas(client: &mut RawClient, stream: &str) -> Value {
-    wait_for("three replicas", || {
-        let info = call_until_it_works(client, &format!("STREAM.INFO.{stream}"), Value::Null);
-        let others = info["cluster"]["replicas"].as_array()?;
-        (others.len() == 2 && others.iter().all(|peer| peer["current"] == true)).then_some(info)
-    })
-}
-
-fn wait_for_health(servers: &[Server]) {
-    servers.iter().for_each(|server| wait_until("health", || server.get("/healthz").status == 200));
 }
 
 fn store_with_replica(last_seq: u64) -> (Store, Forged) {

@@ -1,4 +1,4 @@
-//! Starting on a folder that nats-server wrote.
+//! Starting on a folder that nats-server wrote, or an earlier release of gannet.
 //!
 //! `GANNET_REFERENCE_SERVER=/path/to/nats-server` switches on the tests in `servers`.
 //! `GANNET_OLDER_SERVERS`, a list like `PATH`, adds older versions. `GANNET_SEEDS=100..200` tries other seeds.
@@ -14,6 +14,7 @@ mod disk;
 mod faults;
 mod forge;
 mod large;
+mod releases;
 mod scenario;
 mod servers;
 mod stores;

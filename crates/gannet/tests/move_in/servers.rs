@@ -2,7 +2,6 @@
 
 use std::env;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
@@ -28,12 +27,7 @@ fn configs() -> [(&'static str, String); 3] {
 }
 
 fn save_fixture(name: &str, store: &Store, account: &Survey) {
-    let mut archive = tar::Builder::new(Vec::new());
-    archive.mode(tar::HeaderMode::Deterministic);
-    archive.append_dir_all(".", store.theirs()).unwrap();
-    let mut compressed = Vec::new();
-    minlz::s2::Writer::new(&mut compressed).write_all(&archive.into_inner().unwrap()).unwrap();
-    put(&fixtures().join(format!("{name}.tar.s2")), compressed);
+    pack(&store.theirs(), &fixtures().join(format!("{name}.tar.s2")));
     put(&fixtures().join(format!("{name}.json")), json!(account).to_string());
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use base64::prelude::*;
-use gannet_testkit::{Builder, Message, RawClient, Server};
+use gannet_testkit::{Builder, Message, RawClient, Server, wait_for, wait_until};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
@@ -37,8 +38,7 @@ impl Store {
     /// One that a real server wrote, and what that server said of it.
     pub fn fixture(name: &str) -> (Self, Survey) {
         let (store, path) = (Self::empty(), |ending| fixtures().join(format!("{name}.{ending}")));
-        let archive = minlz::s2::Reader::new(fs::File::open(path("tar.s2")).unwrap());
-        tar::Archive::new(archive).unpack(store.theirs()).unwrap();
+        unpack(&path("tar.s2"), &store.theirs());
         (store, serde_json::from_slice(&fs::read(path("json")).unwrap()).unwrap())
     }
 
@@ -115,6 +115,19 @@ pub fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/fixtures/stores")
 }
 
+pub fn pack(folder: &Path, to: &Path) {
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.mode(tar::HeaderMode::Deterministic);
+    archive.append_dir_all(".", folder).unwrap();
+    let mut compressed = Vec::new();
+    minlz::s2::Writer::new(&mut compressed).write_all(&archive.into_inner().unwrap()).unwrap();
+    put(to, compressed);
+}
+
+pub fn unpack(archive: &Path, to: &Path) {
+    tar::Archive::new(minlz::s2::Reader::new(fs::File::open(archive).unwrap())).unpack(to).unwrap();
+}
+
 pub fn encrypted(key: &str, cipher: &str) -> String {
     format!("jetstream {{ key: {key:?}, cipher: {cipher} }}")
 }
@@ -166,6 +179,33 @@ pub fn call(client: &mut RawClient, operation: &str, body: Value) -> Value {
     let reply = try_call(client, operation, body);
     assert!(reply["error"].is_null(), "{operation}: {reply}");
     reply
+}
+
+/// The first answer that is no error.
+#[track_caller]
+pub fn call_until_it_works(client: &mut RawClient, operation: &str, body: Value) -> Value {
+    let body = if body.is_null() { String::new() } else { body.to_string() };
+    wait_for(operation, || {
+        let reply = client.try_request(&format!("$JS.API.{operation}"), &[], &body)?;
+        Some(reply)
+            .filter(|reply| reply.status().is_none())?
+            .json()
+            .as_object()
+            .and_then(|reply| (!reply.contains_key("error")).then(|| json!(reply)))
+    })
+}
+
+#[track_caller]
+pub fn wait_for_three_replicas(client: &mut RawClient, stream: &str) -> Value {
+    wait_for("three replicas", || {
+        let info = call_until_it_works(client, &format!("STREAM.INFO.{stream}"), Value::Null);
+        let others = info["cluster"]["replicas"].as_array()?;
+        (others.len() == 2 && others.iter().all(|peer| peer["current"] == true)).then_some(info)
+    })
+}
+
+pub fn wait_for_health(servers: &[Server]) {
+    servers.iter().for_each(|server| wait_until("health", || server.get("/healthz").status == 200));
 }
 
 #[track_caller]

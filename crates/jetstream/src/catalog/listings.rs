@@ -1,6 +1,6 @@
 //! The catalog's state: which servers and streams exist, and where each stream is to be.
 //!
-//! These types are a stored format: add variants at the end, and change none.
+//! These types are a stored format. See "Changing a format" in `docs/storage.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
