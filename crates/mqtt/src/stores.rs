@@ -56,6 +56,9 @@ impl Store {
         if matches!(self, Self::Retained | Self::Held | Self::Sessions) {
             config.max_msgs_per_subject = 1;
         }
+        config.subject_transform = None;
+        // A device would get a marker as an empty message.
+        config.subject_delete_marker_ttl = 0;
         // For MQTT 5's message expiry.
         config.allow_msg_ttl |= matches!(self, Self::Retained | Self::Messages);
     }

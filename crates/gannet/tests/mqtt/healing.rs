@@ -181,3 +181,19 @@ fn an_operators_settings_stay_and_those_that_mqtt_needs_are_set_again() {
     let config = &api(&server, "STREAM.INFO.$MQTT_sess", Value::Null)["config"];
     assert_eq!([&config["max_bytes"], &config["max_msgs_per_subject"]], [1 << 20, 1]);
 }
+
+#[test]
+fn a_transform_diverts_no_queued_message_and_is_taken_off_with_delete_markers() {
+    let server = start();
+    subscriber(&server, Hello::kept(5, "device"), "t", 1).disconnect();
+    let config = || api(&server, "STREAM.INFO.$MQTT_msgs", Value::Null)["config"].take();
+    let mut changed = config();
+    changed["subject_transform"] = json!({"src": "$MQTT.msgs.>", "dest": "elsewhere.>"});
+    changed["subject_delete_marker_ttl"] = json!(1_000_000_000);
+    api(&server, "STREAM.UPDATE.$MQTT_msgs", changed);
+    guest(&server).publish(message("t", "queued", 1));
+    assert_eq!(connect(&server, Hello::kept(5, "device")).receive().text(), "queued");
+    wait_until("both to be taken off", || {
+        ["subject_transform", "subject_delete_marker_ttl"].iter().all(|key| config()[key].is_null())
+    });
+}

@@ -310,7 +310,7 @@ impl Leader {
         if !may_be_wanted {
             return Ok(0);
         }
-        Ok(self.offer(stream, out, message, &Directives::default(), Origin::Client)?.seq)
+        Ok(self.offer(stream, out, message, &Directives::default(), Origin::Errand)?.seq)
     }
 
     fn has(&self, stream: &Stream, Message { subject, .. }: Message<'_>) -> bool {
@@ -349,10 +349,10 @@ impl Leader {
         out: &mut impl Outlet,
         message: Message<'_>,
     ) -> Result<u64, Refusal> {
-        self.check_capacity(stream, message, Origin::Client)?;
+        self.check_capacity(stream, message, Origin::Errand)?;
         out.disk_trouble().map_or(Ok(()), Err)?;
         reserve_on_disk(stream, out, message)?;
-        Ok(self.propose_message(stream, out, message, &Directives::default(), Origin::Client))
+        Ok(self.propose_message(stream, out, message, &Directives::default(), Origin::Errand))
     }
 
     /// `None` if it is answered already.

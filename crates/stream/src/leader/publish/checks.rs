@@ -42,7 +42,7 @@ impl Rule {
     fn order(origin: Origin) -> &'static [Self] {
         use Rule::*;
         match origin {
-            Origin::Client | Origin::DryRun => &[
+            Origin::Client | Origin::Errand | Origin::DryRun => &[
                 Increment,
                 StreamName,
                 TtlAllowed,
@@ -332,7 +332,7 @@ impl Leader {
         );
         // What nobody wants takes no room, unless a consumer in flight comes to want it.
         let is_dropped = || {
-            origin == Origin::Client
+            matches!(origin, Origin::Client | Origin::Errand)
                 && self.consumers_in_flight.is_empty()
                 && !stream.would_keep(message.subject)
         };

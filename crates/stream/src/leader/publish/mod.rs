@@ -40,6 +40,8 @@ const STATE_FOR_HEADERS: usize = 48;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Origin {
     Client,
+    /// A part of the server, which looks for the message under the subject that it gave.
+    Errand,
     /// A client that only wants to know what would happen.
     DryRun,
     /// A client, in an atomic batch. Only the batch's earlier messages are in flight.
@@ -230,7 +232,7 @@ impl Leader {
         }
         let (mut transformed, mut headers, mut counted) = (Vec::new(), Vec::new(), None);
         let keeps_subject = matches!(origin, Origin::Marker | Origin::Copy { .. });
-        let subject = if keeps_subject {
+        let subject = if keeps_subject || origin == Origin::Errand {
             message.subject
         } else {
             self.transforms.incoming(message.subject, &mut transformed)
