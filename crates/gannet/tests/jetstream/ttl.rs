@@ -151,3 +151,18 @@ fn lifetimes_and_markers_survive_a_kill() {
     }
     assert_eq!(js.ok("STREAM.INFO.S", Value::Null)["state"]["last_seq"], 5);
 }
+
+#[test]
+fn allowing_lifetimes_gives_them_to_the_messages_that_a_mirror_has() {
+    let (_server, mut js) = start_with_stream(json!({"allow_msg_ttl": true}));
+    let mirror = json!({"name": "M", "mirror": {"name": "S"}});
+    js.ok("STREAM.CREATE.M", mirror.clone());
+    put(&mut js, "s.long", "1h");
+    eventually(json!(1), || js.info_of("M")["state"]["messages"].take());
+    put(&mut js, "s.short", "2s");
+    js.put("s.plain", "x");
+    eventually(json!(3), || js.info_of("M")["state"]["last_seq"].take());
+    js.ok("STREAM.UPDATE.M", merged(mirror, json!({"allow_msg_ttl": true})));
+    eventually(json!(2), || js.info_of("M")["state"]["messages"].take());
+    assert_eq!(error(&js.api("STREAM.MSG.GET.M", json!({"seq": 2}))).0, 10037);
+}

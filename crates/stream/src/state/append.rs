@@ -109,10 +109,9 @@ impl Stream {
 
     fn note_times(&mut self, record: &Record<'_>, directives: &Directives<'_>) {
         if self.config().allow_msg_ttl
-            && let Ok(Some(ttl)) = Ttl::parse(directives.ttl)
+            && let Some(end) = end_of_life(record, directives)
         {
-            self.lifetimes
-                .insert(record.seq, ttl.deadline(record.time).map_or(NEVER, |end| end.min(NEVER - 1)));
+            self.lifetimes.insert(record.seq, end);
         }
         if !self.config().allow_msg_schedules {
             return;
@@ -125,6 +124,20 @@ impl Stream {
             None if directives.scheduler.is_empty() => self.schedules.cancel(record.subject),
             None => {}
         }
+    }
+
+    /// A mirror, a source or a backup may have brought `Nats-TTL` headers before they were allowed.
+    pub(super) fn note_stored_lifetimes(&mut self) -> io::Result<()> {
+        let (mut ends, mut from) = (Vec::new(), 0);
+        while let Some(seq) = self.log.next_seq(from) {
+            let record = self.log.read(seq, usize::MAX)?;
+            let end = record.and_then(|record| end_of_life(&record, &Directives::read(record.headers)));
+            ends.extend(end.map(|end| (seq, end)));
+            from = seq + 1;
+        }
+        // Only now, so that an error leaves the state as it was.
+        ends.into_iter().for_each(|(seq, end)| self.lifetimes.insert(seq, end));
+        Ok(())
     }
 
     /// A message that a schedule has made, or that cancels one, acts even if nobody wants it stored.
@@ -169,4 +182,9 @@ impl Stream {
             None => Ok(()),
         }
     }
+}
+
+fn end_of_life(record: &Record<'_>, directives: &Directives<'_>) -> Option<i64> {
+    let ttl = Ttl::parse(directives.ttl).ok()??;
+    Some(ttl.deadline(record.time).map_or(NEVER, |end| end.min(NEVER - 1)))
 }

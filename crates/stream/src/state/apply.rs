@@ -134,6 +134,9 @@ impl Stream {
             self.log.skip_to(definition.config.first_seq.min(MAX_SEQ).saturating_sub(1));
             self.was_purged = definition.config.first_seq > 0;
         }
+        if definition.config.allow_msg_ttl && !self.config().allow_msg_ttl {
+            self.note_stored_lifetimes()?;
+        }
         self.definition = definition;
         self.log.set_compression(self.is_compressed());
         self.is_restoring = false;
