@@ -63,7 +63,7 @@ pub use response::{
 pub use rules::is_reserved_destination;
 pub use schedule::Schedule;
 pub use stream::{
-    ConsumerLimits, External, Placement, Republish, SourceConsumer, StreamConfig, StreamContext,
+    ConsumerLimits, External, MAX_SEQ, Placement, Republish, SourceConsumer, StreamConfig, StreamContext,
     StreamRequest, StreamSource, SubjectTransform,
 };
 pub use timestamp::Timestamp;

@@ -26,8 +26,7 @@ pub use state::{Place, Stream, Unacked};
 
 pub use timers::Timers;
 
-/// No sequence is higher, so that arithmetic on sequences cannot overflow and a backup can hold any.
-const MAX_SEQ: u64 = (1 << 62) - 1;
+use gannet_schema::MAX_SEQ;
 
 /// A configured limit, where 0 and below mean none.
 fn limit(configured: i64) -> Option<u64> {

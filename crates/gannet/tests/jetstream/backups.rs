@@ -210,6 +210,21 @@ pub fn a_key_that_is_overwritten_meanwhile_is_kept() {
     assert_eq!(js.messages_of("S"), before);
 }
 
+pub fn a_sealed_stream_is_updated_and_restored_as_it_is() {
+    for feature in [
+        json!({"allow_msg_counter": true}),
+        json!({"allow_msg_schedules": true}),
+        json!({"subject_delete_marker_ttl": HOUR}),
+    ] {
+        let (_server, mut js) = start_with_stream(feature.clone());
+        let sealed = js.update_stream(merged(feature, json!({"sealed": true})))["config"].take();
+        assert_eq!(js.ok("STREAM.UPDATE.S", sealed.clone())["config"], sealed);
+        let backup = snapshot(&mut js, json!({}));
+        js.ok("STREAM.DELETE.S", Value::Null);
+        assert_eq!(succeeded(restore(&mut js, &backup))["config"], sealed);
+    }
+}
+
 pub fn a_restore_over_max_consumers_leaves_nothing() {
     let (_server, mut js) = start_with_stream(json!({}));
     js.consumer(json!({}));

@@ -333,3 +333,30 @@ fn many_small_streams_take_less_memory_than_they_hold() {
     let kib: usize = words.nth(1).unwrap().parse().unwrap();
     assert!(kib < STREAMS << 9, "{kib} KiB for {STREAMS} MiB of messages");
 }
+
+#[test]
+fn a_sealed_stream_is_updated_and_restored_as_it_is() {
+    backups::a_sealed_stream_is_updated_and_restored_as_it_is();
+}
+
+#[test]
+fn a_first_seq_beyond_the_last_sequence_is_refused() {
+    const LAST: u64 = (1 << 62) - 1;
+    let (_server, mut js) = start();
+    let reply = js.call("STREAM.CREATE.S", stream_config(json!({"first_seq": LAST + 1})));
+    expect_reason(&reply, &[&format!("first_seq={LAST}"), "lower first_seq"]);
+    js.create_stream(json!({"first_seq": LAST}));
+    assert_eq!(js.put("s.a", ""), LAST);
+}
+
+#[test]
+fn a_delivery_that_goes_with_its_filter_is_no_longer_awaited() {
+    let (_server, mut js) = start_with_stream(json!({"retention": "interest"}));
+    let config = json!({"max_ack_pending": 1, "ack_wait": HOUR});
+    js.consumer(config.clone());
+    js.fill("ab");
+    js.take(1);
+    js.consumer(merged(config, json!({"filter_subject": "s.b"})));
+    assert_eq!((js.held(), js.progress().unacked), (vec![2], 0));
+    assert_eq!(sequences(&js.take(1)), [2]);
+}

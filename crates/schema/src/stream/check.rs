@@ -10,6 +10,8 @@ use crate::rules::{
 };
 use crate::{MILLISECOND, SECOND, Storage, format_duration};
 
+/// No sequence is higher, so that arithmetic on sequences cannot overflow and a backup can hold any.
+pub const MAX_SEQ: u64 = (1 << 62) - 1;
 const MAX_REPLICAS: i64 = 5;
 const MIN_WINDOW: i64 = 100 * MILLISECOND;
 const DEFAULT_DUPLICATE_WINDOW: i64 = 120 * SECOND;
@@ -106,6 +108,11 @@ impl StreamConfig {
         );
         refuse_if!(self.num_replicas < 0, Code::ReplicasCountCannotBeNegative);
         self.num_replicas = self.num_replicas.max(1);
+        refuse_if!(
+            self.first_seq > MAX_SEQ,
+            invalid(format_args!("first sequence can not be larger than {MAX_SEQ}"), "lower first_seq")
+                .limit("first_seq", MAX_SEQ, self.first_seq)
+        );
         or_unlimited(&mut self.max_msgs, "max_msgs", is_pedantic)?;
         or_unlimited(&mut self.max_msgs_per_subject, "max_msgs_per_subject", is_pedantic)?;
         or_unlimited(&mut self.max_bytes, "max_bytes", is_pedantic)?;

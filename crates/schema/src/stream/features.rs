@@ -27,7 +27,7 @@ impl StreamConfig {
         self.settle_markers(is_pedantic)?;
         if self.allow_msg_schedules {
             refuse_if!(
-                self.discard == Discard::New,
+                self.has_chosen_discard_new(),
                 invalid("message scheduling cannot use discard new", "set discard to old")
             );
             self.switch_on_rollups("message scheduling", is_pedantic)?;
@@ -35,9 +35,14 @@ impl StreamConfig {
         self.check_persist_mode()
     }
 
+    /// Sealing sets it on any stream, whose configuration must pass again at an update or a restore.
+    fn has_chosen_discard_new(&self) -> bool {
+        self.discard == Discard::New && !self.sealed
+    }
+
     pub(super) fn check_counter(&self) -> Checked {
         for (conflicts, rule, fix) in [
-            (self.discard == Discard::New, "cannot use discard new", "set discard to old"),
+            (self.has_chosen_discard_new(), "cannot use discard new", "set discard to old"),
             (self.allow_msg_ttl, "cannot use message TTLs", "remove allow_msg_ttl"),
             (self.allow_msg_schedules, "cannot use message schedules", "remove allow_msg_schedules"),
             (self.retention != Retention::Limits, "can only use limits retention", "set retention to limits"),
@@ -91,6 +96,9 @@ impl StreamConfig {
     }
 
     fn switch_on_rollups(&mut self, feature: &str, is_pedantic: bool) -> Checked {
+        if self.sealed {
+            return Ok(());
+        }
         refuse_if!(
             is_pedantic && !self.allow_rollup_hdrs,
             invalid(

@@ -10,7 +10,7 @@ mod update;
 
 use serde::{Deserialize, Serialize};
 
-pub use check::StreamContext;
+pub use check::{MAX_SEQ, StreamContext};
 pub use request::StreamRequest;
 
 use crate::json::is_default;

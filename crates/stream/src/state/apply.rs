@@ -167,7 +167,12 @@ impl Stream {
         };
         let filters_differ = old.config().filters() != definition.config.filters();
         self.consumers.insert(definition, old.logged.or(start), old.view.map(|view| view.progress));
-        if filters_differ { self.drop_unwanted(&old.filter) } else { Ok(()) }
+        if filters_differ {
+            self.drop_unwanted(&old.filter)?;
+        }
+        // A removal is told only to the consumers whose filters match by then.
+        self.consumers.by_id.get_mut(&id).into_iter().for_each(|consumer| consumer.forget_missing(&self.log));
+        Ok(())
     }
 
     fn reset(&mut self, id: ConsumerId, start: Progress) -> io::Result<()> {

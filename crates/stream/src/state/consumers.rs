@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gannet_schema::ConsumerConfig;
-use gannet_store::Filter;
+use gannet_store::{Filter, MessageLog};
 use gannet_subject::Trie;
 use smallvec::SmallVec;
 
@@ -33,6 +33,14 @@ impl Consumer {
             progress.forget(seq, &mut ());
         }
         self.view.as_mut()?.removed(seq)
+    }
+
+    /// Stops waiting for the acks of messages that have gone.
+    pub fn forget_missing(&mut self, log: &MessageLog) {
+        let both = self.logged.iter().chain(self.view.as_ref().map(|view| &view.progress));
+        let owed = both.flat_map(|progress| progress.unacked.keys().chain(&progress.given_up));
+        let missing: Vec<u64> = owed.copied().filter(|&seq| !log.contains(seq)).collect();
+        missing.into_iter().for_each(|seq| _ = self.forget(seq));
     }
 
     /// Takes note that the stream has nothing for it at or before `seq`.
