@@ -55,6 +55,10 @@ impl Store {
         }
         if matches!(self, Self::Retained | Self::Held | Self::Sessions) {
             config.max_msgs_per_subject = 1;
+            config.discard_new_per_subject &= self == Self::Held;
+            if config.retention == Retention::Interest {
+                config.retention = Retention::Limits;
+            }
         }
         config.subject_transform = None;
         // A device would get a marker as an empty message.

@@ -175,11 +175,14 @@ fn an_operators_settings_stay_and_those_that_mqtt_needs_are_set_again() {
     guest(&server).disconnect();
     let mut config = api(&server, "STREAM.INFO.$MQTT_sess", Value::Null)["config"].take();
     (config["max_bytes"], config["max_msgs_per_subject"]) = (json!(1 << 20), json!(5));
+    (config["discard"], config["discard_new_per_subject"]) = (json!("new"), json!(true));
+    config["retention"] = json!("interest");
     api(&server, "STREAM.UPDATE.$MQTT_sess", config);
     server.restart_on_new_port();
     guest(&server);
     let config = &api(&server, "STREAM.INFO.$MQTT_sess", Value::Null)["config"];
     assert_eq!([&config["max_bytes"], &config["max_msgs_per_subject"]], [1 << 20, 1]);
+    assert_eq!([&config["retention"], &config["discard_new_per_subject"]], [&json!("limits"), &Value::Null]);
 }
 
 #[test]

@@ -197,3 +197,28 @@ fn a_session_with_very_many_filters_can_still_change_them() {
     }
     assert_eq!(until_end(&mut client), ["8"]);
 }
+
+#[test]
+fn a_subscription_that_drops_to_qos_0_still_gets_what_was_queued() {
+    let mut server = start();
+    let hello = || Hello::kept(5, "device").with(Property::Number(0x21, 1));
+    subscriber(&server, hello(), "t", 1).disconnect();
+    let mut publisher = guest(&server);
+    ["1", "2", "3"].into_iter().for_each(|text| publisher.publish(message("t", text, 1)));
+    // Its Receive Maximum holds the others back until the subscription has changed.
+    let mut device = connect(&server, hello());
+    let first = device.expect(PUBLISH);
+    assert_eq!(device.subscribe("t", 0), 0);
+    device.ack(PUBACK, first.id);
+    publisher.publish(message("t", "end", 1));
+    assert_eq!(until_end(&mut device), ["2", "3"]);
+    await_state(&server, "$MQTT_msgs", 0, 1);
+    device.disconnect();
+    server.stop();
+    server.restart_on_new_port();
+    let (mut device, mut publisher) = (connect(&server, hello()), guest(&server));
+    for (text, qos) in [("a", 1), ("b", 0), ("c", 2)] {
+        publisher.publish(message("t", text, qos));
+        assert_eq!(device.receive(), message("t", text, 0));
+    }
+}

@@ -92,11 +92,11 @@ fn granted<'a>(
     let subject = stored.subject.strip_prefix(Store::Messages.prefix().as_bytes())?;
     let marks = Marks::read(stored.headers);
     let grant = match queue {
-        // At QoS 0 it has gone out as a core message.
+        // Otherwise it has gone out as a core message.
         OWN => subscriptions
             .grant(subject, marks.is_from(key))
             .map(|(_, grant)| grant)
-            .filter(|grant| grant.qos > Qos::AtMostOnce),
+            .filter(|grant| grant.is_queued),
         shared => subscriptions.shared_grant(shared, subject),
     };
     Some((Message { subject, ..stored }, marks, grant?))
@@ -159,7 +159,7 @@ impl Connection {
                     Some(_) => continue,
                     None => match self.subscriptions.grant(message.subject, marks.is_from(key)) {
                         Some((earliest, grant))
-                            if earliest == tag && marks.qos.min(grant.qos) == Qos::AtMostOnce =>
+                            if earliest == tag && (marks.qos == Qos::AtMostOnce || !grant.is_queued) =>
                         {
                             grant
                         }

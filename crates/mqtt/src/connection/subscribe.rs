@@ -42,7 +42,7 @@ struct Draft<'a> {
 }
 
 fn needs_a_consumer(filter: &Filter, options: Options) -> bool {
-    filter.share.is_some() || options.qos > Qos::AtMostOnce
+    filter.share.is_some() || options.is_queued()
 }
 
 impl Connection {
@@ -115,6 +115,7 @@ impl Connection {
             if filter.share.is_some() || self.tenant.broker.options.downgrade_qos2_subscribe {
                 options.qos = options.qos.min(Qos::AtLeastOnce);
             }
+            options.keeps_queue = options.qos == Qos::AtMostOnce && old.is_some_and(Options::is_queued);
             if old.is_none() {
                 self.check_room(draft, text, &filter)?;
                 (draft.count, draft.bytes) = (draft.count + 1, draft.bytes + text.len());
@@ -216,7 +217,7 @@ impl Connection {
             Some(consumer) => {
                 self.queues.entry(subscription.tag).or_insert_with(|| Queue::new(consumer)).open()
             }
-            None if subscription.options.qos == Qos::AtMostOnce => {}
+            None if !subscription.options.is_queued() => {}
             None => self.queues.get_mut(&OWN).into_iter().for_each(Queue::open),
         }
     }
@@ -234,8 +235,7 @@ impl Connection {
             .retain(|&tag, queue| tag == OWN || queue.is_open || queue.has_acks() || is_in_flight(tag));
         if let Some(own) = self.queues.get_mut(&OWN).filter(|own| own.is_open) {
             let mut all = self.subscriptions.iter();
-            own.is_open =
-                all.any(|(_, each)| each.filter.share.is_none() && each.options.qos > Qos::AtMostOnce);
+            own.is_open = all.any(|(_, each)| each.filter.share.is_none() && each.options.is_queued());
         }
     }
 }

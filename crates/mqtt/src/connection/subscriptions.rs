@@ -20,6 +20,7 @@ pub(super) struct Grant {
     pub qos: Qos,
     pub keeps_retain: bool,
     pub is_shared: bool,
+    pub is_queued: bool,
     pub ids: SmallVec<[u32; 2]>,
 }
 
@@ -34,6 +35,7 @@ impl Grant {
     fn add(&mut self, options: Options) {
         self.qos = self.qos.max(options.qos);
         self.keeps_retain |= options.keeps_retain;
+        self.is_queued |= options.is_queued();
         if let Some(id) = options.id {
             self.ids.push(id);
         }

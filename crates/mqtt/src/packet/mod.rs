@@ -115,6 +115,17 @@ pub struct Options {
     pub keeps_retain: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<u32>,
+    /// It has replaced one above QoS 0, whose messages may still wait in the session's queue.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_queue: bool,
+}
+
+impl Options {
+    /// Whether messages above QoS 0 come through a queue, and not as core messages.
+    #[inline]
+    pub fn is_queued(self) -> bool {
+        self.qos > Qos::AtMostOnce || self.keeps_queue
+    }
 }
 
 /// When a subscription is sent the retained messages.

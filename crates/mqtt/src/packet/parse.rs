@@ -139,7 +139,9 @@ fn wish(bits: u8, id: Option<u32>, version: Version) -> Result<Wish, PacketError
         _ => return Err(Forbidden("a subscription's retain handling is 3")),
     };
     let qos = Qos::try_from(bits & 3)?;
-    Ok(Wish { options: Options { qos, no_local: bits & 4 != 0, keeps_retain: bits & 8 != 0, id }, retained })
+    let options =
+        Options { qos, no_local: bits & 4 != 0, keeps_retain: bits & 8 != 0, id, keeps_queue: false };
+    Ok(Wish { options, retained })
 }
 
 /// Reads the body of CONNECT. The version is given as soon as it is known, since a refusal must speak it.

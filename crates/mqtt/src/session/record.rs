@@ -138,9 +138,7 @@ impl Record {
 
     /// The filters of the session's own consumer, of which none covers another. With none it has no consumer.
     pub fn consumer_filters(&self) -> Vec<String> {
-        let own = self
-            .parsed()
-            .filter(|(_, filter, options)| filter.share.is_none() && options.qos > Qos::AtMostOnce);
+        let own = self.parsed().filter(|(_, filter, options)| filter.share.is_none() && options.is_queued());
         let mut all: Vec<String> =
             own.flat_map(|(_, filter, _)| filter.subjects_in(Store::Messages)).collect();
         all.sort_unstable();
