@@ -384,6 +384,13 @@ fn mqtt_clients_see_imports_as_nats_clients_do() {
             message("help/me", "in", 0).with(Property::user("Nats-Request-Info", r#"{"acc":"B"}"#))
         );
         assert_eq!(caller(&service.next_message()), json!({"acc": "B"}));
+        b.subscribe("answers", 0);
+        b.publish(message("help/me", "request", 1).with(Property::text(0x08, "answers")));
+        let properties = a.receive().properties;
+        let Some(Property::Text(0x08, way_back)) = properties.last() else { panic!("{properties:?}") };
+        world.settle([]);
+        a.publish(message(way_back, "answer", 1));
+        assert_eq!(b.receive(), message("answers", "answer", 0));
         world.settle([]);
         c.publish(message("own", "", 0));
         assert_eq!(c.receive().topic, "own");

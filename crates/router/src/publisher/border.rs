@@ -5,9 +5,17 @@ use std::borrow::Cow;
 use crate::account::{CALLER_HEADER, Caller};
 use crate::path_trace;
 
-/// With these, MQTT would look for the message in the streams of an account that never stored it.
-const MQTT_MARKS: [&str; 6] =
-    ["Nmqtt-Pub", "Nmqtt-Retain", "Nmqtt-RFlags", "Nmqtt-Confirm", "Nmqtt-Origin", "Nmqtt-Subject"];
+/// With these, MQTT would look for the message in the streams of an account that never stored it, or
+/// answer it on a subject of the wrong account.
+const MQTT_MARKS: [&str; 7] = [
+    "Nmqtt-Response-Topic",
+    "Nmqtt-Pub",
+    "Nmqtt-Retain",
+    "Nmqtt-RFlags",
+    "Nmqtt-Confirm",
+    "Nmqtt-Origin",
+    "Nmqtt-Subject",
+];
 
 const LAP_MARK: &str = "Gannet-Lap";
 
