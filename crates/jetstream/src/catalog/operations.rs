@@ -180,7 +180,10 @@ impl Catalog {
         }
         let mut listing = old.clone();
         listing.assignment.want(nodes);
-        listing.written_off.extend((!is_evacuation && !old.written_off.contains(&node)).then_some(node));
+        // One that can hand its messages over is waited for, even if it is restarted meanwhile.
+        let cluster = &self.context.cluster;
+        let hands_over = is_evacuation || (cluster.is_up(node) && cluster.leader_of(old.group).is_some());
+        listing.written_off.extend((!hands_over && !old.written_off.contains(&node)).then_some(node));
         Ok(listing)
     }
 
