@@ -240,3 +240,12 @@ fn progress_that_comes_after_a_nak_does_not_take_it_back() {
     js.answer(&message, "+WPI");
     assert_eq!(delivery(&js.take(1)[0]).count, 2);
 }
+
+#[test]
+fn a_longer_ack_wait_does_not_put_off_a_refused_message() {
+    let (_server, mut js) = start_with_consumer("ab", json!({"ack_wait": HOUR}));
+    let first = js.take(1);
+    js.answer(&first[0], "-NAK");
+    js.consumer(json!({"ack_wait": 2 * HOUR}));
+    assert_eq!(sequences(&js.take(1)), [1]);
+}

@@ -184,3 +184,15 @@ fn a_rate_limit_paces_what_exceeds_a_burst_of_one_largest_message() {
     assert_eq!(sequences(&js.receive("1", 5)), [1, 2, 3, 4, 5]);
     assert!(asked.elapsed() >= Duration::from_millis(300));
 }
+
+#[test]
+fn what_is_unacknowledged_follows_a_new_deliver_subject_at_once() {
+    let (_server, mut js) = start_with_consumer("ab", push(json!({"ack_wait": HOUR})));
+    js.subscribe("out", "1");
+    js.receive("1", 2);
+    js.send("UNSUB 1\r\n");
+    js.subscribe("moved", "2");
+    eventually(None, || js.consumer_info().get("push_bound").cloned());
+    js.consumer(json!({"deliver_subject": "moved", "ack_wait": HOUR}));
+    assert_eq!(sequences(&js.receive("2", 2)), [1, 2]);
+}

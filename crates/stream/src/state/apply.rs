@@ -159,12 +159,13 @@ impl Stream {
     fn put_consumer(&mut self, definition: ConsumerDefinition, start: Option<Progress>) -> io::Result<()> {
         let (id, is_led) = (definition.id, self.news.is_some());
         self.consumers.last_id = self.consumers.last_id.max(id.0);
-        let Some(old) = self.consumers.remove(id) else {
+        let Some(mut old) = self.consumers.remove(id) else {
             if let Some(start) = start {
                 self.consumers.insert(definition, Some(start.clone()), is_led.then_some(start));
             }
             return Ok(());
         };
+        old.carry_deadlines_over(&definition.config, self.time);
         let filters_differ = old.config().filters() != definition.config.filters();
         self.consumers.insert(definition, old.logged.or(start), old.view.map(|view| view.progress));
         if filters_differ {

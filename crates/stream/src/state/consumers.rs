@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gannet_schema::ConsumerConfig;
+use gannet_schema::{AckPolicy, ConsumerConfig};
 use gannet_store::{Filter, MessageLog};
 use gannet_subject::Trie;
 use smallvec::SmallVec;
 
 use super::progress::{Progress, Unacked};
-use super::view::View;
+use super::view::{Deadlines, View};
 use crate::op::{ConsumerDefinition, ConsumerId};
 
 pub(crate) struct Consumer {
@@ -33,6 +33,23 @@ impl Consumer {
             progress.forget(seq, &mut ());
         }
         self.view.as_mut()?.removed(seq)
+    }
+
+    /// Readies its deliveries for an update. What is due stays due, however long the new wait, and all that
+    /// went to an earlier deliver subject becomes so.
+    pub fn carry_deadlines_over(&mut self, new: &ConsumerConfig, time: i64) {
+        let old = &self.definition.config;
+        let has_moved =
+            old.deliver_subject != new.deliver_subject && new.ack_policy != AckPolicy::FlowControl;
+        let [before, after] = [old, new].map(|config| Deadlines::new(config, &Progress::default()));
+        let both = self.logged.iter_mut().chain(self.view.as_mut().map(|view| &mut view.progress));
+        for unacked in both.flat_map(|progress| progress.unacked.values_mut()) {
+            let due = unacked.since.saturating_add(before.wait_after(unacked.deliveries));
+            if due <= time || has_moved {
+                unacked.since =
+                    unacked.since.min(due.min(time).saturating_sub(after.wait_after(unacked.deliveries)));
+            }
+        }
     }
 
     /// Stops waiting for the acks of messages that have gone.

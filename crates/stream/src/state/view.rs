@@ -25,7 +25,7 @@ pub(crate) struct Deadlines {
 }
 
 impl Deadlines {
-    fn new(config: &ConsumerConfig, progress: &Progress) -> Self {
+    pub fn new(config: &ConsumerConfig, progress: &Progress) -> Self {
         let waits = match config.ack_policy {
             // Nothing comes again by itself: its reader resets the consumer.
             AckPolicy::FlowControl => vec![i64::MAX],
