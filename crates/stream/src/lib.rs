@@ -18,7 +18,8 @@ use gannet_subject::short_hash;
 pub use backup::{Export, OwnedRecord, SavedConsumer};
 pub use leader::{
     BatchSettings, BatchSlots, Call, ConsumerLimits, ConsumerTiers, ConsumerVitals, Leader, LinkId, Listener,
-    Outlet, Piece, Proposal, Reading, Request, Settings, consumer_replicas, disk_refusal, missing_tier,
+    Outlet, Piece, Proposal, READER_HEADER, Reading, Request, Settings, consumer_replicas, disk_refusal,
+    missing_tier,
 };
 pub use load::{Ending, SourcePlace};
 pub use op::{ConsumerId, Definition};

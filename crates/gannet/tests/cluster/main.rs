@@ -3,6 +3,7 @@
 mod advisories;
 mod api;
 mod consumers;
+mod copies;
 mod damage;
 mod failover;
 mod forming;

@@ -360,3 +360,8 @@ fn a_delivery_that_goes_with_its_filter_is_no_longer_awaited() {
     assert_eq!((js.held(), js.progress().unacked), (vec![2], 0));
     assert_eq!(sequences(&js.take(1)), [2]);
 }
+
+#[test]
+fn a_second_source_of_one_origin_comes_and_goes_and_leaves_nothing() {
+    sources::a_second_source_of_one_origin_comes_and_goes_and_leaves_nothing();
+}

@@ -212,3 +212,37 @@ fn only_a_mirror_answers_its_origins_direct_gets() {
         assert_eq!(js.request("$JS.API.DIRECT.GET.S", r#"{"seq": 1}"#).text(), "origin");
     }
 }
+
+pub fn a_second_source_of_one_origin_comes_and_goes_and_leaves_nothing() {
+    for retention in ["workqueue", "interest"] {
+        let (mut server, mut js) = start();
+        js.create_stream(json!({"name": "A", "subjects": ["a.>"], "retention": retention}));
+        js.create_stream(json!({}));
+        let mut expected = Vec::new();
+        for filters in [&["a.x"][..], &["a.x", "a.y"], &["a.x"]] {
+            let sources = filters.iter().map(|filter| json!({"name": "A", "filter_subject": filter}));
+            js.update_stream(json!({"sources": sources.collect::<Value>()}));
+            for has_restarted in [false, true] {
+                eventually(json!(filters.len()), || js.info_of("A")["state"]["consumer_count"].take());
+                expected.push(js.put("a.x", (expected.len() + 1).to_string()).to_string());
+                await_payloads(&mut js, &expected.join(" "));
+                if !has_restarted {
+                    js = again(&mut server, Server::kill);
+                }
+            }
+        }
+        js.await_listing("A", &[]);
+    }
+}
+
+#[test]
+fn a_mirror_can_become_a_source_of_its_origin() {
+    let (_server, mut js) = start_with_origins();
+    js.create_stream(json!({"subjects": null, "mirror": {"name": "A"}}));
+    js.put("a.x", "mirrored");
+    await_payloads(&mut js, "mirrored");
+    js.update_stream(json!({"sources": [{"name": "A", "opt_start_seq": 2}]}));
+    js.put("s.a", "own");
+    js.put("a.x", "sourced");
+    await_payloads(&mut js, "mirrored own sourced");
+}

@@ -187,8 +187,12 @@ impl Catalog {
             }
             Api::ConsumerInfo { stream, consumer } => expect_empty(body)
                 .map(|()| Work::Stream(stream, Call::ConsumerInfo { name: consumer.to_owned() }))?,
-            Api::ConsumerDelete { stream, consumer } => expect_empty(body)
-                .map(|()| Work::Stream(stream, Call::DeleteConsumer { name: consumer.to_owned() }))?,
+            Api::ConsumerDelete { stream, consumer } => {
+                expect_empty(body)?;
+                let reader = gannet_wire::headers::get(message.headers, gannet_stream::READER_HEADER);
+                let reader = reader.map(|subject| String::from_utf8_lossy(subject).into_owned());
+                Work::Stream(stream, Call::DeleteConsumer { name: consumer.to_owned(), reader })
+            }
             Api::ConsumerPause { stream, consumer } => {
                 let PauseRequest { pause_until: until } = parse_or_default(body, strict)?;
                 Work::Stream(stream, Call::PauseConsumer { name: consumer.to_owned(), until })

@@ -50,9 +50,9 @@ impl Request {
                 gannet_store::encode(&request.config).len() + identity.len()
             }
             Call::ResetConsumer { name, identity, .. } => name.len() + identity.len(),
+            Call::DeleteConsumer { name, reader } => name.len() + reader.as_ref().map_or(0, String::len),
             Call::UnpinConsumer { name, .. }
             | Call::PauseConsumer { name, .. }
-            | Call::DeleteConsumer { name }
             | Call::ConsumerInfo { name } => name.len(),
             Call::Info(info) => info.subjects_filter.len(),
             Call::Get(get) => {
@@ -90,8 +90,10 @@ pub enum Call {
         name: String,
         until: Timestamp,
     },
+    /// `reader` is the value of [`READER_HEADER`](crate::READER_HEADER).
     DeleteConsumer {
         name: String,
+        reader: Option<String>,
     },
     Info(StreamInfoRequest),
     Get(Box<MessageGetRequest>),
@@ -180,7 +182,7 @@ impl Leader {
             }
             Call::PutConsumer { request, .. } => self.must_wait_to_put(stream, request),
             Call::ResetConsumer { .. } | Call::Restore(..) => !self.flight.is_clear(Behind::Changes),
-            Call::PauseConsumer { name, .. } | Call::DeleteConsumer { name } => {
+            Call::PauseConsumer { name, .. } | Call::DeleteConsumer { name, .. } => {
                 self.consumers_in_flight.contains(name)
             }
             Call::Info(_) | Call::Get(_) | Call::UnpinConsumer { .. } | Call::Inspect(_) => {
@@ -210,7 +212,9 @@ impl Leader {
                 check_identity(stream, &identity).and_then(|()| self.reset_consumer(stream, out, &name, seq))
             }
             Call::PauseConsumer { name, until } => self.pause_consumer(stream, out, &name, until),
-            Call::DeleteConsumer { name } => self.delete_consumer(stream, &name),
+            Call::DeleteConsumer { name, reader } => self
+                .check_reader(stream, out, &name, reader.as_deref())
+                .and_then(|()| self.delete_consumer(stream, &name)),
             _ => unreachable!("reads have been deferred"),
         };
         match change {

@@ -164,6 +164,7 @@ impl Leader {
             config.check_update(old)?;
             if config.deliver_subject != old.deliver_subject
                 && out.is_bound(old.deliver_subject.as_bytes(), old.deliver_group.as_bytes())
+                && !(config.sourcing && self.may_take_over(existing, out.now()))
             {
                 let refusal = Refusal::new(Code::ConsumerNameExist)
                     .cause("a client listens on the consumer's deliver_subject");
@@ -194,6 +195,36 @@ impl Leader {
             stream.consumers.insert(definition, None, Some(start));
         }
         Ok(Change::ConsumerPut { id, name })
+    }
+
+    /// Whether a mirror or a source gets a consumer that has a listener. A refusal is remembered.
+    fn may_take_over(&mut self, consumer: &Consumer, now: i64) -> bool {
+        let sender = self.senders.get_mut(&consumer.definition.id).zip(consumer.view.as_ref());
+        sender.is_some_and(|(sender, view)| {
+            sender.wanted_at = Some(now);
+            consumer.config().sourcing && sender.has_lost_its_reader(view, now)
+        })
+    }
+
+    /// Keeps a mirror or a source from deleting a consumer that another has taken, or is waiting for.
+    pub(super) fn check_reader(
+        &self,
+        stream: &Stream,
+        out: &mut impl Outlet,
+        name: &str,
+        reader: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let Some((reader, consumer)) = reader.zip(stream.consumers.named(name)) else { return Ok(()) };
+        let subject = &consumer.config().deliver_subject;
+        let is_anothers = match subject == reader {
+            true => {
+                self.senders.get(&consumer.definition.id).is_some_and(|sender| sender.is_wanted(out.now()))
+            }
+            false => out.is_bound(subject.as_bytes(), b""),
+        };
+        let refusal =
+            || Refusal::new(Code::ConsumerNameExist).cause("another mirror or source uses the consumer");
+        if is_anothers { Err(refusal().fix("delete that stream instead")) } else { Ok(()) }
     }
 
     /// Checks a new consumer against the others.

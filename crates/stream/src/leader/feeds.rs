@@ -1,6 +1,8 @@
 //! Mirrors and sources. The stream is an ordinary client of a push consumer on its origin, wherever that
 //! is. Its place is in the messages that it stores, so a crash can neither repeat nor skip one.
 
+use std::collections::BTreeSet;
+
 use gannet_reason::{Code, Refusal};
 use gannet_schema::{MILLISECOND, SECOND, StreamSource};
 use gannet_subject::{Transform, short_hash};
@@ -30,6 +32,10 @@ const CAUGHT_UP: u64 = 10;
 const NOT_MIRRORED: [&str; 2] = ["Nats-Expected-", "Nats-Batch-"];
 const NOT_SOURCED: [&str; 3] = ["Nats-Expected-", "Nats-Batch-", "Nats-Stream-Source:"];
 
+/// Has the deliver subject of a feed that deletes its consumer. A later stream of the same name has the same
+/// consumer, and a server that was hung may learn of the deletion only when that is in use again.
+pub const READER_HEADER: &str = "Gannet-Reader";
+
 /// Names one connection of a feed to its origin. What comes for an earlier one is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkId(u64);
@@ -51,6 +57,15 @@ pub(super) struct Feed {
     is_mirror: bool,
     /// The name of its consumer on the origin.
     consumer: String,
+    /// The name that it would have if the stream had one source of that origin where it has several, or the
+    /// other way round. An update may have left such a consumer, which would keep a work queue's messages.
+    other_consumer: Option<String>,
+    /// It follows such a consumer, and so must also acknowledge what that has delivered last.
+    starts_over: bool,
+    /// The origin has made its consumer, and keeps messages for it.
+    is_awaited: bool,
+    /// Where it last asked for deliveries.
+    deliver_subject: String,
     /// How the reply subjects of its requests start.
     reply_prefix: String,
     transforms: Vec<Transform>,
@@ -68,12 +83,15 @@ impl Feed {
         let (config, key) = (stream.config(), source_key(source));
         let is_mirror = config.mirror.is_some();
         let account = &stream.definition.account;
-        let mut id = short_hash(format!("{} {account} {}", config.name, settings.domain).trim_end());
-        if !is_mirror {
-            let has_twin = config.sources.iter().filter(|other| other.name == source.name).count() > 1;
-            id = short_hash(&if has_twin { format!("{id} {key}") } else { id });
-        }
-        let own_consumer = format!("{}_{id}", if is_mirror { "JS_MIRROR" } else { "JS_SRC" });
+        let id = short_hash(format!("{} {account} {}", config.name, settings.domain).trim_end());
+        let [alone, among_twins] =
+            [id.clone(), format!("{id} {key}")].map(|id| format!("JS_SRC_{}", short_hash(&id)));
+        let (own_consumer, other_consumer) =
+            match config.sources.iter().filter(|it| it.name == source.name).count() {
+                0 => (format!("JS_MIRROR_{id}"), None),
+                1 => (alone, Some(among_twins)),
+                _ => (among_twins, Some(alone)),
+            };
         let (position, identity) = match is_mirror {
             true => (stream.log.last_seq(), String::new()),
             false => stream.sourced.get(&key).cloned().unwrap_or_default(),
@@ -87,6 +105,10 @@ impl Feed {
         }
         Self {
             consumer,
+            other_consumer: other_consumer.filter(|_| source.consumer.is_none()),
+            starts_over: false,
+            is_awaited: false,
+            deliver_subject: String::new(),
             reply_prefix,
             transforms: source
                 .subject_transforms
@@ -103,6 +125,14 @@ impl Feed {
             retry_after: FIRST_RETRY,
             busy_silence: FIRST_BUSY_SILENCE,
         }
+    }
+
+    fn has_origin_of(&self, other: &Self) -> bool {
+        self.source.name == other.source.name && self.api("") == other.api("")
+    }
+
+    fn has_other_name_of(&self, other: &Self) -> bool {
+        self.other_consumer.as_ref() == Some(&other.consumer) && self.has_origin_of(other)
     }
 
     /// The subject of a request about the origin's consumers.
@@ -134,7 +164,11 @@ impl Feed {
                 format!("_nats.{role}.acc"): stream.definition.account,
             },
         });
-        let start_seq = if self.position > 0 { self.position + 1 } else { self.source.opt_start_seq };
+        let start_seq = if self.position > 0 && !self.starts_over {
+            self.position + 1
+        } else {
+            self.source.opt_start_seq
+        };
         if start_seq > 0 {
             (config["deliver_policy"], config["opt_start_seq"]) =
                 (json!("by_start_sequence"), json!(start_seq));
@@ -163,6 +197,7 @@ impl Feed {
             self.source.consumer.as_ref().map_or(&own_subject, |given| &given.deliver_subject),
         );
         out.open_link(id, [&reply, deliver]);
+        self.deliver_subject.clone_from(deliver);
         let (subject, body) = match self.source.consumer {
             Some(_) => (format!("{}.{}", self.api("RESET"), self.consumer), String::new()),
             None => (self.create_subject(), self.consumer_request(deliver, stream).to_string()),
@@ -215,7 +250,10 @@ impl Feed {
     pub fn close(mut self, out: &mut impl Outlet) {
         self.disconnect(out);
         if self.source.consumer.is_none() {
-            out.reply(format!("{}.{}", self.api("DELETE"), self.consumer).as_bytes(), b"", b"");
+            let mut headers = Vec::new();
+            let headers =
+                Block::extending(b"", &mut headers).with_any(READER_HEADER, self.deliver_subject.as_bytes());
+            out.reply(format!("{}.{}", self.api("DELETE"), self.consumer).as_bytes(), headers.finish(), b"");
         }
     }
 
@@ -256,6 +294,7 @@ impl Feed {
         }
         let identity = headers::get(message.headers, "Nats-Stream-Identity").filter(|_| !self.is_mirror);
         self.identity = String::from_utf8_lossy(identity.unwrap_or_default()).into_owned();
+        (self.is_awaited, self.starts_over) = (answer["config"]["ack_policy"] == "flow_control", false);
         (status.lag, status.error) = (answer["num_pending"].as_u64().unwrap_or(0), None);
         Ok(())
     }
@@ -267,25 +306,39 @@ impl Leader {
         let mut old: Vec<_> = self.feeds.drain(..).zip(stream.feeds.drain(..)).collect();
         let mut statuses = Vec::new();
         for source in stream.config().origins() {
-            let kept =
-                old.iter().position(|(feed, _)| feed.source == *source).map(|place| old.swap_remove(place));
-            let (feed, status) = kept.unwrap_or_else(|| {
-                let feed = Feed::new(stream, source, &self.settings);
-                let status = FeedStatus { seq: feed.position, ..FeedStatus::default() };
-                (feed, status)
-            });
+            let mut new = Feed::new(stream, source, &self.settings);
+            new.starts_over = old.iter().any(|(feed, _)| feed.is_awaited && new.has_other_name_of(feed));
+            let is_the_same = |feed: &Feed| {
+                (&feed.source, feed.is_mirror, &feed.consumer) == (source, new.is_mirror, &new.consumer)
+            };
+            let kept = old.iter().position(|(feed, _)| is_the_same(feed)).map(|place| old.swap_remove(place));
+            let status = FeedStatus { seq: new.position, ..FeedStatus::default() };
+            let (feed, status) = kept.unwrap_or((new, status));
             self.feeds.push(feed);
             statuses.push(status);
         }
         stream.feeds = statuses;
         for (mut feed, _) in old {
-            let is_succeeded = self
-                .feeds
-                .iter()
-                .any(|new| (&new.source.name, &new.consumer) == (&feed.source.name, &feed.consumer));
+            let is_succeeded = self.feeds.iter().any(|new| {
+                (new.consumer == feed.consumer && new.has_origin_of(&feed)) || new.has_other_name_of(&feed)
+            });
             if is_succeeded { feed.disconnect(out) } else { feed.close(out) }
         }
         self.share_direct_gets(stream, out);
+    }
+
+    /// Waits until all that take its place are there, or an interest stream would drop messages in between.
+    fn delete_other_consumers(&mut self, out: &mut impl Outlet, place: usize) {
+        let alike: Vec<_> = (0..self.feeds.len())
+            .filter(|&other| self.feeds[other].has_origin_of(&self.feeds[place]))
+            .collect();
+        if alike.iter().all(|&place| self.feeds[place].is_awaited) {
+            let names: BTreeSet<_> =
+                alike.iter().filter_map(|&at| self.feeds[at].other_consumer.take()).collect();
+            for name in names {
+                out.reply(format!("{}.{name}", self.feeds[place].api("DELETE")).as_bytes(), b"", b"");
+            }
+        }
     }
 
     /// A mirror answers for its origin unless it knows that it is behind. So it still does when the origin has gone.
@@ -379,7 +432,11 @@ impl Leader {
         let Some(place) = self.feed_of(id) else { return true };
         let feed = &mut self.feeds[place];
         let outcome = if feed.link.as_ref().is_some_and(|link| link.reply.as_bytes() == message.subject) {
-            feed.take_answer(out, message, &mut stream.feeds[place]).map_err(Verdict::Refused)
+            let outcome = feed.take_answer(out, message, &mut stream.feeds[place]);
+            if feed.is_awaited {
+                self.delete_other_consumers(out, place);
+            }
+            outcome.map_err(Verdict::Refused)
         } else if let Some(delivery) =
             message.reply.starts_with(b"$JS.ACK.").then(|| Acked::parse(message.reply)).flatten()
         {

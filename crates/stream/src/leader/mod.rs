@@ -37,7 +37,7 @@ pub(crate) use consumer_calls::starting_point;
 use directory::Directory;
 use errands::Conclusion;
 use feeds::Feed;
-pub use feeds::LinkId;
+pub use feeds::{LinkId, READER_HEADER};
 pub use flight::Proposal;
 use flight::{Behind, Flight, Receipt};
 pub use outlet::{BatchSettings, Listener, Outlet, Settings};

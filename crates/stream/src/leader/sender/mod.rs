@@ -40,6 +40,9 @@ const CONGESTION_PAUSE: i64 = 2 * MILLISECOND;
 /// Clients time their next pull by the threshold, and must not lose the race for being a little late.
 const INACTIVITY_GRACE: i64 = 250 * MILLISECOND;
 
+/// A mirror or a source answers within a heartbeat, and tries to connect every 3 s.
+const READER_PATIENCE: i64 = 4000 * MILLISECOND;
+
 /// What only the leader knows of a consumer.
 pub(super) struct Sender {
     pulls: Pulls,
@@ -63,6 +66,8 @@ pub(super) struct Sender {
     /// Since when some delivery has been unacknowledged, as far as this leader knows.
     owed_since: i64,
     pub last_nak: i64,
+    /// When a mirror or a source was last refused it, because of its present listener.
+    pub wanted_at: Option<i64>,
     /// An earlier leader may have delivered messages up to here that the log does not show as delivered.
     pub maybe_delivered_through: u64,
 }
@@ -97,6 +102,7 @@ impl Sender {
             last_ack: None,
             owed_since: now,
             last_nak: 0,
+            wanted_at: None,
             maybe_delivered_through: 0,
         }
     }
@@ -104,8 +110,22 @@ impl Sender {
     /// Takes up a new or changed configuration.
     pub fn follow(&mut self, stream: &str, config: &ConsumerConfig, out: &mut impl Outlet) {
         (self.sample_percent, self.active_at) = (config.sample_percent(), out.now());
+        self.wanted_at = None;
         self.push.doubt_binding();
         self.announce_pause(stream, config, out);
+    }
+
+    pub fn unanswered_since(&self) -> i64 {
+        self.owed_since.max(self.last_ack.unwrap_or(0))
+    }
+
+    /// Whether the mirror or the source that it feeds has hung. Its subscription lasts as long as its route.
+    pub fn has_lost_its_reader(&self, view: &View, now: i64) -> bool {
+        !view.progress.unacked.is_empty() && self.unanswered_since() + READER_PATIENCE < now
+    }
+
+    pub fn is_wanted(&self, now: i64) -> bool {
+        self.wanted_at.is_some_and(|since| now < since + READER_PATIENCE)
     }
 
     /// Follows a reset of the consumer.

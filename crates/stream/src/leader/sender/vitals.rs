@@ -74,7 +74,7 @@ impl Leader {
                 backoff_steps: config.backoff.len(),
                 paused_until: sender.pause,
                 idle_for: since(sender.active_at),
-                unanswered_for: since(sender.owed_since.max(sender.last_ack.unwrap_or(0))),
+                unanswered_for: since(sender.unanswered_since()),
                 oldest_unacked: oldest.map(|(&seq, unacked)| (seq, unacked.deliveries, since(unacked.since))),
                 futile_filters: futile_filters(&stream.definition.config, config).to_vec(),
             });
