@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -40,6 +41,14 @@ pub enum OpenError {
         "its checkpoints are damaged: {0}. Nothing was changed. Restore the folder from a backup, or move it away to start empty"
     )]
     CheckpointsDamaged(String),
+    #[error(
+        "this user may not read and write {0:?}. Nothing was changed. Give it the whole folder, as with chown -R"
+    )]
+    Forbidden(PathBuf),
+    #[error(
+        "{0:?} is no folder, or a link to one that is missing. Mount its disk, or choose another store_dir"
+    )]
+    NoFolder(PathBuf),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -10,6 +10,7 @@ mod logs;
 mod monitoring;
 mod packaging;
 mod signals;
+mod store_dir;
 
 use std::process::Command;
 

@@ -91,6 +91,12 @@ pub enum Error {
     )]
     Marker { folders: Folders, file: &'static str, problem: String },
     #[error(
+        "{:?} cannot be looked at: {error}. Nothing is changed. If this user lacks rights, give it all of {:?} with \
+         chown -R and chmod -R u+rwX",
+        .folders.ours.join(.file), .folders.ours
+    )]
+    MarkerUnread { folders: Folders, file: &'static str, error: io::Error },
+    #[error(
         "the messages of stream '{stream}' behind {behind} did not read back as they were written. Check the disk and the memory, and \
          start again"
     )]
@@ -135,7 +141,11 @@ impl Error {
             | Self::Occupied(_)
             | Self::Orphaned(_)
             | Self::Marker { .. } => Verdict::Undecided,
-            Self::InUse(_) | Self::Mismatch { .. } | Self::Store(_) | Self::Write(_) => Verdict::Failed,
+            Self::InUse(_)
+            | Self::MarkerUnread { .. }
+            | Self::Mismatch { .. }
+            | Self::Store(_)
+            | Self::Write(_) => Verdict::Failed,
         }
     }
 

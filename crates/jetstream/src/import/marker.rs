@@ -82,7 +82,9 @@ impl Marker {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 return Ok(None);
             }
-            result => result.map_err(|error| failed(format!("cannot be read: {error}")))?,
+            result => {
+                result.map_err(|error| Error::MarkerUnread { folders: folders.clone(), file, error })?
+            }
         };
         let damaged = |error| failed(format!("is damaged: {error}"));
         let Versioned { version } = serde_json::from_slice(&json).map_err(damaged)?;

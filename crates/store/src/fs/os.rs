@@ -5,11 +5,12 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FallocateFlags;
+use rustix::fs::{Access, FallocateFlags};
 use rustix::io::Errno;
 
 use super::{File, Folder, Mode};
 use crate::OpenError;
+use crate::name::Name;
 
 /// A store's folder, locked against a second server for as long as this value lives.
 pub struct OsFolder {
@@ -23,7 +24,11 @@ impl OsFolder {
     pub fn lock(path: &Path) -> Result<Self, OpenError> {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
-        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists | io::ErrorKind::NotADirectory => OpenError::NoFolder(path.clone()),
+            _ => error.into(),
+        })?;
+        check_access(&path)?;
         for parent in path.ancestors().skip(1).take(missing) {
             fs::File::open(parent)?.sync_all()?;
         }
@@ -47,6 +52,19 @@ impl OsFolder {
         rustix::fs::syncfs(&self.handle)?;
         Ok(())
     }
+}
+
+/// A run as root leaves files that would otherwise fail one stream at a time, long after the start.
+fn check_access(folder: &Path) -> Result<(), OpenError> {
+    let check = |path: PathBuf| match rustix::fs::access(&path, Access::READ_OK | Access::WRITE_OK) {
+        Err(Errno::ACCESS) => Err(OpenError::Forbidden(path)),
+        _ => Ok(()),
+    };
+    check(folder.into())?;
+    let mut ours = fs::read_dir(folder)?
+        .flatten()
+        .filter(|file| file.file_name().to_str().and_then(Name::parse).is_some());
+    ours.try_for_each(|file| check(file.path()))
 }
 
 impl Folder for OsFolder {
