@@ -217,6 +217,7 @@ impl LeafUrl {
 
 impl fmt::Display for LeafUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.scheme, self.address, self.path)
+        // A query may hold a token.
+        write!(f, "{}://{}{}", self.scheme, self.address, self.path.split('?').next().unwrap_or_default())
     }
 }

@@ -5,7 +5,7 @@ mod resolver;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 
 use gannet_jwt::{Account, Claims, KeyKind, MAX_TOKEN, Operator, Rights, User, undecorate};
 
@@ -89,6 +89,9 @@ fn operator(field: Field) -> Checked<(String, Claims<Operator>)> {
     match File::open(text).and_then(|file| file.take(2 * MAX_TOKEN as u64).read_to_string(&mut content)) {
         Ok(_) => {}
         Err(_) if undecorate(text).starts_with(JWT_START) => content = text.into(),
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            return Err(fault("the file is not UTF-8 text; save it as UTF-8".into()));
+        }
         Err(error) => return Err(fault(format!("it is no JWT, and as a file it cannot be read: {error}"))),
     }
     let token = undecorate(&content);

@@ -138,7 +138,9 @@ impl Request {
         let agent = Tls::load(&tls)?.http_agent(PATIENCE);
         let window = self.window.map_or(String::new(), |window| format!("{}ms", window.as_millis()));
         let route = format!("{}/doctor?all={}&window={window}", url.trim_end_matches('/'), self.with_notes);
-        let body = agent.get(route).call().and_then(|mut response| response.body_mut().read_to_vec());
+        // A monitoring port has no login, and so is never one that a proxy for the web should reach.
+        let request = agent.get(route).config().proxy(None).build();
+        let body = request.call().and_then(|mut response| response.body_mut().read_to_vec());
         let advice = "give the URL of a gannet's monitoring port (-m or http_port), with its http_base_path";
         let body = body.map_err(|error| format!("no report from {url}: {error}; {advice}"))?;
         serde_json::from_slice(&body).map_err(|_| format!("what {url} answers is no report; {advice}"))

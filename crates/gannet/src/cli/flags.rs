@@ -276,7 +276,7 @@ impl CommandLine {
                 }
             }
         }
-        line.import.check_flags()?;
+        line.import.check_flags(line.check)?;
         // So that a bad value is reported as a flag's, and before any file is read.
         line.apply(&mut Draft::default())?;
         Ok(line)

@@ -20,12 +20,14 @@ pub(super) struct Request {
 
 impl Request {
     /// So that no unit file can give these for every start.
-    pub fn check_flags(&self) -> Result<(), String> {
+    pub fn check_flags(&self, checks_config: bool) -> Result<(), String> {
         let Consent { skip_damaged, from_cluster } = self.consent;
         if !self.is_wanted && (self.is_check || skip_damaged || from_cluster) {
             return Err("--check, --skip-damaged and --from-cluster belong to the command `import`; \
                         -t checks a configuration"
                 .to_owned());
+        } else if self.is_wanted && checks_config {
+            return Err("-t does not go with `import`; `import --check` changes nothing".to_owned());
         }
         Ok(())
     }
@@ -35,6 +37,12 @@ impl Request {
         draft.jetstream_enabled = true;
         let options = draft.finish().map_err(Error::new)?;
         let jetstream = options.jetstream.as_ref().expect("JetStream was enabled");
+        if matches!(jetstream.store_dir.try_exists(), Ok(false)) {
+            let folder = &jetstream.store_dir;
+            return Err(Error::new(format!(
+                "there is no folder {folder:?}; give nats-server's store_dir, with -sd or -c"
+            )));
+        }
         if self.is_check {
             let report = import::check(&options, jetstream, self.consent);
             say(stdout(), &report.to_string());

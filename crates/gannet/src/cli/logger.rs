@@ -60,10 +60,14 @@ impl Logger {
 
     /// Says why the server ends, on standard error too: that is where its starter is looking.
     pub fn fatal(&self, error: &Error) {
+        self.write_to_both(Severity::Fatal, error);
+    }
+
+    fn write_to_both(&self, severity: Severity, text: impl fmt::Display) {
         let sink = self.0.read();
-        sink.write(Severity::Fatal, error);
+        sink.write(severity, &text);
         if !matches!(sink.outlet, Outlet::Stderr) {
-            to_stderr(&sink.line(Severity::Fatal, error));
+            to_stderr(&sink.line(severity, &text));
         }
     }
 
@@ -76,7 +80,10 @@ impl Logger {
         match outcome {
             None => log::info!("File log re-open ignored, not a file logger"),
             Some(Ok(())) => log::info!("File log re-opened"),
-            Some(Err(error)) => log::error!("Unable to re-open the log file, so it stays as it was: {error}"),
+            Some(Err(error)) => {
+                let text = format!("Unable to re-open the log file, so it stays as it was: {error}");
+                self.write_to_both(Severity::Error, text)
+            }
         }
     }
 }
@@ -147,7 +154,11 @@ impl Sink {
                 self.line(Severity::Info, format_args!("Rotated log, backup saved as {backup:?}"))
             }
             Err(error) => {
-                self.line(Severity::Error, format_args!("Unable to rotate the log, will try again: {error}"))
+                let note = self
+                    .line(Severity::Error, format_args!("Unable to rotate the log, will try again: {error}"));
+                // The file may have gone with its folder.
+                to_stderr(&note);
+                note
             }
         };
         file.append(&note).unwrap_or_else(|_| to_stderr(&note));

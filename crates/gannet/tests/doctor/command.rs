@@ -107,3 +107,12 @@ fn what_cannot_be_examined_is_named_with_status_three() {
     assert!(refused.status == 400 && refused.body.contains("'window'"), "{refused:?}");
     server.stop();
 }
+
+#[test]
+fn a_proxy_in_the_environment_is_passed_by() {
+    let (server, nobody) = (gannet("").start(), gannet_testkit::ReservedPort::any());
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_gannet"));
+    command.env_clear().env("ALL_PROXY", format!("http://127.0.0.1:{}", nobody.number));
+    let output = command.args(["doctor", &url(&server)]).output().unwrap();
+    assert_eq!(output.status.code(), Some(0), "{output:?}");
+}

@@ -153,3 +153,12 @@ fn only_the_busiest_links_get_series_and_their_names_stay_text() {
     let quiet = |query| hub[0].get(&format!("/metrics{query}")).body.contains("\"quiet\"");
     assert_eq!(["", "?top=1"].map(quiet), [true, false]);
 }
+
+#[test]
+fn a_token_in_a_hubs_url_is_not_shown() {
+    let hub = plan("H").hub("");
+    let url = format!("ws://{}/path", hub.leaf_addr(0));
+    let leaf = plan("L").remote([format!("{url}?token=s3cret")], "").start();
+    expect(&leaf[0], USUAL, &["link-down", &url]);
+    assert_no_secret(&leaf[0]);
+}

@@ -63,3 +63,20 @@ fn a_server_cannot_be_told_to_skip_damage_at_each_start() {
     assert_eq!(output.status.code(), Some(2));
     assert_says(&String::from_utf8_lossy(&output.stderr), &["belong to the command `import`"]);
 }
+
+#[test]
+fn a_check_of_the_configuration_imports_nothing() {
+    let store = Store::fixture("2.15-plain").0;
+    let (status, output) = store.import("", &["-t"]);
+    assert_eq!((status, store.ours().exists()), (2, false));
+    assert_says(&output, &["import --check"]);
+}
+
+#[test]
+fn a_folder_that_is_missing_is_named_and_not_made() {
+    let store = Store::empty();
+    let typo = store.path().join("typo");
+    let output = Command::new(GANNET).args(["import", "-sd"]).arg(&typo).output().unwrap();
+    assert_eq!((output.status.code(), typo.exists()), (Some(1), false));
+    assert_says(&String::from_utf8_lossy(&output.stderr), &["there is no folder", "typo"]);
+}

@@ -109,3 +109,12 @@ fn a_full_log_disk_costs_no_line_and_no_client() {
     server.wait_for_log("Server is ready");
     server.client().flush();
 }
+
+#[test]
+fn a_log_whose_folder_has_gone_says_so_on_standard_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = server().args(["-l", folder.path().join("a.log").to_str().unwrap()]).start();
+    folder.close().unwrap();
+    server.signal(Signal::USR1);
+    server.wait_for_log("Unable to re-open the log file");
+}
