@@ -63,6 +63,11 @@ pub(crate) fn explain(leaf: &Certificate, purpose: Purpose, error: webpki::Error
             );
             (Alert::UnknownIssuer, reason)
         }
+        NameConstraintViolation => {
+            let reason = "has a name outside its authority's name constraints, or an e-mail address or a URI under \
+                          constraints on those, which cannot be checked: issue it anew without that name";
+            (BAD_CERTIFICATE, reason.into())
+        }
         UnsupportedCriticalExtension => {
             (BAD_CERTIFICATE, "has a critical extension that gannet does not know".into())
         }

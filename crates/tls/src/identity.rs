@@ -9,12 +9,15 @@ use parking_lot::RwLock;
 use rustls::SignatureScheme;
 use rustls::client::ResolvesClientCert;
 use rustls::crypto::ring::sign::any_supported_type;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
+use sec1::EcPrivateKey;
+use sec1::der::Encode;
+
 use crate::Certificate;
-use crate::pem::PemFile;
+use crate::pem::{PemFile, as_pem};
 
 /// A certificate with its chain and key.
 #[derive(Debug)]
@@ -43,7 +46,11 @@ impl Identity {
             let kinds = "RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519";
             format!("the key in {} is damaged, or of none of the kinds that serve: {kinds}", key_file.name)
         };
-        let key = any_supported_type(&key_file.private_key()?).map_err(|_| unusable())?;
+        let given = key_file.private_key()?;
+        let completed = with_public_point(&given, &chain[0]);
+        let pem = completed.as_ref().map(|der| as_pem("EC PRIVATE KEY", der));
+        let der = completed.map_or(given, |der| PrivateKeyDer::Sec1(der.into()));
+        let key = any_supported_type(&der).map_err(|_| unusable())?;
         if key.public_key().is_none_or(|public| public.as_ref() != chain[0].x509().public_key().raw) {
             return Err(format!(
                 "private key does not match public key: {} is not the key of {:?}, which comes first in {}",
@@ -60,7 +67,8 @@ impl Identity {
         }
         let http_chain: Vec<_> =
             chain.iter().map(|own| ureq::tls::Certificate::from_der(own.der()).to_owned()).collect();
-        let http_key = ureq::tls::PrivateKey::from_pem(key_file.text.as_bytes()).map_err(|_| unusable())?;
+        let http_key = ureq::tls::PrivateKey::from_pem(pem.as_ref().unwrap_or(&key_file.text).as_bytes())
+            .map_err(|_| unusable())?;
         let key = Arc::new(CertifiedKey::new(chain.iter().map(|own| own.der().clone()).collect(), key));
         Ok(Self {
             file: files.cert_file.clone(),
@@ -94,6 +102,21 @@ impl Identity {
     fn is_from(&self, authorities: &[&[u8]]) -> bool {
         self.chain.iter().any(|link| authorities.contains(&link.x509().issuer().as_raw()))
     }
+}
+
+/// An ECDSA key in SEC 1 with the certificate's public point, if it has no uncompressed one. That is optional, and
+/// Java leaves it out, but ring needs it. ring checks that the two belong together.
+fn with_public_point(key: &PrivateKeyDer, certificate: &Certificate) -> Option<Vec<u8>> {
+    const UNCOMPRESSED: u8 = 4;
+    let key = match key {
+        PrivateKeyDer::Pkcs8(_) => pkcs8::PrivateKeyInfo::try_from(key.secret_der()).ok()?.private_key,
+        _ => key.secret_der(),
+    };
+    let (key, certificate) = (EcPrivateKey::try_from(key).ok()?, certificate.x509());
+    if key.public_key.is_some_and(|point| point.first() == Some(&UNCOMPRESSED)) {
+        return None;
+    }
+    EcPrivateKey { public_key: Some(&certificate.public_key().subject_public_key.data), ..key }.to_der().ok()
 }
 
 /// The certificates of one block.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use base64::prelude::*;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -40,7 +41,9 @@ impl PemFile {
         let parse = |(index, der): (usize, Result<CertificateDer, _>)| {
             let parsed =
                 der.map_err(|_| "its PEM is cut short or damaged".into()).and_then(Certificate::parse);
-            parsed.map_err(|problem| format!("certificate {} of {}: {problem}", index + 1, self.name))
+            parsed.map_err(|problem| {
+                format!("certificate {} of {}: {problem}. Mend it or take it out", index + 1, self.name)
+            })
         };
         let sections = CertificateDer::pem_slice_iter(self.text.as_bytes());
         let certificates: Vec<_> = sections.enumerate().map(parse).collect::<Result<_, _>>()?;
@@ -62,6 +65,10 @@ impl PemFile {
             false => format!("{name} has no private key; are cert_file and key_file swapped?"),
         })
     }
+}
+
+pub(crate) fn as_pem(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
 }
 
 /// `cat` joins files without a line break, and leaves each one's byte order mark.

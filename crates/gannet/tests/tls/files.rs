@@ -37,6 +37,10 @@ fn untidy_files_read_like_clean_ones() {
     files.extend([format!("{key}{cert}"), format!("{cert}{key}")].map(|both| (both.clone(), both)));
     // In PKCS #8 on P-256, the SEC 1 key follows 29 bytes of wrapping.
     let sec1 = section("EC PRIVATE KEY", &leaf.key.serialize_der()[29..]);
+    // As Java writes it, without the public point: the algorithm, and then a version and the secret alone.
+    let der = leaf.key.serialize_der();
+    let bare = [b"\x30\x41", &der[3..27], b"\x04\x27\x30\x25", &der[31..68]].concat();
+    files.push((cert.clone(), section("PRIVATE KEY", &bare)));
     files.push((cert, section("EC PARAMETERS", b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07") + &sec1));
     for (index, (cert, key)) in files.into_iter().enumerate() {
         assert!(admits(&with_files(cert, key).start(), &ca, None), "case {index}");
