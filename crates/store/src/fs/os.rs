@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, FallocateFlags};
+use rustix::fs::{Access, AtFlags, CWD, FallocateFlags};
 use rustix::io::Errno;
 
 use super::{File, Folder, Mode};
@@ -56,7 +56,12 @@ impl OsFolder {
 
 /// A run as root leaves files that would otherwise fail one stream at a time, long after the start.
 fn check_access(folder: &Path) -> Result<(), OpenError> {
-    let check = |path: PathBuf| match rustix::fs::access(&path, Access::READ_OK | Access::WRITE_OK) {
+    let check = |path: PathBuf| match rustix::fs::accessat(
+        CWD,
+        &path,
+        Access::READ_OK | Access::WRITE_OK,
+        AtFlags::EACCESS,
+    ) {
         Err(Errno::ACCESS) => Err(OpenError::Forbidden(path)),
         _ => Ok(()),
     };
