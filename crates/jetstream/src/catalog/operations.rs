@@ -180,9 +180,9 @@ impl Catalog {
         }
         let mut listing = old.clone();
         listing.assignment.want(nodes);
-        // One that can hand its messages over is waited for, even if it is restarted meanwhile.
-        let cluster = &self.context.cluster;
-        let hands_over = is_evacuation || (cluster.is_up(node) && cluster.leader_of(old.group).is_some());
+        // One that can hand over the only copy is waited for, even if it is restarted meanwhile.
+        let leads_alone = old.replicas() == 1 && self.context.cluster.leader_of(old.group) == Some(node);
+        let hands_over = is_evacuation || leads_alone;
         listing.written_off.extend((!hands_over && !old.written_off.contains(&node)).then_some(node));
         Ok(listing)
     }
