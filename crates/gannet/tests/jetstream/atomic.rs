@@ -235,3 +235,16 @@ fn a_full_stream_takes_a_replacement_alone_but_not_in_a_batch() {
     js.fill("aa");
     assert_eq!(error(&batch(&mut js, &[("s.a", &[])])), (10077, "maximum messages exceeded"));
 }
+
+#[test]
+fn a_schedule_or_its_cancellation_may_not_remove_a_message_of_its_own_batch() {
+    let (_server, mut js) = start_atomic(json!({"allow_msg_schedules": true}));
+    let schedule = [("Nats-Schedule", "@at 2200-01-01T00:00:00Z"), ("Nats-Schedule-Target", "s.b")];
+    assert_eq!(
+        error(&batch(&mut js, &[("s.a", &[]), ("s.a", &schedule)])),
+        (10111, "batch rollup sub invalid")
+    );
+    let cancellation = [("Nats-Schedule-Next", "purge"), ("Nats-Scheduler", "s.a")];
+    assert_eq!(error(&batch(&mut js, &[("s.a", &[]), ("s.b", &cancellation)])).0, 10212);
+    assert_eq!(js.span(), [0, 0, 0]);
+}

@@ -11,7 +11,7 @@ use gannet_wire::Message;
 use super::calls::{Change, read_failed};
 use super::consumer_calls::make_room;
 use super::flight::Behind;
-use super::publish::{Origin, Verdict, reserve_on_disk};
+use super::publish::{Origin, Verdict, reserve_uncounted};
 use super::{Leader, Outlet, Waiter};
 use crate::errand::{
     CONFLICT, Done, Edit, Edited, Edits, Epoch, Errand, NO_PASS, Page, Selection, Survey, Surveyed,
@@ -350,8 +350,7 @@ impl Leader {
         message: Message<'_>,
     ) -> Result<u64, Refusal> {
         self.check_capacity(stream, message, Origin::Errand)?;
-        out.disk_trouble().map_or(Ok(()), Err)?;
-        reserve_on_disk(stream, out, message)?;
+        reserve_uncounted(stream, out, message)?;
         Ok(self.propose_message(stream, out, message, &Directives::default(), Origin::Errand))
     }
 

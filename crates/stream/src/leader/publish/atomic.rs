@@ -94,7 +94,7 @@ impl Leader {
         directives: &Directives<'_>,
     ) -> Result<(), Verdict> {
         let (id, commit) = (directives.batch_id, directives.batch_commit);
-        check_size(stream.config(), message)?;
+        check_size(stream.config(), message, Origin::Batch)?;
         if !stream.config().allow_atomic {
             return Err(Refusal::new(Code::AtomicPublishDisabled).into());
         }

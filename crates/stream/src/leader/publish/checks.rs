@@ -105,12 +105,14 @@ fn number(value: &[u8]) -> u64 {
     text(value).parse().unwrap_or(u64::MAX)
 }
 
-pub(super) fn check_size(config: &StreamConfig, message: Message<'_>) -> Result<(), Refusal> {
+pub(super) fn check_size(config: &StreamConfig, message: Message<'_>, origin: Origin) -> Result<(), Refusal> {
     let (headers, size) = (message.headers.len(), message.headers.len() + message.payload.len());
     if config.sealed {
         return Err(Code::StreamSealed.into());
     }
-    if let Some(most) = limit(config.max_msg_size.into()).filter(|&most| size as u64 > most) {
+    if let Some(most) =
+        limit(config.max_msg_size.into()).filter(|&most| size as u64 > most && origin != Origin::Marker)
+    {
         return Err(Refusal::new(Code::StreamMessageExceedsMaximum)
             .cause(format_args!("the message has {size} bytes, {headers} of them in headers"))
             .limit("max_msg_size", most, size as u64)
@@ -161,15 +163,17 @@ fn check_rollup(
             "rollup not permitted".into(),
             "set the stream's allow_rollup_hdrs, or leave Nats-Rollup out",
         ),
-        Ok(Some(_)) if undoes_batch => failed(
-            format!("batch rollup {} invalid", text(directives.rollup).to_lowercase()),
-            "put the roll-up first",
-        ),
+        Ok(Some(_)) if undoes_batch => Err(late_rollup(&text(directives.rollup).to_lowercase())),
         Ok(Some(_)) => Ok(()),
         Err(value) => {
             failed(format!("rollup value invalid: {:?}", text(value).to_lowercase()), "give sub or all")
         }
     }
+}
+
+fn late_rollup(kind: &str) -> Refusal {
+    let text = format!("batch rollup {kind} invalid");
+    Refusal::new(Code::StreamRollupFailed).detail(&text).cause(text).fix("put the roll-up first")
 }
 
 impl Leader {
@@ -203,7 +207,10 @@ impl Leader {
                 Rule::LastSequence => {
                     self.check_last_sequence(stream, directives.expected_last_seq, origin)?
                 }
-                Rule::Schedule => timed::check_schedule(stream, subject, directives, out.now())?,
+                Rule::Schedule => {
+                    timed::check_schedule(stream, subject, directives, out.now())?;
+                    self.check_schedule_spares_flight(subject, directives, origin)?
+                }
                 Rule::NoSource => require(directives.source.is_empty(), Code::MessageSourceHdrNotAllowed)?,
                 Rule::NewId => self.check_new_id(stream, out, directives)?,
                 Rule::LastId => self.check_last_id(stream, directives.expected_last_msg_id)?,
@@ -215,6 +222,26 @@ impl Leader {
             }
         }
         Ok(())
+    }
+
+    /// A schedule empties its own subject, and a cancellation the schedule's.
+    fn check_schedule_spares_flight(
+        &self,
+        subject: &[u8],
+        directives: &Directives<'_>,
+        origin: Origin,
+    ) -> Result<(), Verdict> {
+        let is_in_flight = |subject: &[u8]| !subject.is_empty() && self.ahead.last_of(subject).is_some();
+        if origin != Origin::Batch {
+            if is_in_flight(directives.scheduler) { Err(Verdict::Wait) } else { Ok(()) }
+        } else if is_in_flight(directives.scheduler) {
+            let refusal = Refusal::new(Code::MessageSchedulesSchedulerInvalid);
+            Err(refusal.cause("the batch itself has a message on Nats-Scheduler").fix("cancel first").into())
+        } else if !directives.schedule.is_empty() && is_in_flight(subject) {
+            Err(late_rollup("sub").into())
+        } else {
+            Ok(())
+        }
     }
 
     /// In a batch, a roll-up must not take away the batch's own messages.

@@ -76,7 +76,7 @@ impl Leader {
         message: Message<'_>,
         step: FastBatch<'_>,
     ) -> Result<(), Verdict> {
-        check_size(stream.config(), message)?;
+        check_size(stream.config(), message, Origin::FastBatch)?;
         if !stream.config().allow_batched {
             return Err(Refusal::new(Code::BatchPublishDisabled).into());
         }

@@ -231,25 +231,24 @@ impl Leader {
             return Err(Verdict::Wait);
         }
         let (mut transformed, mut headers, mut counted) = (Vec::new(), Vec::new(), None);
-        let keeps_subject = matches!(origin, Origin::Marker | Origin::Copy { .. });
-        let subject = if keeps_subject || origin == Origin::Errand {
-            message.subject
-        } else {
-            self.transforms.incoming(message.subject, &mut transformed)
+        let keeps_headers = matches!(origin, Origin::Marker | Origin::Copy { .. });
+        let subject = match origin {
+            Origin::Marker | Origin::Errand => message.subject,
+            _ => self.transforms.incoming(message.subject, &mut transformed),
         };
         let mut message = Message { subject, ..message };
-        checks::check_size(stream.config(), message)?;
-        if !message.headers.is_empty() && !keeps_subject {
+        checks::check_size(stream.config(), message, origin)?;
+        if !message.headers.is_empty() && !keeps_headers {
             self.check_headers(stream, out, message, directives, origin)?;
             if timed::amend(stream.config(), message.headers, directives, &mut headers) {
                 message.headers = &headers;
             }
         }
-        if stream.config().allow_msg_counter && !keeps_subject {
+        if stream.config().allow_msg_counter && !keeps_headers {
             let counted = counted.insert(self.count(stream, message, directives)?);
             (message.headers, message.payload) = (&counted.headers, &counted.payload);
         }
-        checks::check_size(stream.config(), message)?;
+        checks::check_size(stream.config(), message, origin)?;
         if origin == Origin::DryRun {
             return Ok(Accepted { seq: 0, value: None });
         }
@@ -264,7 +263,12 @@ impl Leader {
         {
             return Err(Verdict::Wait);
         }
-        reserve(stream, out, message, self.flight.bytes).map_err(Verdict::NoRoom)?;
+        match origin {
+            // It takes the place of a message, whose watchers must hear of the end also in a full account.
+            Origin::Marker => reserve_uncounted(stream, out, message),
+            _ => reserve(stream, out, message, self.flight.bytes),
+        }
+        .map_err(Verdict::NoRoom)?;
 
         let seq = self.propose_message(stream, out, message, directives, origin);
 
@@ -395,7 +399,16 @@ pub(super) fn reserve(
     reserve_on_disk(stream, out, message)
 }
 
-pub(super) fn reserve_on_disk(
+/// As [`reserve`], past the limits of the account and the server.
+pub(super) fn reserve_uncounted(
+    stream: &mut Stream,
+    out: &mut impl Outlet,
+    message: Message<'_>,
+) -> Result<(), Refusal> {
+    out.disk_trouble().map_or_else(|| reserve_on_disk(stream, out, message), Err)
+}
+
+fn reserve_on_disk(
     stream: &mut Stream,
     out: &mut impl Outlet,
     Message { subject, headers, payload, .. }: Message<'_>,
