@@ -58,6 +58,11 @@ impl Stream {
             ending;
         self.log.end_at(last_seq.min(MAX_SEQ), last_time);
         sources.into_iter().for_each(|place| self.advance_source(place));
+        // What told of a source may have gone. nats-server would go on from this time, and not copy all again.
+        if self.first_seq() > 1 && last_time > 0 {
+            self.sourced_until =
+                definition.config.sources.iter().map(|it| (source_key(it), last_time)).collect();
+        }
         self.postpone_schedules(&schedules)?;
         for (id, saved) in (1..).map(ConsumerId).zip(consumers) {
             let start = Some(Box::new(if unstarted.contains(&saved.config.name) {

@@ -365,3 +365,16 @@ fn a_delivery_that_goes_with_its_filter_is_no_longer_awaited() {
 fn a_second_source_of_one_origin_comes_and_goes_and_leaves_nothing() {
     sources::a_second_source_of_one_origin_comes_and_goes_and_leaves_nothing();
 }
+
+#[test]
+fn a_delete_marker_may_be_larger_than_max_msg_size() {
+    let config = json!({"max_msg_size": 8, "max_age": SECOND / 5, "subject_delete_marker_ttl": HOUR});
+    let (_server, mut js) = start_with_stream(config);
+    js.fill("a");
+    eventually(2, || js.span()[2]);
+}
+
+#[test]
+fn an_interest_stream_keeps_its_messages_while_its_sources_are_replaced() {
+    sources::an_interest_stream_keeps_its_messages_while_its_sources_are_replaced();
+}

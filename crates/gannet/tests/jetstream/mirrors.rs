@@ -184,3 +184,25 @@ fn a_copy_that_loses_its_only_header_has_no_header_block() {
     js.await_listing("M", &["1 s.a x"]);
     assert_eq!(js.info_of("M")["state"]["bytes"], 34);
 }
+
+#[test]
+fn a_mirror_of_an_emptied_stream_has_its_last_sequence() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("abc");
+    js.purge(Value::Null);
+    mirror(&mut js, json!({}));
+    eventually(json!(3), || js.info_of("M")["state"]["last_seq"].take());
+    js.fill("d");
+    js.await_listing("M", &["4 s.d x"]);
+}
+
+#[test]
+fn a_mirror_applies_its_own_subject_transform() {
+    let (_server, mut js) = start_with_stream(json!({}));
+    js.fill("a");
+    let transform = json!({"src": "s.>", "dest": "m.>"});
+    js.create_stream(
+        json!({"name": "M", "subjects": null, "mirror": {"name": "S"}, "subject_transform": transform}),
+    );
+    js.await_listing("M", &["1 m.a x"]);
+}

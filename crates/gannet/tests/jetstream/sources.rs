@@ -235,6 +235,20 @@ pub fn a_second_source_of_one_origin_comes_and_goes_and_leaves_nothing() {
     }
 }
 
+pub fn an_interest_stream_keeps_its_messages_while_its_sources_are_replaced() {
+    let (_server, mut js) = start();
+    js.create_stream(json!({"name": "A", "subjects": ["a.>"], "retention": "interest"}));
+    let source = |filter| json!({"name": "A", "filter_subject": filter});
+    // While the copy is full, the message waits in its origin.
+    js.create_stream(json!({"sources": [source("a.x"), source("a.y")], "max_msgs": 1, "discard": "new"}));
+    js.put("s.a", "own");
+    eventually(json!(2), || js.info_of("A")["state"]["consumer_count"].take());
+    js.put("a.x", "waiting");
+    js.update_stream(json!({"sources": [source("a.>")]}));
+    await_payloads(&mut js, "own waiting");
+    eventually(json!(1), || js.info_of("A")["state"]["consumer_count"].take());
+}
+
 #[test]
 fn a_mirror_can_become_a_source_of_its_origin() {
     let (_server, mut js) = start_with_origins();

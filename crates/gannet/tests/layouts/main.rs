@@ -8,7 +8,16 @@ use std::path::Path;
 use quote::ToTokens;
 use syn::{Attribute, Fields, Item, Visibility};
 
-const CRATES: [&str; 5] = ["store", "replica", "stream", "jetstream", "mqtt"];
+/// Crates, each with a place in its sources. Of the API's types, the configurations are stored.
+const SOURCES: [(&str, &str); 7] = [
+    ("store", ""),
+    ("replica", ""),
+    ("stream", ""),
+    ("jetstream", ""),
+    ("mqtt", ""),
+    ("schema", "stream"),
+    ("schema", "consumer"),
+];
 
 fn keep_serde(attributes: &mut Vec<Attribute>) {
     attributes.retain(|attribute| attribute.path().is_ident("serde"));
@@ -66,11 +75,11 @@ fn layouts_in(path: &Path) -> Vec<String> {
 
 #[test]
 fn encoded_types_are_as_they_were_released() {
-    let of_crate = |name: &'static str| {
-        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src");
+    let of_crate = |(name, place): (&'static str, &str)| {
+        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src").join(place);
         layouts_in(&sources).into_iter().map(move |layout| format!("{name}: {layout}"))
     };
-    let now: BTreeSet<_> = CRATES.into_iter().flat_map(of_crate).collect();
+    let now: BTreeSet<_> = SOURCES.into_iter().flat_map(of_crate).collect();
     let released: BTreeSet<_> = include_str!("released.txt").lines().map(String::from).collect();
     let gone = released.difference(&now).map(|line| format!("- {line}\n"));
     let changes: String = gone.chain(now.difference(&released).map(|line| format!("+ {line}\n"))).collect();

@@ -180,3 +180,21 @@ fn a_folder_without_streams_is_no_import() {
     Forged::stream(&store, "$G", "S", json!({})).plain_block(1, 1..=2, 1);
     assert_eq!(store.survey("")["S messages"], 2);
 }
+
+#[test]
+fn a_source_of_which_no_message_tells_goes_on_from_the_streams_last_time() {
+    let store = Store::empty();
+    let mut origin = Forged::stream(&store, "$G", "O", json!({}));
+    origin.plain_block(1, 1..=3, 1);
+    let mut copy = Forged::stream(&store, "$G", "C", json!({"sources": [{"name": "O"}]}));
+    copy.time += SECOND;
+    copy.plain_block(1, 4..=4, 1);
+    origin.time += 2 * SECOND;
+    origin.plain_block(2, 4..=4, 1);
+    // The time must outlast the import's own process.
+    assert_eq!(store.import("", &[]).0, 0);
+    let server = store.start("");
+    let mut client = server.client();
+    crate::scenario::await_last_seq(&mut client, "C", 5);
+    assert_eq!(call(&mut client, "STREAM.MSG.GET.C", json!({"seq": 5}))["message"]["data"], "BA==");
+}

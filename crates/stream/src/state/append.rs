@@ -126,7 +126,7 @@ impl Stream {
         }
     }
 
-    /// A mirror, a source or a backup may have brought `Nats-TTL` headers before they were allowed.
+    /// Copies bring `Nats-TTL` headers that a publisher would be refused.
     pub(super) fn note_stored_lifetimes(&mut self) -> io::Result<()> {
         let (mut ends, mut from) = (Vec::new(), 0);
         while let Some(seq) = self.log.next_seq(from) {

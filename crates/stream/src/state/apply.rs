@@ -134,7 +134,8 @@ impl Stream {
             self.log.skip_to(definition.config.first_seq.min(MAX_SEQ).saturating_sub(1));
             self.was_purged = definition.config.first_seq > 0;
         }
-        if definition.config.allow_msg_ttl && !self.config().allow_msg_ttl {
+        let has_copies = self.config().origins().next().is_some() || !self.sourced.is_empty();
+        if has_copies && definition.config.allow_msg_ttl && !self.config().allow_msg_ttl {
             self.note_stored_lifetimes()?;
         }
         self.definition = definition;
@@ -145,6 +146,7 @@ impl Stream {
         if self.sourced.len() > keys.len() + SOURCES_REMEMBERED {
             self.sourced.retain(|key, _| keys.contains(key));
         }
+        self.sourced_until.retain(|key, _| keys.contains(key) && !self.sourced.contains_key(key));
         self.trim()?;
         if let Some(most) = limit(self.config().max_msgs_per_subject) {
             let crowded = self.log.subjects().iter().filter(|(.., tally)| tally.count > most);

@@ -57,6 +57,8 @@ pub struct Stream {
     ageing_from: u64,
     /// For each source: the last sequence taken from it, and the identity that its stream had.
     pub(crate) sourced: BTreeMap<String, (u64, String)>,
+    /// For the imported sources of which no place is known, the time up to which they count as copied.
+    pub(crate) sourced_until: BTreeMap<String, i64>,
     /// It is being filled from a backup, and the catalog does not list it yet.
     pub(crate) is_restoring: bool,
     was_purged: bool,
@@ -116,6 +118,7 @@ impl Stream {
             overdue: BTreeSet::new(),
             ageing_from: 0,
             sourced: BTreeMap::new(),
+            sourced_until: BTreeMap::new(),
             is_restoring: false,
             was_purged: false,
             lost: Vec::new(),
