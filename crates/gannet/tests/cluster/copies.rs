@@ -23,7 +23,9 @@ fn with_a_hung_predecessor() -> Cluster {
     });
     must(&servers[0], "STREAM.DELETE.M", Value::Null);
     create_stream(&servers[0], mirror(1));
-    servers[1].wait_for_log("cannot copy from 'S'");
+    wait_until("the consumer to be refused as in use", || {
+        ask(&servers[0], "STREAM.INFO.M", Value::Null)["mirror"]["error"]["err_code"] == 10013
+    });
     servers
 }
 
@@ -37,10 +39,14 @@ fn a_mirror_takes_the_consumer_of_one_that_has_stopped_answering() {
 }
 
 #[test]
-fn a_server_that_learns_late_of_a_deletion_leaves_the_successor_its_messages() {
+fn a_server_that_learns_late_of_a_deletion_leaves_the_successor_its_consumer() {
     let mut servers = with_a_hung_predecessor();
-    publish(&servers[0], 1..=3);
+    let created =
+        |server: &Server| must(server, "CONSUMER.LIST.S", Value::Null)["consumers"][0]["created"].take();
+    let before = created(&servers[0]);
     servers[2].signal(Signal::CONT);
     wait_until("the old mirror to go", || replicas_on(&servers[2]) == 0);
+    publish(&servers[0], 1..=3);
     wait_until("the copies", || count(&servers[0], "M", "messages") == 3);
+    assert!(before.is_string() && created(&servers[0]) == before, "it was deleted, and made again");
 }

@@ -144,6 +144,7 @@ impl Catalog {
         let (body, strict) = (message.payload, self.context.options.strict);
         let client = || asker.tenant.client_info(message.headers, sender);
         let identity = || String::from_utf8_lossy(header("Nats-Stream-Identity")).into_owned();
+        let reader = || str::from_utf8(header(gannet_stream::READER_HEADER)).ok()?.parse().ok();
         Ok(match api {
             Api::AccountInfo => Work::Answer(
                 asker.kind.ok(&self.account_info(&asker.tenant, &*asker.tenant.require_terms()?)),
@@ -183,16 +184,16 @@ impl Catalog {
             Api::ConsumerCreate { stream, subject } => {
                 let request = ConsumerRequest::parse(stream, subject, body, strict)?;
                 let request = if self.is_clustered() { request } else { request.for_one_server()? };
-                Work::Stream(stream, Call::PutConsumer { request: request.into(), identity: identity() })
+                Work::Stream(
+                    stream,
+                    Call::PutConsumer { request: request.into(), identity: identity(), reader: reader() },
+                )
             }
             Api::ConsumerInfo { stream, consumer } => expect_empty(body)
                 .map(|()| Work::Stream(stream, Call::ConsumerInfo { name: consumer.to_owned() }))?,
-            Api::ConsumerDelete { stream, consumer } => {
-                expect_empty(body)?;
-                let reader = gannet_wire::headers::get(message.headers, gannet_stream::READER_HEADER);
-                let reader = reader.map(|subject| String::from_utf8_lossy(subject).into_owned());
-                Work::Stream(stream, Call::DeleteConsumer { name: consumer.to_owned(), reader })
-            }
+            Api::ConsumerDelete { stream, consumer } => expect_empty(body).map(|()| {
+                Work::Stream(stream, Call::DeleteConsumer { name: consumer.to_owned(), reader: reader() })
+            })?,
             Api::ConsumerPause { stream, consumer } => {
                 let PauseRequest { pause_until: until } = parse_or_default(body, strict)?;
                 Work::Stream(stream, Call::PauseConsumer { name: consumer.to_owned(), until })

@@ -46,12 +46,12 @@ impl Request {
     pub(super) fn len(&self) -> u64 {
         let texts = match &self.call {
             Call::Purge(purge) => purge.filter.len(),
-            Call::PutConsumer { request, identity } => {
+            Call::PutConsumer { request, identity, .. } => {
                 gannet_store::encode(&request.config).len() + identity.len()
             }
             Call::ResetConsumer { name, identity, .. } => name.len() + identity.len(),
-            Call::DeleteConsumer { name, reader } => name.len() + reader.as_ref().map_or(0, String::len),
             Call::UnpinConsumer { name, .. }
+            | Call::DeleteConsumer { name, .. }
             | Call::PauseConsumer { name, .. }
             | Call::ConsumerInfo { name } => name.len(),
             Call::Info(info) => info.subjects_filter.len(),
@@ -72,10 +72,12 @@ pub enum Call {
     Configure(Box<Definition>),
     Purge(PurgeRequest),
     DeleteMessage(MessageDeleteRequest),
-    /// `identity` is the stream that a mirror or a source expects to find; it may be empty.
+    /// `identity` is the stream that a mirror or a source expects to find; it may be empty. `reader` is its
+    /// [`READER_HEADER`](crate::READER_HEADER).
     PutConsumer {
         request: Box<ConsumerRequest>,
         identity: String,
+        reader: Option<i64>,
     },
     ResetConsumer {
         name: String,
@@ -90,10 +92,9 @@ pub enum Call {
         name: String,
         until: Timestamp,
     },
-    /// `reader` is the value of [`READER_HEADER`](crate::READER_HEADER).
     DeleteConsumer {
         name: String,
-        reader: Option<String>,
+        reader: Option<i64>,
     },
     Info(StreamInfoRequest),
     Get(Box<MessageGetRequest>),
@@ -205,16 +206,15 @@ impl Leader {
             }
             Call::Purge(purge) => self.purge(stream, purge),
             Call::DeleteMessage(delete) => self.delete_message(stream, delete),
-            Call::PutConsumer { request, identity } => {
-                check_identity(stream, &identity).and_then(|()| self.put_consumer(stream, out, *request))
-            }
+            Call::PutConsumer { request, identity, reader } => check_identity(stream, &identity)
+                .and_then(|()| self.put_consumer_for(stream, out, *request, reader)),
             Call::ResetConsumer { name, seq, identity } => {
                 check_identity(stream, &identity).and_then(|()| self.reset_consumer(stream, out, &name, seq))
             }
             Call::PauseConsumer { name, until } => self.pause_consumer(stream, out, &name, until),
-            Call::DeleteConsumer { name, reader } => self
-                .check_reader(stream, out, &name, reader.as_deref())
-                .and_then(|()| self.delete_consumer(stream, &name)),
+            Call::DeleteConsumer { name, reader } => {
+                self.check_reader(stream, &name, reader).and_then(|()| self.delete_consumer(stream, &name))
+            }
             _ => unreachable!("reads have been deferred"),
         };
         match change {

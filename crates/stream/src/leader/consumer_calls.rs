@@ -143,7 +143,7 @@ impl Leader {
             .or(self.settings.default_max_consumers.map(|most| ("default_max_consumers", most)))
     }
 
-    pub(super) fn put_consumer(
+    fn put_consumer(
         &mut self,
         stream: &mut Stream,
         out: &mut impl Outlet,
@@ -164,7 +164,7 @@ impl Leader {
             config.check_update(old)?;
             if config.deliver_subject != old.deliver_subject
                 && out.is_bound(old.deliver_subject.as_bytes(), old.deliver_group.as_bytes())
-                && !(config.sourcing && self.may_take_over(existing, out.now()))
+                && !(config.sourcing && self.has_lost_its_reader(existing, out.now()))
             {
                 let refusal = Refusal::new(Code::ConsumerNameExist)
                     .cause("a client listens on the consumer's deliver_subject");
@@ -197,34 +197,44 @@ impl Leader {
         Ok(Change::ConsumerPut { id, name })
     }
 
-    /// Whether a mirror or a source gets a consumer that has a listener. A refusal is remembered.
-    fn may_take_over(&mut self, consumer: &Consumer, now: i64) -> bool {
-        let sender = self.senders.get_mut(&consumer.definition.id).zip(consumer.view.as_ref());
-        sender.is_some_and(|(sender, view)| {
-            sender.wanted_at = Some(now);
-            consumer.config().sourcing && sender.has_lost_its_reader(view, now)
-        })
+    fn has_lost_its_reader(&self, consumer: &Consumer, now: i64) -> bool {
+        let sender = self.senders.get(&consumer.definition.id).zip(consumer.view.as_ref());
+        consumer.config().sourcing
+            && sender.is_some_and(|(sender, view)| sender.has_lost_its_reader(view, now))
     }
 
-    /// Keeps a mirror or a source from deleting a consumer that another has taken, or is waiting for.
+    /// Also remembers a mirror or a source that is refused the consumer, since it will ask again.
+    pub(super) fn put_consumer_for(
+        &mut self,
+        stream: &mut Stream,
+        out: &mut impl Outlet,
+        request: ConsumerRequest,
+        reader: Option<i64>,
+    ) -> Result<Change, Refusal> {
+        let existing = stream.consumers.by_name.get(&request.config.name).copied();
+        let outcome = self.put_consumer(stream, out, request);
+        let id = if let Ok(Change::ConsumerPut { id, .. }) = outcome { Some(id) } else { existing };
+        if let Some((id, reader)) = id.zip(reader) {
+            let latest = self.readers.entry(id).or_insert(reader);
+            *latest = reader.max(*latest);
+        }
+        outcome
+    }
+
+    /// Keeps a mirror or a source from deleting a consumer that a later one has asked for.
     pub(super) fn check_reader(
         &self,
         stream: &Stream,
-        out: &mut impl Outlet,
         name: &str,
-        reader: Option<&str>,
+        reader: Option<i64>,
     ) -> Result<(), Refusal> {
-        let Some((reader, consumer)) = reader.zip(stream.consumers.named(name)) else { return Ok(()) };
-        let subject = &consumer.config().deliver_subject;
-        let is_anothers = match subject == reader {
-            true => {
-                self.senders.get(&consumer.definition.id).is_some_and(|sender| sender.is_wanted(out.now()))
-            }
-            false => out.is_bound(subject.as_bytes(), b""),
-        };
-        let refusal =
-            || Refusal::new(Code::ConsumerNameExist).cause("another mirror or source uses the consumer");
-        if is_anothers { Err(refusal().fix("delete that stream instead")) } else { Ok(()) }
+        let latest = stream.consumers.by_name.get(name).and_then(|id| self.readers.get(id));
+        if reader.zip(latest).is_some_and(|(reader, &latest)| reader < latest) {
+            let refusal =
+                Refusal::new(Code::ConsumerNameExist).cause("a later mirror or source uses the consumer");
+            return Err(refusal.fix("delete that stream instead"));
+        }
+        Ok(())
     }
 
     /// Checks a new consumer against the others.
@@ -389,6 +399,7 @@ impl Leader {
         config: &ConsumerConfig,
     ) {
         out.close_consumer(id);
+        self.readers.remove(&id);
         if let Some(mut sender) = self.senders.remove(&id) {
             self.timers.cancel(id);
             sender.dismiss_pulls(out, "409 Consumer Deleted");

@@ -139,6 +139,8 @@ pub struct Leader {
     gate: Gate,
     mending: mending::Readers,
     senders: BTreeMap<ConsumerId, Box<Sender>>,
+    /// The highest [`READER_HEADER`] that has asked for each consumer.
+    readers: BTreeMap<ConsumerId, i64>,
     timers: Timers<ConsumerId>,
     /// The names of the consumers that an entry in flight creates, changes or deletes.
     consumers_in_flight: BTreeSet<String>,
@@ -169,6 +171,7 @@ impl Leader {
             gate: Gate::Open,
             mending: Default::default(),
             senders: BTreeMap::new(),
+            readers: BTreeMap::new(),
             timers: Timers::default(),
             consumers_in_flight: BTreeSet::new(),
             last_consumer_id: stream.consumers.last_id.min(crate::MAX_SEQ),

@@ -82,7 +82,7 @@ impl Workload for Queue {
                 };
                 Some(Ask::Call(
                     Reply::ConsumerCreate,
-                    Call::PutConsumer { request: request.into(), identity: String::new() },
+                    Call::PutConsumer { request: request.into(), identity: String::new(), reader: None },
                 ))
             }
             chance => match rng.choice(&self.ack_subjects).filter(|_| chance != 2) {

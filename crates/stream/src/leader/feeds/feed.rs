@@ -22,8 +22,8 @@ pub(super) const FIRST_BUSY_SILENCE: i64 = 10 * SECOND;
 pub(super) const LONGEST_BUSY_SILENCE: i64 = 270 * SECOND;
 pub(super) const FIRST_RETRY: i64 = 100 * MILLISECOND;
 const LONGEST_RETRY: i64 = 3 * SECOND;
-/// Has the deliver subject of a feed that deletes its consumer. A later stream of the same name has the same
-/// consumer, and a server that was hung may learn of the deletion only when that is in use again.
+/// On a feed's requests, when its stream was created. A later stream of the same name has the same consumer, and a
+/// server that was hung may learn of the deletion only when that is in use again.
 pub const READER_HEADER: &str = "Gannet-Reader";
 
 /// Names one connection of a feed to its origin. What comes for an earlier one is ignored.
@@ -54,8 +54,8 @@ pub(in crate::leader) struct Feed {
     pub(super) starts_over: bool,
     /// The origin has made its consumer, and keeps messages for it.
     pub(super) is_awaited: bool,
-    /// Where it last asked for deliveries.
-    deliver_subject: String,
+    /// For [`READER_HEADER`].
+    created: i64,
     /// How the reply subjects of its requests start.
     reply_prefix: String,
     pub(super) transforms: Vec<Transform>,
@@ -98,7 +98,7 @@ impl Feed {
             former: other_consumer.filter(|_| source.consumer.is_none()).into_iter().collect(),
             starts_over: false,
             is_awaited: false,
-            deliver_subject: String::new(),
+            created: stream.definition.created,
             reply_prefix,
             transforms: source
                 .subject_transforms
@@ -185,7 +185,6 @@ impl Feed {
             self.source.consumer.as_ref().map_or(&own_subject, |given| &given.deliver_subject),
         );
         out.open_link(id, [&reply, deliver]);
-        self.deliver_subject.clone_from(deliver);
         let (subject, body) = match self.source.consumer {
             Some(_) => (format!("{}.{}", self.api("RESET"), self.consumer), String::new()),
             None => (self.create_subject(), self.consumer_request(deliver, stream).to_string()),
@@ -193,6 +192,7 @@ impl Feed {
         let mut headers = Vec::new();
         let headers = Block::extending(b"", &mut headers)
             .with_any("Nats-Stream-Identity", self.identity.as_bytes())
+            .with_number(READER_HEADER, self.created)
             .finish();
         let request = Message {
             subject: subject.as_bytes(),
@@ -238,9 +238,7 @@ impl Feed {
     pub fn close(mut self, out: &mut impl Outlet) {
         self.disconnect(out);
         let mut headers = Vec::new();
-        let headers = Block::extending(b"", &mut headers)
-            .with_any(READER_HEADER, self.deliver_subject.as_bytes())
-            .finish();
+        let headers = Block::extending(b"", &mut headers).with_number(READER_HEADER, self.created).finish();
         for name in self.former.iter().chain(self.source.consumer.is_none().then_some(&self.consumer)) {
             out.reply(format!("{}.{name}", self.api("DELETE")).as_bytes(), headers, b"");
         }

@@ -39,8 +39,7 @@ const TURN_BYTES: usize = 1 << 20;
 const CONGESTION_PAUSE: i64 = 2 * MILLISECOND;
 /// Clients time their next pull by the threshold, and must not lose the race for being a little late.
 const INACTIVITY_GRACE: i64 = 250 * MILLISECOND;
-
-/// A mirror or a source answers within a heartbeat, and tries to connect every 3 s.
+/// A mirror or a source answers within a heartbeat, which is a second.
 const READER_PATIENCE: i64 = 4000 * MILLISECOND;
 
 /// What only the leader knows of a consumer.
@@ -66,8 +65,6 @@ pub(super) struct Sender {
     /// Since when some delivery has been unacknowledged, as far as this leader knows.
     owed_since: i64,
     pub last_nak: i64,
-    /// When a mirror or a source was last refused it, because of its present listener.
-    pub wanted_at: Option<i64>,
     /// An earlier leader may have delivered messages up to here that the log does not show as delivered.
     pub maybe_delivered_through: u64,
 }
@@ -102,7 +99,6 @@ impl Sender {
             last_ack: None,
             owed_since: now,
             last_nak: 0,
-            wanted_at: None,
             maybe_delivered_through: 0,
         }
     }
@@ -110,7 +106,6 @@ impl Sender {
     /// Takes up a new or changed configuration.
     pub fn follow(&mut self, stream: &str, config: &ConsumerConfig, out: &mut impl Outlet) {
         (self.sample_percent, self.active_at) = (config.sample_percent(), out.now());
-        self.wanted_at = None;
         self.push.doubt_binding();
         self.announce_pause(stream, config, out);
     }
@@ -122,10 +117,6 @@ impl Sender {
     /// Whether the mirror or the source that it feeds has hung. Its subscription lasts as long as its route.
     pub fn has_lost_its_reader(&self, view: &View, now: i64) -> bool {
         !view.progress.unacked.is_empty() && self.unanswered_since() + READER_PATIENCE < now
-    }
-
-    pub fn is_wanted(&self, now: i64) -> bool {
-        self.wanted_at.is_some_and(|since| now < since + READER_PATIENCE)
     }
 
     /// Follows a reset of the consumer.
